@@ -1,0 +1,34 @@
+"""Independent Vector VAE: a classifier, a style code and a generator from many images and few labels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ivvae_tf import startup
+
+if TYPE_CHECKING or not startup.running_as_command():
+    # Importing the model registers it with Keras, which `keras.models.load_model` relies on.
+    from ivvae_tf import objectives
+    from ivvae_tf.errors import InputError, NonFiniteLossError
+    from ivvae_tf.model import IVVAE, Code
+    from ivvae_tf.networks import Decoder, Encoder
+
+__all__ = [
+    "IVVAE",
+    "Code",
+    "Decoder",
+    "Encoder",
+    "InputError",
+    "NonFiniteLossError",
+    "data",
+    "evaluation",
+    "figures",
+    "metrics",
+    "objectives",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Matplotlib and scikit-learn load only for those who use them.
+    if name in ("data", "evaluation", "figures", "metrics"):
+        return importlib.import_module(f"ivvae_tf.{name}")
+    raise AttributeError(f"module 'ivvae_tf' has no attribute {name!r}")

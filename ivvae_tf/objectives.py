@@ -1,0 +1,178 @@
+"""The paper's objectives (S5). Each maps the KL terms and the step to a penalty for each example.
+
+A weight has the name of the term that it multiplies. The defaults are the paper's for MNIST.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from ivvae_tf.errors import InputError, check_choice, check_number
+from ivvae_tf.kl_terms import KLTerms
+
+__all__ = [
+    "OBJECTIVES",
+    "VAE",
+    "BetaTCVAE",
+    "BetaVAE",
+    "CollectiveBetaTCVAE",
+    "CollectiveIndependentVectors",
+    "IndependentVectors",
+    "JointVAE",
+    "KLTerms",
+    "Objective",
+    "get",
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """The base of all objectives. Subclass it as a frozen dataclass, with settings as fields.
+
+    Fields named after KL terms need nothing more: the penalty is their weighted sum. For any other
+    penalty, override `__call__`. To load a saved model, register the class with
+    `keras.saving.register_keras_serializable`.
+    """
+
+    def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
+        """The penalty [B], from terms of shape [B] and the number of steps taken, a float32 scalar."""
+        weighted = (weight * getattr(terms, name) for name, weight in self.get_config().items() if weight)
+        return sum(weighted, tf.zeros_like(terms.kl_style))
+
+    def get_config(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(**config)
+
+
+@dataclasses.dataclass(frozen=True)
+class _PaperObjective(Objective):
+    def __post_init__(self) -> None:
+        for name, weight in self.get_config().items():
+            object.__setattr__(self, name, check_number(f"objective.{name}", weight, allow_zero=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class VAE(_PaperObjective):
+    """The plain ELBO, Eq. 5 and 7 with β = 1."""
+
+    def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
+        return terms.kl_class + terms.kl_style
+
+
+@dataclasses.dataclass(frozen=True)
+class BetaVAE(_PaperObjective):
+    """β-VAE, Eq. 5 and 7."""
+
+    beta: float = 4.0
+
+    def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
+        return self.beta * (terms.kl_class + terms.kl_style)
+
+
+@dataclasses.dataclass(frozen=True)
+class BetaTCVAE(_PaperObjective):
+    """β-TCVAE-1: Eq. 4 applied to y and to z separately."""
+
+    tc_style: float = 32.0  # β_z
+    tc_class: float = 1.0  # β_y
+    reg_style: float = 1.0  # γ_z
+    reg_class: float = 2.0  # γ_y
+    mi_style: float = 0.0  # δ_z
+    mi_class: float = 0.0  # δ_y
+
+
+@dataclasses.dataclass(frozen=True)
+class CollectiveBetaTCVAE(_PaperObjective):
+    """β-TCVAE-2: Eq. 4 applied to [y; z] as one vector."""
+
+    tc_collective: float = 1.0  # β
+    reg_style: float = 1.0  # γ_z
+    reg_class: float = 2.0  # γ_y
+    mi_joint: float = 0.0  # δ
+
+
+@dataclasses.dataclass(frozen=True)
+class IndependentVectors(_PaperObjective):
+    """IV-VAE-1, Eq. 20."""
+
+    vector_independence: float = 8.0  # λ
+    tc_style: float = 32.0  # β_z
+    tc_class: float = 1.0  # β_y
+    reg_style: float = 1.0  # γ_z
+    reg_class: float = 2.0  # γ_y
+    mi_joint: float = 0.0  # δ
+
+
+@dataclasses.dataclass(frozen=True)
+class CollectiveIndependentVectors(CollectiveBetaTCVAE):
+    """IV-VAE-2: Eq. 20 with the collective TC of Eq. 13 in place of the separate ones."""
+
+    vector_independence: float = 0.5  # λ
+
+
+@dataclasses.dataclass(frozen=True)
+class JointVAE(_PaperObjective):
+    """JointVAE (Dupont 2018): holds each KL at a capacity that rises linearly from 0 over its steps."""
+
+    beta: float = 30.0
+    style_capacity: float = 5.0  # C_z, nats
+    style_steps: float = 6250.0
+    class_capacity: float = math.log(10)  # C_y, nats; a head of C classes holds at most log C
+    class_steps: float = 2880.0
+
+    def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
+        def gap(kl: tf.Tensor, capacity: float, steps: float) -> tf.Tensor:
+            return tf.abs(kl - capacity * (tf.minimum(step / steps, 1.0) if steps else 1.0))
+
+        return self.beta * (
+            gap(terms.kl_style, self.style_capacity, self.style_steps)
+            + gap(terms.kl_class, self.class_capacity, self.class_steps)
+        )
+
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "vae": VAE,
+    "beta_vae": BetaVAE,
+    "beta_tcvae": BetaTCVAE,
+    "beta_tcvae_collective": CollectiveBetaTCVAE,
+    "joint_vae": JointVAE,
+    "iv_vae": IndependentVectors,
+    "iv_vae_collective": CollectiveIndependentVectors,
+}
+for _name, _class in OBJECTIVES.items():
+    keras.saving.register_keras_serializable("ivvae_tf", _name)(_class)
+
+_WEIGHTS_OF_SYMBOLS = {
+    "lambda": ["vector_independence"],
+    "beta": ["tc_style", "tc_collective"],
+    "beta_z": ["tc_style"],
+    "beta_y": ["tc_class"],
+    "gamma_z": ["reg_style"],
+    "gamma_y": ["reg_class"],
+    "delta": ["mi_joint"],
+    "delta_z": ["mi_style"],
+    "delta_y": ["mi_class"],
+}
+
+
+def get(name: str, /, **weights: float) -> Objective:
+    """The objective of that name in `OBJECTIVES`, with these weights in place of its defaults."""
+    check_choice("objective", name, OBJECTIVES)
+    own = OBJECTIVES[name]().get_config()
+    for weight in sorted(weights.keys() - own.keys()):
+        if meant := [field for field in _WEIGHTS_OF_SYMBOLS.get(weight, []) if field in own]:
+            raise InputError(f"The weight {weight!r} of {name} is called {meant[0]!r}, after its term.")
+        if users := [other for other, kind in OBJECTIVES.items() if weight in kind().get_config()]:
+            raise InputError(
+                f"The objective {name} does not use the weight {weight!r}. Remove it, or choose "
+                f"{' or '.join(users)}. The weights of {name} are: {', '.join(own) or 'none'}."
+            )
+        check_choice(f"{name} weight", weight, own)
+    return OBJECTIVES[name](**weights)

@@ -1,0 +1,118 @@
+"""The posterior q(y, z | x) of a batch, its samples, and its densities between all pairs of images."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+tfd = tfp.distributions
+
+# Beyond these limits the squared distance between two posteriors can overflow float32.
+LOG_STDDEV_LIMITS = (-12.0, 8.0)
+
+
+class Sample(NamedTuple):
+    """One draw for each of B images.
+
+    Attributes:
+        log_classes: for each head, the logarithm of a relaxed one-hot vector, [B, C]. It stays in log
+            space because the density is NaN once an entry has underflowed to zero.
+        style: [B, J].
+    """
+
+    log_classes: tuple[tf.Tensor, ...]
+    style: tf.Tensor
+
+    @property
+    def classes(self) -> list[tf.Tensor]:
+        return [tf.exp(log_class) for log_class in self.log_classes]
+
+
+class Posterior(NamedTuple):
+    """The parameters of q(y | x) and of q(z | x) or q(z | y, x), for B images.
+
+    Attributes:
+        class_logits: for each head, [B, C].
+        style_mean: [B, J]. For the conditional posterior of the paper's footnote 2 it is [B, K, J], with a
+            row for each of the K classes of all heads, and the class vectors weight the rows.
+        style_log_stddev: the same shape.
+    """
+
+    class_logits: tuple[tf.Tensor, ...]
+    style_mean: tf.Tensor
+    style_log_stddev: tf.Tensor
+
+    @property
+    def is_conditional(self) -> bool:
+        return len(self.style_mean.shape) == 3
+
+    @property
+    def class_probs(self) -> list[tf.Tensor]:
+        return [tf.nn.softmax(logits) for logits in self.class_logits]
+
+    @property
+    def likeliest_classes(self) -> list[tf.Tensor]:
+        """For each head, the one-hot vector of the likeliest class, [B, C]."""
+        return [tf.one_hot(tf.argmax(logits, -1), logits.shape[-1]) for logits in self.class_logits]
+
+    def classes(self, temperature: float) -> list[tfd.RelaxedOneHotCategorical]:
+        """q(y | x) of each head."""
+        return [tfd.RelaxedOneHotCategorical(temperature, logits=logits) for logits in self.class_logits]
+
+    def style(self, classes: Sequence[tf.Tensor]) -> tfd.Normal:
+        """q(z | y, x) with batch shape [B, J], given each head's [B, C] class vectors."""
+        parameters = [self.style_mean, self.style_log_stddev]
+        if self.is_conditional:
+            parameters = [tf.einsum("bk,bkj->bj", tf.concat(classes, -1), table) for table in parameters]
+        return _normal(*parameters)
+
+    def sample(self, temperature: float, seed: tf.Tensor) -> Sample:
+        """A reparameterised draw. `seed` is a stateless seed, int32 [2]."""
+        style_seed, *class_seeds = tfp.random.split_seed(seed, 1 + len(self.class_logits))
+        log_classes = tuple(
+            relaxed.distribution.sample(seed=class_seed)
+            for relaxed, class_seed in zip(self.classes(temperature), class_seeds, strict=True)
+        )
+        return Sample(log_classes, self.style([tf.exp(y) for y in log_classes]).sample(seed=style_seed))
+
+    def style_given_other_classes(self, classes: Sequence[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """The mean and standard deviation of a conditional q(z | y_i, x_j) for R class vectors, [J, R, B]."""
+        tables = (self.style_mean, self.style_log_stddev)
+        normal = _normal(*(tf.einsum("rk,bkj->jrb", tf.concat(classes, -1), table) for table in tables))
+        return normal.loc, normal.scale
+
+
+def _normal(mean: tf.Tensor, log_stddev: tf.Tensor) -> tfd.Normal:
+    return tfd.Normal(mean, tf.exp(tf.clip_by_value(log_stddev, *LOG_STDDEV_LIMITS)))
+
+
+def pairwise_style_log_density(style: tf.Tensor, mean: tf.Tensor, stddev: tf.Tensor) -> tf.Tensor:
+    """log q(z_i | x_j) for each dimension, [J, R, B]. Batch axes come last, where they vectorise.
+
+    Args:
+        style: R samples, [R, J].
+        mean: of B posteriors, [J, 1, B], or [J, R, B] where it depends on the sample's class.
+        stddev: the same shape.
+    """
+    distance = (tf.transpose(style)[:, :, None] - mean) * tf.math.reciprocal(stddev)
+    return -0.5 * tf.square(distance) - (tf.math.log(stddev) + 0.5 * math.log(2 * math.pi))
+
+
+def pairwise_class_log_density(log_classes: tf.Tensor, logits: tf.Tensor, temperature: float) -> tf.Tensor:
+    """log q(log y_i | x_j) under the relaxed categorical, [R, B], for [R, C] samples and [B, C] logits.
+
+    The only part that couples a sample to a posterior is log Σ_k π_jk · y_ik^(−τ): one matrix product.
+    """
+    size = logits.shape[-1]
+    # The density ignores a shift of either factor, so both are shifted to a largest entry of 0. Their
+    # product can still be as small as exp(-range of the logits), which takes float64 to hold.
+    scaled, logits = (
+        tf.cast(factor - tf.stop_gradient(tf.reduce_max(factor, -1, keepdims=True)), tf.float64)
+        for factor in (-temperature * log_classes, logits)
+    )
+    coupling = tf.math.log(tf.matmul(tf.exp(scaled), tf.exp(logits), transpose_b=True) + 1e-300)
+    constant = math.lgamma(size) + (size - 1) * math.log(temperature)
+    log_density = constant + tf.reduce_sum(scaled, -1)[:, None] + tf.reduce_sum(logits, -1) - size * coupling
+    return tf.cast(log_density, log_classes.dtype)
