@@ -1,0 +1,7 @@
+"""Datasets: each source gives a `Dataset` of training, validation and test images with their labels."""
+
+from ivvae_tf.data.dataset import Dataset, Split
+from ivvae_tf.data.labels import keep_labels
+from ivvae_tf.data.sources import load
+
+__all__ = ["Dataset", "Split", "keep_labels", "load"]

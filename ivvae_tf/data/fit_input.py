@@ -1,0 +1,95 @@
+"""Turns what users pass to `fit` and `evaluate`, arrays or a `tf.data.Dataset`, into the step's batches."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ivvae_tf import images as image_checks
+from ivvae_tf.data import batches
+from ivvae_tf.data.labels import as_labels
+from ivvae_tf.errors import InputError
+from ivvae_tf.latents import ClassHead
+
+
+@dataclasses.dataclass(frozen=True)
+class FitInput:
+    """Reads input for a model with this image shape and these class heads."""
+
+    image_shape: tuple[int, ...]
+    heads: tuple[ClassHead, ...]
+
+    def for_training(
+        self, x: Any, y: Any, batch_size: int, steps: int | None, seed: int, first_step: Callable[[], int]
+    ) -> batches.Batches:
+        if not isinstance(x, tf.data.Dataset):
+            made = batches.training_batches(*self._arrays(x, y), batch_size, seed, first_step)
+            return batches.Batches(made.dataset, steps or made.steps)
+
+        # Few of a dataset's batches hold a label, so one pass gathers them for a stream of their own.
+        kept_images, kept_labels, sizes, brightest = [], [], [], []
+        for images, labels in self._checked_batches(x, y, steps):
+            rows = (labels >= 0).any(1)
+            kept_images.append(images[rows])
+            kept_labels.append(labels[rows])
+            sizes.append(len(images))
+            brightest.append(images.max())
+        image_checks.check_brightness(max(brightest), training=True)
+        if len({images.shape[1:] for images in kept_images}) > 1:
+            raise InputError("The dataset's batches differ in image size. Resize them with `dataset.map`.")
+        images, labels = np.concatenate(kept_images), np.concatenate(kept_labels)
+
+        def labelled() -> Iterator[dict[str, Any]]:
+            return batches.labelled_stream(images, labels, np.arange(len(labels)), sizes[0], seed, first_step())
+
+        count = np.int64(sum(sizes))
+        main = x.map(lambda images, *_: {"images": images, "image_count": count}).repeat()
+        if len(labels):
+            main = tf.data.Dataset.zip(main, batches.as_dataset(labelled)).map(lambda a, b: a | b)
+        return batches.Batches(main.prefetch(2), steps or len(sizes))
+
+    def for_validation(self, x: Any, y: Any, batch_size: int, steps: int | None) -> batches.Batches:
+        if not isinstance(x, tf.data.Dataset):
+            made = batches.validation_batches(*self._arrays(x, y), batch_size)
+            return batches.Batches(made.dataset.take(steps or -1), min(steps or made.steps, made.steps))
+
+        counts = [(len(labels), (labels >= 0).any(1).sum()) for _, labels in self._checked_batches(x, y, steps)]
+        image_count, labelled_count = np.sum(counts, 0, np.int64)
+
+        def named() -> Iterator[dict[str, Any]]:
+            for images, labels in self._checked_batches(x, y, steps):
+                yield {"images": images, "labels": labels, "image_count": image_count, "labelled_count": labelled_count}
+
+        return batches.Batches(batches.as_dataset(named, same_size=False), len(counts))
+
+    def _arrays(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        images = image_checks.as_batch(x, self.image_shape)
+        image_checks.check_brightness(images.max(), training=True)
+        return images, as_labels(y, self.heads, len(images))
+
+    def _checked_batches(
+        self, dataset: tf.data.Dataset, y: Any, steps: int | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if y is not None:
+            raise InputError("With a tf.data.Dataset, the labels belong in it, as (images, labels); leave y out.")
+        spec = dataset.element_spec
+        spec = spec if isinstance(spec, tuple) else (spec,)
+        if len(spec) > 2 or not isinstance(spec[0], tf.TensorSpec):
+            raise InputError(f"A dataset must yield images or (images, labels); received {dataset.element_spec}.")
+        if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+            if steps is None:
+                raise InputError("The dataset is endless: give the number of steps, or remove its `repeat()`.")
+            dataset = dataset.take(steps)
+        is_empty = True
+        for batch in dataset.as_numpy_iterator():
+            images, labels = (*batch, None)[:2] if isinstance(batch, tuple) else (batch, None)
+            try:
+                images = image_checks.as_batch(images, self.image_shape)
+            except InputError as error:
+                raise InputError(f"{error} A dataset must yield batches, as from `dataset.batch(256)`.") from None
+            is_empty = False
+            yield images, as_labels(labels, self.heads, len(images))
+        if is_empty:
+            raise InputError("The dataset is empty.")

@@ -1,0 +1,83 @@
+"""Checks labels, and chooses which of them training may see. Inside the package they are int32 [N, heads]."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ivvae_tf.errors import InputError, check_choice
+from ivvae_tf.latents import ClassHead
+
+UNLABELLED = -1
+
+
+def as_labels(labels: Any, heads: Sequence[ClassHead], count: int | None = None) -> np.ndarray:
+    """Checked class ids, int32 [N, heads], with -1 where there is no label.
+
+    Args:
+        labels: class ids or names of shape [N] or [N, heads], a dict of [N] by head name, or None.
+            A head that the dict leaves out has no labels. A single value stands for every row.
+        heads: the model's class heads.
+        count: N, where it is known.
+    """
+    if labels is None:
+        labels = UNLABELLED
+    if isinstance(labels, Mapping):
+        for name in labels:
+            check_choice("class head", name, (head.name for head in heads))
+        columns = [np.asarray(labels.get(head.name, UNLABELLED)) for head in heads]
+    else:
+        labels = np.asarray(labels)
+        if labels.ndim == 0 and (len(heads) == 1 or labels == UNLABELLED):
+            columns = [labels] * len(heads)
+        elif labels.ndim == 1 and len(heads) == 1:
+            columns = [labels]
+        elif labels.shape[1:] == (len(heads),):
+            columns = list(labels.T)
+        else:
+            expected = "[N]" if len(heads) == 1 else f"[N, {len(heads)}], or a dict by head name"
+            raise InputError(
+                f"Labels must be class ids of shape {expected}; received shape {labels.shape}. "
+                "For one-hot labels, pass their argmax."
+            )
+    if count is None:
+        count = max((len(column) for column in columns if column.ndim), default=1)
+    for column in columns:
+        if column.shape not in ((), (count,), (count, 1)):
+            raise InputError(f"There are {count} images but labels of shape {column.shape}.")
+    ids = [_class_ids(column.ravel(), head) for column, head in zip(columns, heads, strict=True)]
+    return np.stack([np.broadcast_to(column, count) for column in ids], axis=1)
+
+
+def _class_ids(column: np.ndarray, head: ClassHead) -> np.ndarray:
+    if column.dtype.kind not in "buif":
+        # NumPy turns the -1 of a list of names into text.
+        ids = {str(UNLABELLED): UNLABELLED} | {name: index for index, name in enumerate(head.class_names)}
+        names = column.astype(str).tolist()
+        for name in sorted(set(names) - ids.keys()):
+            check_choice("class", name, head.class_names)
+        return np.array([ids[name] for name in names], np.int32)
+    invalid = ~np.isin(column, np.arange(UNLABELLED, head.size))
+    if invalid.any():
+        unsigned = f" A -1 does not fit {column.dtype}: use a signed type." if column.dtype.kind == "u" else ""
+        raise InputError(
+            f"Labels of {head.name!r} must be 0 to {head.size - 1}, or -1 for none; "
+            f"received {column[invalid][0]} at row {invalid.argmax()}.{unsigned}"
+        )
+    return column.astype(np.int32)
+
+
+def keep_labels(labels: Any, per_class: int, seed: int | Sequence[int] = 0) -> np.ndarray:
+    """A copy of class ids [N] that keeps `per_class` random labels of each class and has -1 elsewhere."""
+    labels = np.asarray(labels).astype(np.int32)
+    kept = np.full_like(labels, UNLABELLED)
+    order = np.random.default_rng(seed).permutation(len(labels))
+    for class_id in np.unique(labels[labels != UNLABELLED]):
+        rows = order[labels[order] == class_id]
+        if len(rows) < per_class:
+            raise InputError(
+                f"{per_class} labels a class were asked for, but class {class_id} has only {len(rows)} "
+                "labelled training images. Ask for fewer."
+            )
+        kept[rows[:per_class]] = class_id
+    return kept

@@ -1,0 +1,446 @@
+"""The IV-VAE as a Keras model."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from ivvae_tf import images as image_checks
+from ivvae_tf import objectives, presets, serving
+from ivvae_tf.data.batches import Batches
+from ivvae_tf.data.fit_input import FitInput
+from ivvae_tf.data.labels import as_labels
+from ivvae_tf.errors import InputError, check_choice, check_integer, check_number, check_seed
+from ivvae_tf.estimators import ESTIMATORS
+from ivvae_tf.latents import Classes, Latents, Style
+from ivvae_tf.likelihoods import LIKELIHOODS
+from ivvae_tf.loss import Loss, Penalty
+from ivvae_tf.networks import Decoder, Encoder
+from ivvae_tf.posterior import Posterior
+from ivvae_tf.tracking import StopOnNonFinite, Tally, Tracker
+
+DEFAULT_BATCH_SIZE = 512
+_INFERENCE_BATCH_SIZE = 256
+_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
+
+
+class Code(NamedTuple):
+    """What the encoder says of N images. With named heads or vectors, each field is a dict by name.
+
+    Attributes:
+        class_probs: [N, C].
+        style_mean: [N, J].
+        style_stddev: [N, J].
+    """
+
+    class_probs: Any
+    style_mean: Any
+    style_stddev: Any
+
+
+@keras.saving.register_keras_serializable("ivvae_tf")
+class IVVAE(keras.Model):
+    """A semi-supervised VAE whose style code is independent of its class code.
+
+    Images go in as uint8 0-255 or floats 0-1, [N, H, W] or [N, H, W, C], and are resized to
+    `image_shape`. They come out as floats 0-1. Calling the model, or `predict`, gives class probabilities.
+
+    Example:
+        model = IVVAE(image_shape=(28, 28, 1), classes=10, style=10)
+        model.compile(optimizer="adam")
+        model.fit(images, labels, epochs=10)  # A label of -1 means unlabelled.
+        sevens = model.reconstruct(images[:8], classes=7)
+
+    Args:
+        image_shape: (H, W, C), or (H, W) for grey images.
+        classes: a number of classes, their names, or a dict of either for several class heads.
+        style: the number of style dimensions, or a dict of them for several style vectors.
+        objective: a name in `objectives.OBJECTIVES`, an `objectives.Objective`, or any function from
+            (`KLTerms`, step) to a penalty for each example.
+        classification_weight: α of Eq. 19.
+        temperature: τ of the relaxed categorical.
+        estimator: of the aggregate posterior: "weighted" or "stratified".
+        likelihood: "bernoulli", or "gaussian" for photographs.
+        pixel_stddev: the Gaussian likelihood's fixed standard deviation, on the scale 0-1.
+        conditional_style: infer the style given the class, q(z | y, x).
+        encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
+        decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
+        precision: of the paper's networks: "float32" or "bfloat16". The loss is always float32.
+        seed: of the initial weights, the order of the data and all noise.
+    """
+
+    def __init__(
+        self,
+        image_shape: Sequence[int],
+        classes: Classes,
+        style: Style = 10,
+        *,
+        objective: str | Penalty = "iv_vae",
+        classification_weight: float = 5.1,
+        temperature: float = 0.67,
+        estimator: str = "weighted",
+        likelihood: str = "bernoulli",
+        pixel_stddev: float = 0.1,
+        conditional_style: bool = False,
+        encoder: keras.Layer | None = None,
+        decoder: keras.Layer | None = None,
+        precision: str = "float32",
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        if np.ndim(image_shape) != 1 or len(image_shape) not in (2, 3):
+            raise InputError(f"image_shape must be (H, W) or (H, W, C); received {image_shape!r}.")
+        check_choice("estimator", estimator, ESTIMATORS)
+        check_choice("likelihood", likelihood, LIKELIHOODS)
+        check_choice("precision", precision, _POLICIES)
+        self.image_shape = tuple(check_integer("image_shape", size, 1) for size in (*image_shape, 1)[:3])
+        self.latents = Latents.parse(classes, style)
+        self.conditional_style, self.precision, self.seed = (bool(conditional_style), precision, check_seed(seed))
+        self.stream_loss = Loss(
+            self.latents,
+            objective if callable(objective) else objectives.get(objective),
+            check_number("classification_weight", classification_weight, allow_zero=True),
+            check_number("temperature", temperature),
+            estimator,
+            likelihood,
+            check_number("pixel_stddev", pixel_stddev),
+        )
+        self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
+
+        class_count, style_size = sum(self.latents.class_sizes), self.latents.style_size
+        outputs = class_count + 2 * style_size * (class_count if conditional_style else 1)
+        settings: dict[str, Any] = {"seed": self.seed, "dtype": _POLICIES[precision]}
+        self.encoder = Encoder(self.image_shape, outputs, encoder, name="encoder", **settings)
+        self.decoder = (
+            Decoder(self.image_shape, style_size + class_count, name="decoder", **settings)
+            if decoder is None
+            else decoder
+        )
+        drawn = tuple(self.decoder(tf.zeros((1, style_size + class_count))).shape[1:])
+        if drawn != self.image_shape:
+            raise InputError(f"The decoder must return logits of shape {self.image_shape}; it returned {drawn}.")
+        self.build((None, *self.image_shape))
+
+    @classmethod
+    def from_preset(cls, name: str, recipe: str = presets.DEFAULT_RECIPE, **changes: Any) -> Self:
+        """The model of a preset, such as "mnist". `changes` are arguments of the constructor."""
+        preset = presets.load(name, recipe)
+        settings = {"objective": "iv_vae", **preset["model"], **changes}
+        if isinstance(objective := settings["objective"], str):
+            settings["objective"] = objectives.get(objective, **preset.get("objectives", {}).get(objective, {}))
+        return cls(**settings)
+
+    # Tensors in and out.
+
+    def build(self, input_shape: Any) -> None:
+        """Nothing to do: the constructor builds the networks."""
+
+    def call(self, images: tf.Tensor, training: bool = False) -> Any:
+        return self.latents.by_head(self.posterior(images, training).class_probs)
+
+    def posterior(self, images: tf.Tensor, training: bool = False) -> Posterior:
+        """q(y, z | x) of a tensor of images [B, H, W, C]."""
+        images = image_checks.preprocess(images, self.image_shape)
+        outputs = tf.cast(self.encoder(images, training=training), tf.float32)
+        sizes = self.latents.class_sizes
+        half = (outputs.shape[-1] - sum(sizes)) // 2
+        *logits, mean, log_stddev = tf.split(outputs, [*sizes, half, half], -1)
+        if self.conditional_style:
+            mean, log_stddev = (tf.reshape(t, (-1, sum(sizes), self.latents.style_size)) for t in (mean, log_stddev))
+        return Posterior(tuple(logits), mean, log_stddev)
+
+    def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
+        """Pixel logits [B, *image_shape] from styles [B, J] and each head's class vectors [B, C]."""
+        return tf.cast(self.decoder(tf.concat([style, *classes], -1), training=training), tf.float32)
+
+    # Training.
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: str | int = "auto",
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        *,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Trains as `keras.Model.fit` does, with a labelled and an unlabelled stream in every step.
+
+        Args:
+            x: images, or a `tf.data.Dataset` of batches of images or of (images, labels). A dataset is
+                read once beforehand, to check it and to gather its labelled images in memory.
+            y: class ids or names [N], with -1 for unlabelled; a dict of them by head; or None.
+            batch_size: of both streams together, 512 by default. Half comes from all the images, which
+                define the epoch, and half from the labelled ones, which cycle.
+
+        The other arguments are Keras's. Arrays are always shuffled, and sample weights are not supported.
+        """
+        _refuse_weights(kwargs)
+        batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+        if validation_split and validation_data is None:
+            (x, y), validation_data = self._split_off(x, y, validation_split)
+        training = self._input.for_training(
+            x, y, batch_size, steps_per_epoch, self.seed, lambda: self._steps_taken().numpy().item()
+        )
+        if validation_data is not None:
+            is_pair = isinstance(validation_data, tuple | list) and len(validation_data) <= 3
+            images, labels, weights = keras.utils.unpack_x_y_sample_weight(
+                tuple(validation_data) if is_pair else (validation_data,)
+            )
+            _refuse_weights({"sample_weight": weights})
+            validation = self._input.for_validation(
+                images, labels, validation_batch_size or batch_size, validation_steps
+            )
+            kwargs |= {"validation_data": _counted(validation)}
+        return super().fit(
+            training.dataset,
+            epochs=epochs,
+            verbose=verbose,
+            callbacks=[StopOnNonFinite(), *tf.nest.flatten(callbacks or [])],
+            steps_per_epoch=training.steps,
+            **{**kwargs, "shuffle": False},
+        )
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: str | int = "auto",
+        *,
+        steps: int | None = None,
+        return_dict: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """The training loss and its terms on these data. The arguments are those of `fit`."""
+        _refuse_weights(kwargs)
+        if not (isinstance(x, tf.data.Dataset) and _is_streams(x.element_spec)):
+            x = _counted(self._input.for_validation(x, y, batch_size or DEFAULT_BATCH_SIZE, steps))
+        logs = super().evaluate(x, verbose=verbose, return_dict=True, **kwargs)
+        return logs if return_dict else [logs[name] for name in self.metrics_names]
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Class probabilities [N, C], of images or of a `tf.data.Dataset`."""
+        return super().predict(x if isinstance(x, tf.data.Dataset) else self._checked(x), *args, **kwargs)
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of the values that `evaluate` returns, in order."""
+        return [name for name in self.get_metrics_result() if name != "gradient_norm"]
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """One update, on a batch of `data.batches` or on plain images or (images, labels)."""
+        step = self._steps_taken()
+        with tf.GradientTape() as tape:
+            loss, tallies = self._loss(data, step, training=True)
+            loss = self.optimizer.scale_loss(loss)
+        gradients = tape.gradient(loss, self.trainable_weights, unconnected_gradients="zero")
+        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        norm = tf.linalg.global_norm(gradients)
+        # A broken step is reported through the logs, and must not reach the weights.
+        gradients = [tf.where(tf.math.is_finite(norm), gradient, 0.0) for gradient in gradients]
+        self.optimizer.apply(gradients, self.trainable_weights)
+        self.tracker.update_state(tallies | {"gradient_norm": (norm, 1.0)}, step + 1)
+        return self.get_metrics_result()
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        step = self._steps_taken()
+        self.tracker.update_state(self._loss(data, step, training=False)[1], tf.maximum(step, 1))
+        return {name: value for name, value in self.get_metrics_result().items() if name != "gradient_norm"}
+
+    def _loss(self, data: Any, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, Tally]]:
+        """Eq. 21, negated, and its logs."""
+        batch = data if _is_streams(data) else self._as_streams(data)
+        images = image_checks.preprocess(batch["images"], self.image_shape)
+        # Noise is a function of the step, so that training resumes exactly. Validation draws from its
+        # pixels instead, so that every epoch is judged on the same noise.
+        counter = step if training else tf.reduce_sum(tf.cast(255 * images, tf.int32))
+        seeds = tfp.random.split_seed(tf.stack([self.seed, counter]))
+        step, decode = tf.cast(step, tf.float32), functools.partial(self.decode, training=training)
+
+        posterior = self.posterior(images, training)
+        loss, tallies = self.stream_loss.unlabelled(decode, images, posterior, batch["image_count"], step, seeds[0])
+        if "labels" in batch:
+            if "labelled_images" in batch:
+                images = image_checks.preprocess(batch["labelled_images"], self.image_shape)
+                posterior = self.posterior(images, training)
+            labelled_loss, labelled_tallies = self.stream_loss.labelled(
+                decode, images, posterior, batch["labels"], batch["labelled_count"], step, seeds[1]
+            )
+            loss, tallies = loss + labelled_loss, tallies | labelled_tallies
+            self._update_compiled_metrics(batch["labels"], posterior)
+        # Regularisers in a user's own networks.
+        return loss + sum(tf.cast(extra, tf.float32) for extra in self.losses), tallies
+
+    def _as_streams(self, data: Any) -> dict[str, tf.Tensor]:
+        images, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
+        # A plain batch says nothing of its dataset; a size of 0 makes the estimators take the batch for it.
+        batch = {"images": images, "image_count": tf.constant(0, tf.int64)}
+        if labels is None:
+            return batch
+        if isinstance(labels, Mapping):
+            labels = tf.stack([tf.cast(labels[head.name], tf.int32) for head in self.latents.heads], -1)
+        labels = tf.reshape(tf.cast(labels, tf.int32), (-1, len(self.latents.heads)))
+        return batch | {"labels": labels, "labelled_count": batch["image_count"]}
+
+    def _update_compiled_metrics(self, labels: tf.Tensor, posterior: Posterior) -> None:
+        if any(metric.name == "compile_metrics" for metric in self.metrics):
+            # Keras's metrics would count the label -1 as a mistake.
+            ids = tf.unstack(labels, axis=1)
+            probs = [tf.boolean_mask(p, i >= 0) for p, i in zip(posterior.class_probs, ids, strict=True)]
+            known = [tf.boolean_mask(i, i >= 0) for i in ids]
+            self.compute_metrics(None, self.latents.by_head(known), self.latents.by_head(probs))
+
+    def _steps_taken(self) -> tf.Tensor:
+        optimizer = getattr(self, "optimizer", None)
+        return tf.constant(0) if optimizer is None else tf.cast(optimizer.iterations, tf.int32)
+
+    def _split_off(self, x: Any, y: Any, fraction: float) -> tuple[Any, Any]:
+        if isinstance(x, tf.data.Dataset):
+            raise InputError("validation_split needs arrays. With a tf.data.Dataset, pass validation_data.")
+        images = image_checks.as_batch(x, self.image_shape)
+        labels, end = as_labels(y, self.latents.heads, len(images)), int(len(images) * (1 - fraction))
+        if not 0 < end < len(images):
+            raise InputError(f"validation_split={fraction} leaves one side of {len(images)} images empty.")
+        return (images[:end], labels[:end]), (images[end:], labels[end:])
+
+    @property
+    def _input(self) -> FitInput:
+        return FitInput(self.image_shape, self.latents.heads)
+
+    # Arrays in and out.
+
+    def encode(self, images: Any) -> Code:
+        """The class probabilities and the style of N images. A conditional style takes the likeliest class."""
+
+        def describe(batch: np.ndarray) -> Any:
+            posterior = self.posterior(batch)
+            style = posterior.style(posterior.likeliest_classes)
+            return posterior.class_probs, style.loc, style.scale
+
+        probs, mean, stddev = in_batches(describe, self._checked(images))
+        return Code(self.latents.by_head(probs), self.latents.by_vector(mean), self.latents.by_vector(stddev))
+
+    def classify(self, images: Any) -> Any:
+        """The likeliest class id of each image, [N]; with named heads, a dict of them."""
+        return tf.nest.map_structure(lambda probs: probs.argmax(-1), self.encode(images).class_probs)
+
+    def generate(self, classes: Any, style: Any = None, seed: int = 0) -> np.ndarray:
+        """Draws images [N, *image_shape].
+
+        Args:
+            classes: class ids or names, one or [N]; a dict of them by head. -1, or a head left out, is random.
+            style: [J] or [N, J]; a dict by vector; or None for styles from the prior.
+            seed: of whatever is left random.
+        """
+        ids, generator = as_labels(classes, self.latents.heads), np.random.default_rng(check_seed(seed))
+        if style is None:
+            style = generator.standard_normal((len(ids), self.latents.style_size))
+        style = self.latents.join_style(style)
+        count = max(len(ids), len(style))
+        if {len(ids), len(style)} - {1, count} or not len(ids) or not len(style):
+            raise InputError(f"There are {len(ids)} classes but {len(style)} styles. Give equally many, or one.")
+        ids = np.where(ids >= 0, ids, generator.integers(self.latents.class_sizes, size=(count, ids.shape[1])))
+
+        def draw(style: np.ndarray, ids: np.ndarray) -> tf.Tensor:
+            classes = [tf.one_hot(i, size) for i, size in zip(ids.T, self.latents.class_sizes, strict=True)]
+            return tf.sigmoid(self.decode(style, classes))
+
+        return in_batches(draw, np.broadcast_to(style, (count, style.shape[1])), ids)
+
+    def reconstruct(self, images: Any, classes: Any = None, *, soft: bool = False) -> np.ndarray:
+        """Redraws N images from their style, [N, *image_shape].
+
+        Args:
+            images: N images.
+            classes: class ids or names to draw, one or [N]; a dict of them by head. None or -1 keeps the class.
+            soft: keep a class as its probabilities instead of its likeliest value (the paper's Figure 7a).
+        """
+
+        def redraw(batch: np.ndarray, ids: np.ndarray) -> tf.Tensor:
+            posterior = self.posterior(batch)
+            own = posterior.class_probs if soft else posterior.likeliest_classes
+            return tf.sigmoid(self.decode(posterior.style(own).loc, serving.replace_classes(own, list(ids.T))))
+
+        images = self._checked(images)
+        return in_batches(redraw, images, as_labels(classes, self.latents.heads, len(images)))
+
+    def _checked(self, images: Any) -> np.ndarray:
+        images = image_checks.as_batch(images, self.image_shape)
+        image_checks.check_brightness(images.max(), training=False)
+        return images
+
+    # Files.
+
+    def export(self, filepath: str | Path, format: str = "tf_saved_model", **kwargs: Any) -> None:
+        """Writes a float32 SavedModel with the serving signatures. Other formats export the classifier."""
+        if format != "tf_saved_model":
+            return super().export(filepath, format, **kwargs)
+        model = self
+        if self.precision != "float32":
+            model = self.from_config({**self.get_config(), "precision": "float32"})
+            model.set_weights(self.get_weights())
+        return serving.export(model, filepath)
+
+    def get_config(self) -> dict[str, Any]:
+        loss, serialize = self.stream_loss, keras.saving.serialize_keras_object
+        return {
+            "name": self.name,
+            "image_shape": list(self.image_shape),
+            # Pairs, because the order matters and Keras does not promise to keep that of a dict.
+            "classes": [[head.name, list(head.class_names)] for head in self.latents.heads],
+            "style": [[vector.name, vector.size] for vector in self.latents.vectors],
+            "objective": serialize(loss.objective),
+            "classification_weight": loss.classification_weight,
+            "temperature": loss.temperature,
+            "estimator": loss.estimator,
+            "likelihood": loss.likelihood,
+            "pixel_stddev": loss.pixel_stddev,
+            "conditional_style": self.conditional_style,
+            "encoder": serialize(self.encoder.backbone),
+            "decoder": None if type(self.decoder) is Decoder else serialize(self.decoder),
+            "precision": self.precision,
+            "seed": self.seed,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        parts = {key: keras.saving.deserialize_keras_object(config[key]) for key in ("objective", "encoder", "decoder")}
+        return cls(**{**config, **parts, "classes": dict(config["classes"]), "style": dict(config["style"])})
+
+
+def in_batches(function: Callable[..., Any], *arrays: Any) -> Any:
+    """Applies a function of tensors to arrays of N rows in bounded memory, and joins its results as arrays."""
+    results = [
+        function(*(array[start : start + _INFERENCE_BATCH_SIZE] for array in arrays))
+        for start in range(0, len(arrays[0]), _INFERENCE_BATCH_SIZE)
+    ]
+    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
+
+
+def _is_streams(batch: Any) -> bool:
+    return isinstance(batch, Mapping) and "image_count" in batch
+
+
+def _counted(batches: Batches) -> tf.data.Dataset:
+    """The dataset with its length declared, for Keras's progress bar."""
+    return batches.dataset.apply(tf.data.experimental.assert_cardinality(batches.steps))
+
+
+def _refuse_weights(arguments: Mapping[str, Any]) -> None:
+    for name in ("sample_weight", "class_weight"):
+        if arguments.get(name) is not None:
+            raise InputError(f"{name} is not supported: the KL terms belong to a whole batch, not to one image.")

@@ -1,0 +1,34 @@
+"""The settings for each dataset, as TOML files that state only how they differ from the defaults."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+from ivvae_tf.errors import check_choice
+
+RECIPES = ("paper",)
+DEFAULT_RECIPE = "paper"
+
+
+def names() -> list[str]:
+    files = resources.files(__name__).iterdir()
+    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+
+
+def load(name: str, recipe: str) -> dict[str, Any]:
+    """A preset's tables: those of a config, and under `objectives` the weights of each objective."""
+    check_choice("preset", name, names())
+    check_choice("recipe", recipe, RECIPES)
+    preset = tomllib.loads(resources.files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+    return merge(load(preset.pop("extends"), recipe), preset) if "extends" in preset else preset
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` on top, table by table."""
+    merged = dict(base)
+    for key, value in changes.items():
+        # A table of style vectors is one value: merging two would give a third structure.
+        is_table = isinstance(value, Mapping) and isinstance(base.get(key), Mapping) and key != "style"
+        merged[key] = merge(base[key], value) if is_table else value
+    return merged
