@@ -1,0 +1,197 @@
+"""A run's settings. Precedence: defaults < preset < config file < flags."""
+
+import dataclasses
+import inspect
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from ivvae_tf import objectives, presets
+from ivvae_tf.data import sources
+from ivvae_tf.errors import InputError, check_choice, check_integer, check_number, check_seed
+from ivvae_tf.model import DEFAULT_BATCH_SIZE, IVVAE
+
+Settings = dict[str, Any]
+_MODEL_DEFAULTS = {name: argument.default for name, argument in inspect.signature(IVVAE.__init__).parameters.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class DataConfig:
+    data_dir: str | None = None
+    label_fraction: float = 0.02
+    labels_per_class: int | None = None
+    heads: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if check_number("data.label_fraction", self.label_fraction, allow_zero=True) > 1:
+            raise InputError(f"data.label_fraction must be from 0 to 1; received {self.label_fraction}.")
+        if self.labels_per_class is not None:
+            check_integer("data.labels_per_class", self.labels_per_class, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    """Arguments of `IVVAE`, which checks them."""
+
+    image_shape: tuple[int, ...] = (32, 32, 1)
+    style: int | dict[str, int] = _MODEL_DEFAULTS["style"]
+    classification_weight: float = _MODEL_DEFAULTS["classification_weight"]
+    temperature: float = _MODEL_DEFAULTS["temperature"]
+    estimator: str = _MODEL_DEFAULTS["estimator"]
+    likelihood: str = _MODEL_DEFAULTS["likelihood"]
+    pixel_stddev: float = _MODEL_DEFAULTS["pixel_stddev"]
+    conditional_style: bool = _MODEL_DEFAULTS["conditional_style"]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingConfig:
+    epochs: int = 200
+    batch_size: int = DEFAULT_BATCH_SIZE
+    learning_rate: float = 0.001
+
+    def __post_init__(self) -> None:
+        check_integer("training.epochs", self.epochs, 1)
+        check_integer("training.batch_size", self.batch_size, 1)
+        check_number("training.learning_rate", self.learning_rate)
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Everything that decides a run. `docs/settings.md` describes each setting."""
+
+    dataset: str
+    preset: str
+    recipe: str = presets.DEFAULT_RECIPE
+    seed: int = 0
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    objective: objectives.Objective = dataclasses.field(default_factory=objectives.IndependentVectors)
+    training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+
+    @property
+    def objective_name(self) -> str:
+        return next(name for name, kind in objectives.OBJECTIVES.items() if type(self.objective) is kind)
+
+    def to_settings(self) -> Settings:
+        """The tables that `resolve` turns back into this config."""
+        settings = dataclasses.asdict(self, dict_factory=lambda items: {k: v for k, v in items if v is not None})
+        return settings | {"objective": {"name": self.objective_name, **settings["objective"]}}
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_settings())
+
+
+def read_toml(path: str | Path) -> Settings:
+    try:
+        return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def setting(key: str, value: Any) -> Settings:
+    """The nested tables that set one dotted key."""
+    first, _, rest = key.partition(".")
+    return {first: setting(rest, value) if rest else value}
+
+
+def parse_assignment(text: str) -> Settings:
+    """The settings of `key=value`. The value is TOML, or text with no need for quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set takes key=value, such as training.epochs=30; received {text!r}.")
+    try:
+        return setting(key, tomllib.loads(f"value = {value}")["value"])
+    except tomllib.TOMLDecodeError:
+        return setting(key, value)
+
+
+def combine(layers: Iterable[Mapping[str, Any]]) -> Settings:
+    """Layers of settings as one, the later ones winning."""
+    combined: Settings = {}
+    for layer in layers:
+        if isinstance(layer.get("objective"), str):
+            layer = {**layer, "objective": {"name": layer["objective"]}}
+        data, earlier = layer.get("data"), combined.get("data")
+        # The count outranks the fraction, so a later fraction has to displace an earlier count.
+        if isinstance(data, Mapping) and isinstance(earlier, Mapping) and "label_fraction" in data:
+            combined["data"] = {key: value for key, value in earlier.items() if key != "labels_per_class"}
+        combined = presets.merge(combined, layer)
+    return combined
+
+
+def resolve(settings: Mapping[str, Any], default_preset: str = "mnist") -> Config:
+    """The config that a user's settings give, on top of their preset."""
+    settings = combine([{"preset": default_preset, "recipe": presets.DEFAULT_RECIPE}, settings])
+    if not settings.get("dataset"):
+        raise InputError("No dataset was given. Try --dataset=mnist_sample, which needs no download.")
+    preset = presets.load(settings["preset"], settings["recipe"])
+    preset_weights = preset.pop("objectives", {})
+    del preset["model"]["classes"]  # A run takes its classes from the data.
+    settings = combine([preset, settings])
+
+    weights = dict(_checked("objective", settings.pop("objective", {}), dict))
+    name = _checked("objective.name", weights.pop("name", "iv_vae"), str)
+    config = _build(Config, settings, "")
+    dataset = config.dataset
+    return dataclasses.replace(
+        config,
+        # Absolute, so that the run can be evaluated from any folder.
+        dataset=dataset if dataset in sources.NAMES else _absolute(dataset),
+        data=dataclasses.replace(config.data, data_dir=config.data.data_dir and _absolute(config.data.data_dir)),
+        objective=objectives.get(name, **preset_weights.get(name, {}) | weights),
+    )
+
+
+def _absolute(path: str) -> str:
+    expanded = Path(path).expanduser()
+    return str(expanded.resolve()) if expanded.exists() else path
+
+
+def _build(kind: Any, table: Mapping[str, Any], prefix: str) -> Any:
+    types = typing.get_type_hints(kind)
+    for key in sorted(table.keys() - types.keys()):
+        elsewhere = [known for known in _all_keys() if known.rpartition(".")[2] == key]
+        if elsewhere:
+            raise InputError(f"Unknown setting {prefix + key!r}. Did you mean {elsewhere[0]!r}?")
+        check_choice("setting", prefix + key, (prefix + name for name in types))
+    return kind(**{key: _checked(prefix + key, value, types[key]) for key, value in table.items()})
+
+
+def _all_keys() -> list[str]:
+    tables = {"data": DataConfig, "model": ModelConfig, "training": TrainingConfig}
+    tables_and_kinds = [*tables.items(), *(("objective", kind) for kind in objectives.OBJECTIVES.values())]
+    keys = [f"{table}.{field.name}" for table, kind in tables_and_kinds for field in dataclasses.fields(kind)]
+    return [field.name for field in dataclasses.fields(Config)] + keys
+
+
+_TYPE_NAMES = {
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    bool: "true or false",
+    dict: "a table",
+    tuple: 'a list, such as [1, 2] or ["a", "b"]',
+}
+
+
+def _checked(key: str, value: Any, kind: Any) -> Any:
+    if dataclasses.is_dataclass(kind):
+        return _build(kind, _checked(key, value, dict), f"{key}.")
+    if typing.get_origin(kind) is tuple and isinstance(value, list | tuple):
+        return tuple(_checked(f"Each item of {key}", item, typing.get_args(kind)[0]) for item in value)
+    if kind is float and type(value) is int:
+        return float(value)
+    options = [kind] if typing.get_origin(kind) in (None, tuple) else typing.get_args(kind)
+    allowed = [typing.get_origin(option) or option for option in options if option is not type(None)]
+    if type(value) not in allowed:
+        raise InputError(f"{key} must be {' or '.join(_TYPE_NAMES[option] for option in allowed)}; received {value!r}.")
+    return value

@@ -1,0 +1,72 @@
+"""Trains an IV-VAE, then writes its scores, figures, report and SavedModel to a run folder.
+
+    python -m ivvae_tf.train --dataset=mnist_sample
+    python -m ivvae_tf.train --dataset=mnist --recipe=paper --epochs=30 --set=objective.tc_style=8
+
+Precedence: defaults < preset < --config < flags.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from ivvae_tf import cli
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string(
+    "dataset",
+    None,
+    "mnist_sample (no download), mnist, fashion_mnist, dsprites, a folder of IDX files or a dSprites npz.",
+    FLAGS,
+)
+flags.DEFINE_string("workdir", None, "A new or empty folder for the run. Default: runs/DATASET.", FLAGS)
+flags.DEFINE_string(
+    "preset",
+    None,
+    "mnist, mnist_sample, fashion_mnist, dsprites or dsprites_few_labels. Default: the dataset's own.",
+    FLAGS,
+)
+flags.DEFINE_string("recipe", None, "How to train: paper.", FLAGS)
+flags.DEFINE_string(
+    "objective",
+    None,
+    "iv_vae (default), iv_vae_collective, beta_tcvae, beta_tcvae_collective, joint_vae, beta_vae or vae.",
+    FLAGS,
+)
+flags.DEFINE_integer("labels_per_class", None, "Labels of each class; 0 is unsupervised.", flag_values=FLAGS)
+flags.DEFINE_integer("epochs", None, "Passes over the training images.", flag_values=FLAGS)
+flags.DEFINE_integer("seed", None, "Of the labelled subset, the weights and the noise.", flag_values=FLAGS)
+flags.DEFINE_string("data_dir", None, "Where TensorFlow Datasets keeps its data.", FLAGS)
+flags.DEFINE_string("config", None, "A TOML file of settings, such as another run's config.toml.", FLAGS)
+flags.DEFINE_multi_string("set", [], "Any setting as key=value, such as model.style=16.", FLAGS)
+
+_SETTING_OF_FLAG = {
+    "dataset": "dataset",
+    "preset": "preset",
+    "recipe": "recipe",
+    "objective": "objective.name",
+    "labels_per_class": "data.labels_per_class",
+    "epochs": "training.epochs",
+    "seed": "seed",
+    "data_dir": "data.data_dir",
+}
+
+
+def main() -> None:
+    # These load TensorFlow, which `cli.run` has to set up first.
+    from ivvae_tf import config, experiment, rundir
+
+    layers = [config.read_toml(FLAGS.config)] if FLAGS.config else []
+    layers += [config.setting(key, FLAGS[flag].value) for flag, key in _SETTING_OF_FLAG.items() if FLAGS[flag].present]
+    layers += [config.parse_assignment(assignment) for assignment in FLAGS.set]
+    run = rundir.RunDir(Path(FLAGS.workdir).expanduser()) if FLAGS.workdir else None
+    if run:
+        run.check_unused()
+    loaded = experiment.Experiment.load(config.combine(layers))
+    run = run or rundir.RunDir.unused(loaded.config.dataset)
+    loaded.evaluate(loaded.train(run), run)
+    print(experiment.summary(run))
+
+
+if __name__ == "__main__":
+    cli.run(main, FLAGS, __doc__)
