@@ -1,6 +1,7 @@
 """The decomposition of the KL term of the ELBO (Eq. 11), for each example."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -107,9 +108,14 @@ def decompose(
         tc_collective=log_q_joint - log_q_heads - log_q_dimensions,
         reg_class=log_q_heads - log_p_class,
         reg_style=log_q_dimensions - log_p_style,
-        kl_class=tf.add_n([_kl_from_uniform(logits) for logits in own_logits]),
+        kl_class=class_kl(own_logits),
         kl_style=tf.reduce_sum(tfd.kl_divergence(own_style, style_prior), -1),
     )
+
+
+def class_kl(class_logits: Sequence[tf.Tensor]) -> tf.Tensor:
+    """The analytic KL of the categorical heads from their prior, [B], from each head's logits [B, C]."""
+    return tf.add_n([_kl_from_uniform(logits) for logits in class_logits])
 
 
 def _kl_from_uniform(logits: tf.Tensor) -> tf.Tensor:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 import tensorflow_probability as tfp
-
-tfd = tfp.distributions
+from tensorflow_probability import distributions as tfd
 
 # Beyond these limits the squared distance between two posteriors can overflow float32.
 LOG_STDDEV_LIMITS = (-12.0, 8.0)

@@ -1,0 +1,24 @@
+"""Scores of a representation, on plain arrays. None of them knows the model.
+
+Throughout, `factors` holds the known value of M factors for each of N images as integers, [N, M], and
+information is in nats.
+"""
+
+from ivvae_tf.metrics.classification import confusion, error, error_interval, leakage, match_classes
+from ivvae_tf.metrics.information import Information, binned_information, sampled_information
+from ivvae_tf.metrics.predictors import DCI, dci, factor_vae_score, sap
+
+__all__ = [
+    "DCI",
+    "Information",
+    "binned_information",
+    "confusion",
+    "dci",
+    "error",
+    "error_interval",
+    "factor_vae_score",
+    "leakage",
+    "match_classes",
+    "sampled_information",
+    "sap",
+]

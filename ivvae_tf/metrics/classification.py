@@ -1,0 +1,70 @@
+"""How well the class is found: by the class code, as it should be, and by the style, as it should not."""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize, stats
+from sklearn.metrics import confusion_matrix
+from sklearn.neighbors import KNeighborsClassifier
+
+from ivvae_tf.errors import InputError
+from ivvae_tf.metrics import arrays
+
+_NEIGHBOURS = 15
+
+
+def error(labels: Any, predicted: Any) -> float:
+    """The share of wrong predictions among the labelled images, from class ids [N]. A label of -1 is left out."""
+    labels, predicted = _labelled(labels, predicted)
+    return float(np.mean(labels != predicted))
+
+
+def error_interval(labels: Any, predicted: Any) -> tuple[float, float]:
+    """Wilson's 95% interval of `error`."""
+    labels, predicted = _labelled(labels, predicted)
+    low, high = stats.binomtest(int(np.sum(labels != predicted)), len(labels)).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def confusion(labels: Any, predicted: Any, classes: int) -> np.ndarray:
+    """Counts [classes, classes] from class ids [N], with a row for each true class."""
+    labels, predicted = _labelled(labels, predicted)
+    if (highest := max(labels.max(), predicted.max())) >= classes:
+        raise InputError(f"With {classes} classes, ids must be below {classes}; received {highest}.")
+    return confusion_matrix(labels, predicted, labels=np.arange(classes))
+
+
+def match_classes(labels: Any, predicted: Any, classes: int) -> np.ndarray:
+    """The one-to-one map [classes] from predicted ids to labels that has the lowest error.
+
+    A model trained without labels numbers its classes as it likes: score `match_classes(...)[predicted]`.
+    """
+    return optimize.linear_sum_assignment(confusion(labels, predicted, classes).T, maximize=True)[1]
+
+
+def leakage(labels: Any, style_mean: Any, seed: int = 0) -> float:
+    """The accuracy with which 15 nearest neighbours guess the class [N] from the style alone, [N, J].
+
+    Four fifths of the labelled images are the neighbours and the rest are asked. Chance is the ideal.
+    """
+    labels = _ids("labels", labels)
+    style = arrays.columns("style_mean", style_mean, len(labels))[labels >= 0]
+    labels = labels[labels >= 0]
+    known, asked = arrays.held_out(len(labels), seed)
+    neighbours = KNeighborsClassifier(min(_NEIGHBOURS, len(known))).fit(style[known], labels[known])
+    return float(neighbours.score(style[asked], labels[asked]))
+
+
+def _ids(name: str, values: Any, count: int | None = None) -> np.ndarray:
+    array = arrays.columns(name, values, count)
+    if array.shape[1] != 1 or (array % 1).any():
+        raise InputError(f"{name} must be class ids of shape [N]. For probabilities, pass their argmax.")
+    return array[:, 0].astype(int)
+
+
+def _labelled(labels: Any, predicted: Any) -> tuple[np.ndarray, np.ndarray]:
+    labels = _ids("labels", labels)
+    known = labels >= 0
+    if not known.any():
+        raise InputError("No image has a label, so there is no error to measure.")
+    return labels[known], _ids("predicted", predicted, len(labels))[known]

@@ -1,0 +1,119 @@
+"""Mutual information between each latent variable and each known factor, and its gap, MIG (paper 4.2)."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+from sklearn.metrics import mutual_info_score
+
+from ivvae_tf.errors import InputError
+from ivvae_tf.metrics import arrays
+
+_DRAWS, _POINTS = 50_000, 1000
+_CHUNK_ELEMENTS = 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Information:
+    """What each latent variable holds of each factor.
+
+    Attributes:
+        matrix: I(variable; factor), [M, heads + J]. Class heads come first, each as one variable.
+        entropies: H(factor), [M].
+    """
+
+    matrix: np.ndarray
+    entropies: np.ndarray
+
+    @property
+    def normalised(self) -> np.ndarray:
+        """`matrix` as a share of each factor's entropy, from 0 to 1."""
+        return self.matrix / self.entropies[:, None]
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """For each factor, how far its best variable is ahead of the second, [M]."""
+        if self.matrix.shape[1] < 2:
+            raise InputError("MIG compares the two best latent variables, and there is only one.")
+        ranked = np.sort(self.normalised, 1)
+        return ranked[:, -1] - ranked[:, -2]
+
+    @property
+    def mig(self) -> float:
+        """The mean of `gaps`. The paper's MIG class and MIG style are means over some of them."""
+        return float(self.gaps.mean())
+
+
+def sampled_information(
+    factors: Any, style_mean: Any, style_stddev: Any, class_probs: Sequence[Any] = (), seed: int = 0
+) -> Information:
+    """The paper's protocol (Chen et al. 2018): the information in samples of the posterior.
+
+    Args:
+        factors: [N] or [N, M].
+        style_mean: [N, J].
+        style_stddev: [N, J].
+        class_probs: for each class head, [N, C].
+        seed: of the samples.
+    """
+    mean = arrays.columns("style_mean", style_mean).astype(np.float32)
+    stddev = arrays.columns("style_stddev", style_stddev, len(mean)).astype(np.float32)
+    if stddev.shape != mean.shape or (stddev <= 0).any():
+        raise InputError(
+            f"style_stddev must be positive, of shape {mean.shape}; received shape {stddev.shape} from {stddev.min()}."
+        )
+    ids = arrays.known_factors(factors, len(mean))
+    values = [arrays.one_hot(column) for column in ids.T]
+    heads = [arrays.columns("class_probs", probs, len(mean)) for probs in _each_head(class_probs)]
+    of_heads = [[_of_table(probs.astype(float).T @ value) for value in values] for probs in heads]
+    of_dimensions = [_of_dimension(*dimension, values, seed) for dimension in zip(mean.T, stddev.T, strict=True)]
+    return Information(np.transpose(of_heads + of_dimensions), _entropies(ids))
+
+
+def binned_information(factors: Any, style_mean: Any, class_ids: Any = None, bins: int = 20) -> Information:
+    """disentanglement_lib's protocol: the information in the means, each cut into equal bins.
+
+    Args:
+        factors: [N] or [N, M].
+        style_mean: [N, J].
+        class_ids: the likeliest class, [N] or [N, heads].
+        bins: across the range of each dimension.
+    """
+    mean = arrays.columns("style_mean", style_mean).astype(float)
+    ids = arrays.known_factors(factors, len(mean))
+    heads = [] if class_ids is None else list(arrays.categories("class_ids", class_ids, len(mean)).T)
+    variables = heads + [np.digitize(column, np.histogram_bin_edges(column, bins)[:-1]) for column in mean.T]
+    matrix = [[mutual_info_score(factor, variable) for variable in variables] for factor in ids.T]
+    return Information(np.array(matrix), _entropies(ids))
+
+
+def _each_head(class_probs: Any) -> Sequence[Any]:
+    return [class_probs] if len(class_probs) and np.ndim(class_probs[0]) == 1 else class_probs
+
+
+def _entropies(ids: np.ndarray) -> np.ndarray:
+    return np.array([stats.entropy(np.bincount(column)) for column in ids.T])
+
+
+def _of_table(joint: np.ndarray) -> float:
+    joint = joint / joint.sum()
+    return max(float(special.rel_entr(joint, np.outer(joint.sum(1), joint.sum(0))).sum()), 0.0)
+
+
+def _of_dimension(mean: np.ndarray, stddev: np.ndarray, values: list[np.ndarray], seed: int) -> list[float]:
+    """I(z; v) for each factor's one-hot values [N, K], as the mean over samples z of KL(q(v | z) ‖ p(v))."""
+    # Sorted, so that the order of the images changes nothing.
+    order = np.lexsort((stddev, mean))
+    noise = np.random.default_rng(seed).standard_normal((math.ceil(_DRAWS / len(mean)), len(mean)), np.float32)
+    # In one dimension, evenly spaced quantiles of many samples stand for all of them.
+    points = np.quantile(mean[order] + stddev[order] * noise, (np.arange(_POINTS) + 0.5) / _POINTS, method="nearest")
+    all_values, log_stddev, densities = np.concatenate(values, 1), np.log(stddev), []
+    for chunk in np.array_split(points, min(math.ceil(_POINTS * len(mean) / _CHUNK_ELEMENTS), _POINTS)):
+        log_density = -0.5 * np.square((chunk[:, None] - mean) / stddev) - log_stddev
+        # The floor keeps out subnormal numbers, which are very slow.
+        densities.append(np.exp(np.maximum(log_density - log_density.max(1, keepdims=True), -60)) @ all_values)
+    by_factor = np.split(np.concatenate(densities).astype(float), np.cumsum([v.shape[1] for v in values])[:-1], 1)
+    return [_of_table(density / density.sum(1, keepdims=True)) for density in by_factor]
