@@ -1,0 +1,95 @@
+"""What the figures are drawn on. Nothing here touches pyplot or Matplotlib's global settings."""
+
+import base64
+import dataclasses
+import io
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import matplotlib.figure
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
+
+DPI = 120
+_TILE_INCHES = 0.55
+_LONGEST_NAME = 28
+
+
+class Figure(matplotlib.figure.Figure):
+    """A Matplotlib figure that shows itself in a notebook without pyplot."""
+
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__((width, height), DPI, layout="constrained")
+        FigureCanvasAgg(self)
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+
+@dataclasses.dataclass(frozen=True)
+class Animation:
+    """Frames that play forwards and backwards, in a notebook or as a GIF."""
+
+    frames: Sequence[Image.Image]
+
+    def savefig(self, path: str | Path | IO[bytes]) -> None:
+        first, *others = [*self.frames, *self.frames[-2:0:-1]]
+        first.save(path, "GIF", save_all=True, append_images=others, duration=90, loop=0)
+
+    def _repr_html_(self) -> str:
+        file = io.BytesIO()
+        self.savefig(file)
+        return f'<img alt="Latent traversals" src="data:image/gif;base64,{base64.b64encode(file.getvalue()).decode()}">'
+
+
+def name_ticks(axes: Axes, columns: Sequence[str], rows: Sequence[str], step: Sequence[float] = (1, 1)) -> None:
+    """Names the cells of a matrix. Users' names stay text: a `$` in one starts no formula."""
+    columns, rows = ([_shortened(name) for name in names] for names in (columns, rows))
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * step[0] - 0.5, rows, parse_math=False)
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "left", "rotation_mode": "anchor"} if _are_long(columns) else {}
+    axes.xaxis.tick_top()
+    axes.set_xticks((np.arange(len(columns)) + 0.5) * step[1] - 0.5, columns, parse_math=False, **slanted)
+    axes.tick_params(length=0, labelsize=9)
+    axes.set_frame_on(False)
+
+
+def matrix_figure(columns: Sequence[str], rows: Sequence[str], width: float, height: float) -> tuple[Figure, Axes]:
+    """A figure for a matrix of that size in inches, with room for its names and a title."""
+    longest_row, longest_column = (max(map(len, map(_shortened, names)), default=0) for names in (rows, columns))
+    slant = 0.055 * longest_column if _are_long(columns) else 0
+    figure = Figure(max(width + 0.075 * longest_row + slant + 0.3, 4.5), height + slant + 0.7)
+    return figure, figure.add_subplot()
+
+
+def tiled(images: np.ndarray, gap: int = 0) -> np.ndarray:
+    """Images [rows, columns, H, W, C] in 0-1 as one uint8 RGB picture, with `gap` white pixels around each."""
+    pixels = images[..., :3] if images.shape[-1] >= 3 else np.repeat(images[..., :1], 3, -1)
+    pixels = np.pad(pixels, [(0, 0), (0, 0), (gap, gap), (gap, gap), (0, 0)], constant_values=1)
+    rows, columns, height, width, _ = pixels.shape
+    return np.round(255 * pixels.swapaxes(1, 2).reshape(rows * height, columns * width, 3)).astype(np.uint8)
+
+
+def image_grid(images: np.ndarray, title: str, columns: Sequence[str] = (), rows: Sequence[str] = ()) -> Figure:
+    """A figure of images [rows, columns, H, W, C] in 0-1, with names along its sides."""
+    row_count, column_count, height, width, _ = images.shape
+    inches = _TILE_INCHES * max(1, min(max(height, width) / 48, 1.8)) / max(height, width)
+    figure, axes = matrix_figure(columns, rows, column_count * width * inches, row_count * height * inches)
+    axes.imshow(tiled(images, gap=1))
+    name_ticks(axes, columns, rows, (height + 2, width + 2))
+    figure.suptitle(title, fontsize=10, parse_math=False)
+    return figure
+
+
+def _shortened(name: str) -> str:
+    name = textwrap.fill(name, 10**6)
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+
+
+def _are_long(names: Sequence[str]) -> bool:
+    return any(len(name) > 6 for name in names)

@@ -1,0 +1,118 @@
+"""Figures that the decoder draws."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ivvae_tf.data.labels import UNLABELLED, as_labels
+from ivvae_tf.errors import check_integer, check_seed
+from ivvae_tf.figures.canvas import Animation, Figure, image_grid, tiled
+from ivvae_tf.images import as_batch, preprocess
+from ivvae_tf.model import IVVAE
+
+_MOST_CLASSES, _MOST_DIMENSIONS = 20, 16
+_TRAVERSAL_RANGE = 2.5
+
+
+class ClassChoice(NamedTuple):
+    """One class of one head. `ids` is [heads], with -1 for the other heads."""
+
+    name: str
+    ids: np.ndarray
+
+
+def class_choices(model: IVVAE, classes: Any = None) -> list[ClassChoice]:
+    """The classes to draw: ids or names, a dict of them by head, or by default the first 20 of each head."""
+    heads = model.latents.heads
+    if classes is None:
+        classes = {head.name: np.arange(min(head.size, _MOST_CLASSES)) for head in heads}
+    parts = [{name: ids} for name, ids in classes.items()] if isinstance(classes, Mapping) else [classes]
+    return [ClassChoice(class_name(model, ids), ids) for part in parts for ids in as_labels(part, heads)]
+
+
+def class_name(model: IVVAE, ids: np.ndarray) -> str:
+    heads = model.latents.heads
+    names = {head.name: head.class_names[i] for head, i in zip(heads, ids, strict=True) if i != UNLABELLED}
+    return ", ".join(name if len(heads) == 1 else f"{head} {name}" for head, name in names.items())
+
+
+def as_seen(model: IVVAE, images: Any) -> np.ndarray:
+    """Images as the model gets them, [N, *image_shape] in 0-1."""
+    return np.clip(preprocess(as_batch(images, model.image_shape), model.image_shape), 0, 1)
+
+
+def codes(model: IVVAE, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The class ids [N, heads], the style means [N, J], and the dimensions from most informative to least."""
+    code = model.encode(images)
+    mean, stddev = (model.latents.join_style(part) for part in (code.style_mean, code.style_stddev))
+    information = (mean**2 + stddev**2 - 2 * np.log(stddev)).mean(0)
+    return as_labels(model.classify(images), model.latents.heads), mean, np.argsort(-information)
+
+
+def shifted(model: IVVAE, ids: np.ndarray, mean: np.ndarray, dimensions: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """N images with each of D dimensions moved in turn, [N, D, S, H, W, C]. `shifts` broadcasts to [N, D, S]."""
+    directions = np.eye(mean.shape[1])[dimensions]
+    style = mean[:, None, None] + np.asarray(shifts)[..., None] * directions[:, None]
+    drawn = model.generate(np.repeat(ids, style.shape[1] * style.shape[2], 0), style.reshape(-1, mean.shape[1]))
+    return drawn.reshape(*style.shape[:3], *drawn.shape[1:])
+
+
+def reconstructions(model: IVVAE, images: Any) -> Figure:
+    """N images, redrawn from their class probabilities and from their likeliest class (Figure 7a)."""
+    images = as_seen(model, images)
+    rows = [images, model.reconstruct(images, soft=True), model.reconstruct(images)]
+    names = [class_name(model, ids) for ids in codes(model, images)[0]]
+    return image_grid(
+        np.stack(rows), "Reconstructions, by predicted class", names, ["input", "soft class", "hard class"]
+    )
+
+
+def styles(model: IVVAE, images: Any, classes: Any = None) -> Figure:
+    """The style of each of N images drawn as each class (Figure 7b). `classes` are ids, names or a dict by head."""
+    images, choices = as_seen(model, images), class_choices(model, classes)
+    columns = [images, *(model.reconstruct(images, np.tile(choice.ids, (len(images), 1))) for choice in choices)]
+    return image_grid(np.stack(columns, 1), "Each style as each class", ["input", *(choice.name for choice in choices)])
+
+
+def prior_samples(model: IVVAE, classes: Any = None, count: int = 8, seed: int = 0) -> Figure:
+    """`count` styles from the prior, one a row, drawn as each class."""
+    choices, generator = class_choices(model, classes), np.random.default_rng(check_seed(seed))
+    style = generator.standard_normal((check_integer("count", count, 1), model.latents.style_size))
+    columns = [model.generate(choice.ids[None], style, seed) for choice in choices]
+    return image_grid(np.stack(columns, 1), "Styles from the prior", [choice.name for choice in choices])
+
+
+def traversals(model: IVVAE, image: Any, steps: int = 11) -> Figure:
+    """One image, [H, W] or [H, W, C], with each style dimension swept in turn (Figures S8-S12).
+
+    The dimensions that hold most come first, 16 at most.
+    """
+    values = np.linspace(-_TRAVERSAL_RANGE, _TRAVERSAL_RANGE, check_integer("steps", steps, 2))
+    names, drawn = _swept(model, as_seen(model, np.asarray(image)[None]), values)
+    return image_grid(drawn[0], "One style dimension at a time", [f"{value:.1f}" for value in values], names)
+
+
+def animated_traversals(model: IVVAE, images: Any, steps: int = 15) -> Animation:
+    """N images, one a row, with a column for each style dimension as it sweeps."""
+    images = as_seen(model, images)
+    values = np.linspace(-_TRAVERSAL_RANGE, _TRAVERSAL_RANGE, check_integer("steps", steps, 2))
+    names, drawn = _swept(model, images, values)
+    grids = [np.concatenate([images[:, None], step], 1) for step in np.moveaxis(drawn, 2, 0)]
+    figure = image_grid(grids[0], "Each column sweeps one style dimension", ["input", *names])
+    frames = []
+    for grid in grids:
+        figure.axes[0].images[0].set_data(tiled(grid, gap=1))
+        pixels, size = figure.canvas.print_to_buffer()  # type: ignore[attr-defined]
+        frames.append(Image.frombytes("RGBA", size, pixels).convert("RGB"))
+        # Laid out once, so that the frames do not jitter.
+        figure.set_layout_engine("none")
+    return Animation(frames)
+
+
+def _swept(model: IVVAE, images: np.ndarray, values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    ids, mean, ranked = codes(model, images)
+    dimensions = ranked[:_MOST_DIMENSIONS]
+    names = [model.latents.dimension_names[dimension] for dimension in dimensions]
+    return names, shifted(model, ids, mean, dimensions, values - mean[:, dimensions, None])

@@ -1,0 +1,33 @@
+"use strict";
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("explorer-data").textContent);
+const sheets = data.images.map(({ sheet }) => Object.assign(new Image(), { src: sheet, onload: draw }));
+const chosenImage = () => Number(document.querySelector("#images :checked").value);
+
+// A sheet has a row for each class, and a run of columns for each dimension.
+function draw() {
+  const image = data.images[chosenImage()];
+  const sheet = sheets[chosenImage()];
+  const dimension = byId("dimension").selectedIndex;
+  const step = byId("shift").valueAsNumber;
+  const shift = data.shifts[step];
+  byId("input").src = image.input;
+  byId("predicted").textContent = image.predicted;
+  byId("value").textContent = (image.style[dimension] + shift).toFixed(2) + (shift ? "" : " (the image's own)");
+  if (!sheet.naturalWidth) return;
+
+  const width = sheet.naturalWidth / (data.dimensions.length * data.shifts.length);
+  const height = sheet.naturalHeight / data.classes.length;
+  const canvas = Object.assign(byId("drawn"), { width, height });
+  const left = (dimension * data.shifts.length + step) * width;
+  canvas.getContext("2d").drawImage(sheet, -left, -byId("class").selectedIndex * height);
+}
+
+function showOwnClass() {
+  byId("class").selectedIndex = data.images[chosenImage()].own_class;
+}
+
+byId("images").addEventListener("input", showOwnClass);
+byId("explorer").addEventListener("input", draw);
+showOwnClass();
+draw();

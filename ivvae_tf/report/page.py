@@ -1,0 +1,49 @@
+"""Fills the page's template."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from ivvae_tf.model import IVVAE
+from ivvae_tf.report import explorer, findings
+
+
+class Picture(NamedTuple):
+    """A PNG or GIF file to embed."""
+
+    file: Path
+    title: str
+    caption: str
+
+    @property
+    def url(self) -> str:
+        return explorer.data_url(self.file.read_bytes(), self.file.suffix.removeprefix("."))
+
+
+def render(
+    title: str, model: IVVAE, metrics: Mapping[str, Any], settings: str, images: Any, pictures: Sequence[Picture]
+) -> str:
+    """The page of a run.
+
+    Args:
+        title: the page's heading.
+        model: the trained model.
+        metrics: the content of `metrics.json`.
+        settings: the content of `config.toml`.
+        images: a few images for the explorer.
+        pictures: the figures, in order.
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template("page.html").render(
+        title=title,
+        metrics=metrics,
+        groups=findings.score_rows(model.latents, metrics["test"]),
+        warnings=findings.warnings_of(model.latents, metrics["test"]),
+        explorer=explorer.explorer_data(model, images),
+        pictures=pictures,
+        settings=settings,
+    )
