@@ -30,6 +30,7 @@ setup(
         "tensorboard>=2.22,<3",
         "numpy>=2.4,<3",
         "absl-py>=2.5,<3",
+        "filelock>=3.20",
         "jinja2>=3.1,<4",
         "matplotlib>=3.11,<4",
         "pillow>=13",

@@ -1,13 +1,29 @@
 """What the commands share: flag parsing, a quiet start, and short messages for a user's mistakes."""
 
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from absl import app, flags, logging
 
 from ivvae_tf import startup
-from ivvae_tf.errors import InputError, NonFiniteLossError
+from ivvae_tf.errors import InputError, NonFiniteLossError, Stopped
+
+
+def define_workdir(own_flags: flags.FlagValues, help_text: str = "The folder of a run.") -> None:
+    flags.DEFINE_string("workdir", None, help_text, own_flags, required=True)
+
+
+def define_moved_data(own_flags: flags.FlagValues) -> None:
+    flags.DEFINE_string("dataset", None, "The dataset, if it is no longer where the settings say.", own_flags)
+    flags.DEFINE_string("data_dir", None, "Where TensorFlow Datasets keeps its data.", own_flags)
+
+
+def path(flag_value: str) -> Path:
+    # The shell leaves the ~ of --flag=~/file alone.
+    return Path(flag_value).expanduser()
 
 
 def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str | None) -> None:
@@ -15,8 +31,13 @@ def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str 
 
     def parse(argv: Sequence[str]) -> Sequence[str]:
         if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
-            _, _, flag_help = own_flags.main_module_help().partition(":\n")
-            print(f"{description}\nFlags:\n{flag_help}")
+            print(f"{description}\nFlags:")
+            for name in own_flags:
+                print(
+                    textwrap.fill(
+                        f"--{name}: {own_flags[name].help}", 100, initial_indent="  ", subsequent_indent=" " * 6
+                    )
+                )
             sys.exit(0)
         try:
             unused = own_flags(argv)[1:]
@@ -34,6 +55,9 @@ def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str 
             main()
         except (InputError, NonFiniteLossError, OSError) as error:
             sys.exit("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
+        except Stopped as stop:
+            print(stop, file=sys.stderr)
+            sys.exit(128 + stop.signal)
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)

@@ -16,6 +16,16 @@ from ivvae_tf.errors import InputError, check_choice, check_integer, check_numbe
 from ivvae_tf.model import DEFAULT_BATCH_SIZE, IVVAE
 
 Settings = dict[str, Any]
+_SETTING_OF_FLAG = {
+    "dataset": "dataset",
+    "preset": "preset",
+    "recipe": "recipe",
+    "objective": "objective.name",
+    "labels_per_class": "data.labels_per_class",
+    "epochs": "training.epochs",
+    "seed": "seed",
+    "data_dir": "data.data_dir",
+}
 _MODEL_DEFAULTS = {name: argument.default for name, argument in inspect.signature(IVVAE.__init__).parameters.items()}
 
 
@@ -52,11 +62,13 @@ class TrainingConfig:
     epochs: int = 200
     batch_size: int = DEFAULT_BATCH_SIZE
     learning_rate: float = 0.001
+    checkpoint_seconds: float = 30.0
 
     def __post_init__(self) -> None:
         check_integer("training.epochs", self.epochs, 1)
         check_integer("training.batch_size", self.batch_size, 1)
         check_number("training.learning_rate", self.learning_rate)
+        check_number("training.checkpoint_seconds", self.checkpoint_seconds, allow_zero=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +100,29 @@ class Config:
         return tomli_w.dumps(self.to_settings())
 
 
+# These say where things are and how the work is done, and change no result.
+_FREE_TO_CHANGE = ("dataset", "data.data_dir", "training.checkpoint_seconds")
+
+
+def conflicts(stored: Config, asked: Config) -> list[str]:
+    """The differences that keep `asked` from continuing the run of `stored`. More epochs are none."""
+    before, after = flatten(stored.to_settings()), flatten(asked.to_settings())
+    before["training.epochs"] = max(stored.training.epochs, asked.training.epochs)
+    return [
+        f"{key} is {before.get(key, 'unset')}, not {after.get(key, 'unset')}"
+        for key in before | after
+        if key not in _FREE_TO_CHANGE and before.get(key) != after.get(key)
+    ]
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Settings:
+    """Nested tables as dotted keys."""
+    flat: Settings = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if presets.is_table(key, value) else {prefix + key: value}
+    return flat
+
+
 def read_toml(path: str | Path) -> Settings:
     try:
         return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
@@ -101,6 +136,12 @@ def setting(key: str, value: Any) -> Settings:
     """The nested tables that set one dotted key."""
     first, _, rest = key.partition(".")
     return {first: setting(rest, value) if rest else value}
+
+
+def of_flags(flags: Any) -> Settings:
+    """The settings that a command's flags give."""
+    given = {key: flags[name].value for name, key in _SETTING_OF_FLAG.items() if name in flags and flags[name].present}
+    return combine(setting(key, value) for key, value in given.items())
 
 
 def parse_assignment(text: str) -> Settings:

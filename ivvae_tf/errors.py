@@ -15,6 +15,14 @@ class NonFiniteLossError(FloatingPointError):
     """Training met a NaN or an infinity. The message names the terms and the step."""
 
 
+class Stopped(Exception):
+    """A signal ended training, which has saved its state."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 def check_choice(kind: str, value: Any, choices: Iterable[str]) -> None:
     """Raises unless `value` is one of `choices`, suggesting the nearest."""
     choices = list(choices)

@@ -1,6 +1,7 @@
 """One run from end to end: data, training, scores, figures, report and export."""
 
 import dataclasses
+import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,10 +10,10 @@ import keras
 import numpy as np
 
 from ivvae_tf import config as configs
-from ivvae_tf import data, loop, rundir
+from ivvae_tf import data, evaluation, loop, results, rundir
 from ivvae_tf.data import batches
 from ivvae_tf.data.labels import UNLABELLED
-from ivvae_tf.errors import InputError, NonFiniteLossError
+from ivvae_tf.errors import InputError
 from ivvae_tf.model import IVVAE
 
 
@@ -29,6 +30,14 @@ class Experiment:
         config = configs.resolve(settings)
         dataset = data.load(config.dataset, config.data.data_dir)
         return cls(configs.resolve(settings, dataset.preset), dataset)
+
+    @classmethod
+    def of_run(cls, run: rundir.RunDir, changes: Mapping[str, Any]) -> Self:
+        """The experiment of a stored run. `changes` are settings that say where its data are now."""
+        loaded = cls.load(configs.combine([run.read_config().to_settings(), changes]))
+        if loaded.dataset.digest != run.data_digest:
+            raise InputError(f"{loaded.config.dataset} does not hold the data that {run.path} was trained on.")
+        return loaded
 
     @property
     def head_factors(self) -> dict[str, str]:
@@ -63,31 +72,62 @@ class Experiment:
         if model.image_shape[2] not in (1, 3):
             raise InputError(f"model.image_shape must end in 1 or 3 channels; received {list(model.image_shape)}.")
         model.compile(optimizer=keras.optimizers.Adam(self.config.training.learning_rate, epsilon=1e-8))
+        model.optimizer.build(model.trainable_weights)
         return model
 
-    def train(self, run: rundir.RunDir) -> IVVAE:
-        """Trains into a new folder, exports, and returns the model of the best epoch."""
-        config, model, labels = self.config, self.new_model(), self.training_labels()
-        size = config.training.batch_size
-        training = batches.training_batches(self.dataset.train.images, labels, size, config.seed, lambda: 0)
-        validation = batches.validation_batches(self.dataset.validation.images, self.validation_labels(), size)
-        run.claim(config)
-        print(
-            f"Training {config.objective_name} with the {config.recipe} recipe and the {config.preset} preset: "
-            f"{len(labels):,} images, {_count_labelled(labels):,} labelled, {model.count_params():,} parameters, "
-            f"{config.training.epochs} epochs of {training.steps} steps, into {run.path}",
-            file=sys.stderr,
+    @property
+    def labels_used(self) -> dict[str, int]:
+        """How many images showed a label to training, and to the choice of the epoch."""
+        labels = {"train": self.training_labels(), "validation": self.validation_labels()}
+        return {name: int((ids >= 0).any(1).sum()) for name, ids in labels.items()}
+
+    def complete(self, run: rundir.RunDir) -> None:
+        """Does whatever the run's folder still lacks: training, results and export."""
+        config, labels = self.config, self.training_labels()
+        # Whatever is wrong with the settings should show before the folder is made.
+        parameters = self.new_model().count_params()
+        with run.claim(config, self.dataset.digest):
+            if run.is_finished(config.training.epochs):
+                print(f"The run in {run.path} has finished. Raise --epochs to continue it.", file=sys.stderr)
+                return
+            print(
+                f"Training {config.objective_name} with the {config.recipe} recipe and the {config.preset} preset: "
+                f"{len(labels):,} images, {self.labels_used['train']:,} labelled, {parameters:,} parameters, "
+                f"{config.training.epochs} epochs, into {run.path}",
+                file=sys.stderr,
+            )
+            size = config.training.batch_size
+            loop.Loop(
+                self.new_model,
+                lambda step: batches.training_batches(
+                    self.dataset.train.images, labels, size, config.seed, lambda: step
+                ),
+                batches.validation_batches(self.dataset.validation.images, self.validation_labels(), size),
+                config.training,
+                run,
+            ).train()
+            print("Scoring, drawing and exporting.", file=sys.stderr)
+            model = run.read_model()
+            self.write_results(model, run)
+            rundir.publish(model, run.serving_folder)
+            run.mark_finished(config.training.epochs)
+
+    def write_results(self, model: IVVAE, run: rundir.RunDir) -> None:
+        """Scores the model on the test split, and writes `metrics.json`, the figures and the report."""
+        test, heads, labels_used = self.dataset.test, self.head_factors, self.labels_used
+        scores = evaluation.evaluate(
+            model,
+            test.images,
+            {head: test.factors[factor] for head, factor in heads.items()},
+            {name: values for name, values in test.factors.items() if name not in heads.values()},
+            match_classes=not labels_used["train"],
+            seed=self.config.seed,
         )
-        try:
-            loop.train(model, training, validation, config.training.epochs, run)
-        except NonFiniteLossError as error:
-            if run.model_file.exists():
-                error.add_note(f"The best model so far is in {run.model_file}.")
-            raise
-        best = run.read_model()
-        rundir.publish(best, run.serving_folder)
-        return best
+        results.write(run, model, self.config, labels_used, scores, self.example_images())
 
-
-def _count_labelled(labels: np.ndarray) -> int:
-    return int((labels >= 0).any(1).sum())
+    def example_images(self, count: int = 10) -> np.ndarray:
+        """The first test images, taken from each class in turn."""
+        labels = self.dataset.test.factors[next(iter(self.head_factors.values()))]
+        by_class = [np.flatnonzero(labels == class_id)[:count] for class_id in np.unique(labels)]
+        rows = [row for turn in itertools.zip_longest(*by_class) for row in turn if row is not None]
+        return self.dataset.test.images[np.array(rows[:count])]

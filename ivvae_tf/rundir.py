@@ -3,48 +3,22 @@
 import contextlib
 import csv
 import dataclasses
-import io
 import itertools
 import json
-import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import filelock
 import keras
 
-from ivvae_tf import config
+from ivvae_tf import config as configs
+from ivvae_tf import files
 from ivvae_tf.errors import InputError
 from ivvae_tf.model import IVVAE
 
 FORMAT_VERSION = 1
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        if partial.is_file():
-            partial.unlink()
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
-
-
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows(rows)
-    write_text(path, text.getvalue())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +26,15 @@ class RunDir:
     path: Path
 
     @classmethod
-    def unused(cls, dataset: str) -> Self:
-        """`runs/DATASET`, or `runs/DATASET-2` and so on if that is taken."""
-        stem = Path(dataset).stem or "run"
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        return cls(next(path for name in names if not (path := Path("runs", name)).exists()))
+    def default(cls, config: configs.Config, data_digest: str) -> Self:
+        """`runs/DATASET`, `runs/DATASET-2` and so on: the first that is free or holds this very run."""
+        stem = Path(config.dataset).stem or "run"
+        for number in itertools.count(1):
+            run = cls(Path("runs", stem if number == 1 else f"{stem}-{number}"))
+            with contextlib.suppress(InputError):
+                run.check_open_to(config, data_digest)
+                break
+        return run
 
     @property
     def config_file(self) -> Path:
@@ -87,44 +65,131 @@ class RunDir:
         return self.path / "serving"
 
     @property
+    def checkpoints_folder(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
     def tensorboard_folder(self) -> Path:
         return self.path / "tensorboard"
 
-    def check_unused(self) -> None:
-        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
-            raise InputError(f"{self.path} is in use, and a run never overwrites it. Choose another --workdir.")
+    @property
+    def _record_file(self) -> Path:
+        return self.path / "run.json"
 
-    def claim(self, settings: config.Config) -> None:
-        """Starts a run here. Of two processes that try at once, one fails."""
-        self.check_unused()
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self.config_file.open("x", encoding="utf-8") as file:
-            file.write(settings.to_toml())
+    @property
+    def _lock_file(self) -> Path:
+        return self.path / ".lock"
 
-    def read_config(self) -> config.Config:
-        return config.resolve(config.read_toml(self._existing(self.config_file)))
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes from writing here. The system frees the lock of a process that dies."""
+        lock = filelock.FileLock(self._lock_file, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is working in {self.path}. Wait for it, or stop it.") from None
+        try:
+            for leftover in list(self.path.rglob(f"{files.PARTIAL_PREFIX}*")):
+                files.remove(leftover)
+            yield
+        finally:
+            lock.release()
+
+    def check_open_to(self, config: configs.Config, data_digest: str) -> None:
+        """Raises unless the folder is free, or holds a run that these settings and data continue."""
+        if not (self._record_file.is_file() and self.config_file.is_file()):
+            ours = (self._lock_file.name, self._record_file.name, files.PARTIAL_PREFIX)
+            if self.path.is_file() or any(not file.name.startswith(ours) for file in self.path.glob("*")):
+                raise InputError(f"{self.path} is in use, and a run never overwrites it. Choose another --workdir.")
+            return
+        if changes := configs.conflicts(self.read_config(), config):
+            raise InputError(
+                f"{self.path} holds a run with other settings ({'; '.join(changes)}), and a run never overwrites "
+                f"another. Choose another --workdir, or resume that run with --config={self.config_file}."
+            )
+        if self.data_digest != data_digest:
+            raise InputError(
+                f"The images or labels have changed since the run in {self.path} began. Choose another --workdir."
+            )
+
+    @contextlib.contextmanager
+    def claim(self, config: configs.Config, data_digest: str) -> Iterator[None]:
+        """Starts or continues a run here, alone."""
+        # Before the lock too, so that a folder of someone else's does not even get a lock file.
+        self.check_open_to(config, data_digest)
+        with self.locked():
+            self.check_open_to(config, data_digest)
+            if not self.config_file.exists():
+                self._write_record(data_digest=data_digest, finished_epochs=0)
+            if not self.config_file.exists() or self.read_config() != config:
+                files.write_text(self.config_file, config.to_toml())
+            yield
+
+    @property
+    def data_digest(self) -> str:
+        return self._read_json(self._record_file)["data_digest"]
+
+    def is_finished(self, epochs: int) -> bool:
+        """Whether a run of that many epochs has written everything."""
+        outputs = [self._record_file, self.model_file, self.metrics_file, self.report_file, self.serving_folder]
+        return all(map(Path.exists, outputs)) and self._read_json(self._record_file)["finished_epochs"] == epochs
+
+    def mark_finished(self, epochs: int) -> None:
+        self._write_record(data_digest=self.data_digest, finished_epochs=epochs)
+
+    def read_config(self) -> configs.Config:
+        self._read_json(self._record_file)
+        return configs.resolve(configs.read_toml(self._existing(self.config_file)))
 
     def write_model(self, model: IVVAE) -> None:
-        with replacing(self.model_file) as partial:
+        with files.replacing(self.model_file) as partial:
             model.save(partial)
 
     def read_model(self) -> IVVAE:
-        if not zipfile.is_zipfile(self._existing(self.model_file)):
-            raise InputError(f"{self.model_file} is damaged or cut short. Copy it again, or train again.")
-        return keras.models.load_model(self.model_file, compile=False)
+        self._read_json(self._record_file)
+        try:
+            with zipfile.ZipFile(self._existing(self.model_file)) as archive:
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+            return keras.models.load_model(self.model_file, compile=False, safe_mode=True)
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.model_file} is damaged or is not a run's model ({str(error).splitlines()[0][:200]}). "
+                "Copy it again, or delete it and repeat the training command, which restores it."
+            ) from error
 
-    def read_history(self) -> list[dict[str, float]]:
+    def read_history(self) -> dict[str, list[float]]:
+        """Each logged value by epoch."""
         with self._existing(self.history_file).open(encoding="utf-8-sig", newline="") as file:
             try:
-                return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
-            except (TypeError, ValueError) as error:
+                rows = list(csv.DictReader(file))
+                return {key: [float(row[key]) for row in rows] for key in ["seconds", *rows[0]]}
+            except (TypeError, ValueError, LookupError) as error:
                 raise InputError(f"{self.history_file} is not as the run wrote it: {error}.") from error
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        write_text(self.metrics_file, json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=2) + "\n")
+        _write_json(self.metrics_file, metrics)
 
     def read_metrics(self) -> dict[str, Any]:
-        return json.loads(self._existing(self.metrics_file).read_bytes())
+        return self._read_json(self.metrics_file)
+
+    def _write_record(self, **record: Any) -> None:
+        _write_json(self._record_file, record)
+
+    def _read_json(self, file: Path) -> dict[str, Any]:
+        try:
+            content = json.loads(self._existing(file).read_bytes())
+            is_newer = content["format_version"] > FORMAT_VERSION
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{file} is not as the run wrote it: {error}.") from error
+        if is_newer:
+            raise InputError(
+                f"{file} has format version {content['format_version']}, and this ivvae_tf reads up to "
+                f"{FORMAT_VERSION}. Upgrade ivvae_tf."
+            )
+        return content
 
     def _existing(self, file: Path) -> Path:
         if not file.is_file():
@@ -132,10 +197,14 @@ class RunDir:
         return file
 
 
+def _write_json(file: Path, content: Mapping[str, Any]) -> None:
+    files.write_text(file, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+
+
 def publish(model: IVVAE, base: Path) -> Path:
     """Exports the next numbered version under `base`. A server that watches it sees the version only whole."""
     versions = [int(folder.name) for folder in base.glob("*") if folder.name.isdecimal()]
     version = base / str(max(versions, default=0) + 1)
-    with replacing(version) as partial:
+    with files.replacing(version) as partial:
         model.export(partial)
     return version

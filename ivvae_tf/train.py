@@ -3,10 +3,8 @@
     python -m ivvae_tf.train --dataset=mnist_sample
     python -m ivvae_tf.train --dataset=mnist --recipe=paper --epochs=30 --set=objective.tc_style=8
 
-Precedence: defaults < preset < --config < flags.
+Precedence: defaults < preset < --config < flags. The same command again resumes the run.
 """
-
-from pathlib import Path
 
 from absl import flags
 
@@ -19,7 +17,7 @@ flags.DEFINE_string(
     "mnist_sample (no download), mnist, fashion_mnist, dsprites, a folder of IDX files or a dSprites npz.",
     FLAGS,
 )
-flags.DEFINE_string("workdir", None, "A new or empty folder for the run. Default: runs/DATASET.", FLAGS)
+flags.DEFINE_string("workdir", None, "The folder of the run. Default: runs/DATASET.", FLAGS)
 flags.DEFINE_string(
     "preset",
     None,
@@ -40,32 +38,21 @@ flags.DEFINE_string("data_dir", None, "Where TensorFlow Datasets keeps its data.
 flags.DEFINE_string("config", None, "A TOML file of settings, such as another run's config.toml.", FLAGS)
 flags.DEFINE_multi_string("set", [], "Any setting as key=value, such as model.style=16.", FLAGS)
 
-_SETTING_OF_FLAG = {
-    "dataset": "dataset",
-    "preset": "preset",
-    "recipe": "recipe",
-    "objective": "objective.name",
-    "labels_per_class": "data.labels_per_class",
-    "epochs": "training.epochs",
-    "seed": "seed",
-    "data_dir": "data.data_dir",
-}
-
 
 def main() -> None:
     # These load TensorFlow, which `cli.run` has to set up first.
-    from ivvae_tf import config, experiment, rundir
+    from ivvae_tf import config, experiment, results, rundir
 
     layers = [config.read_toml(FLAGS.config)] if FLAGS.config else []
-    layers += [config.setting(key, FLAGS[flag].value) for flag, key in _SETTING_OF_FLAG.items() if FLAGS[flag].present]
+    layers += [config.of_flags(FLAGS)]
     layers += [config.parse_assignment(assignment) for assignment in FLAGS.set]
-    run = rundir.RunDir(Path(FLAGS.workdir).expanduser()) if FLAGS.workdir else None
-    if run:
-        run.check_unused()
     loaded = experiment.Experiment.load(config.combine(layers))
-    run = run or rundir.RunDir.unused(loaded.config.dataset)
-    loaded.evaluate(loaded.train(run), run)
-    print(experiment.summary(run))
+    if FLAGS.workdir:
+        run = rundir.RunDir(cli.path(FLAGS.workdir))
+    else:
+        run = rundir.RunDir.default(loaded.config, loaded.dataset.digest)
+    loaded.complete(run)
+    print(results.summary(run))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The value that every data source returns."""
 
 import dataclasses
+import functools
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Self
@@ -76,6 +78,16 @@ class Dataset:
     test: Split
     value_names: Mapping[str, Sequence[str]]
     preset: str = "mnist"
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Changes with any pixel, label or class name."""
+        digest = hashlib.sha256(repr({name: list(values) for name, values in self.value_names.items()}).encode())
+        for split in (self.train, self.validation, self.test):
+            pixels = split.images.bits if isinstance(split.images, BinaryImages) else split.images
+            for array in (pixels, *split.factors.values()):
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
     def head_factors(self, names: Sequence[str]) -> dict[str, str]:
         """For each class head, the factor that it learns. No names means the usual class."""

@@ -25,7 +25,7 @@ def from_tfds(builder: Any) -> Dataset:
 
 def from_npz(path: Path) -> Dataset:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             found = arrays.files
             images, factors = (arrays.get(name) for name in ("imgs", "latents_classes"))
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:

@@ -56,7 +56,7 @@ class FitInput:
             return batches.Batches(made.dataset.take(steps or -1), min(steps or made.steps, made.steps))
 
         counts = [(len(labels), (labels >= 0).any(1).sum()) for _, labels in self._checked_batches(x, y, steps)]
-        image_count, labelled_count = np.sum(counts, 0, np.int64)
+        image_count, labelled_count = np.array(counts, np.int64).sum(0)
 
         def named() -> Iterator[dict[str, Any]]:
             for images, labels in self._checked_batches(x, y, steps):

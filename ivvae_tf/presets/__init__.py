@@ -28,7 +28,10 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     """`base` with `changes` on top, table by table."""
     merged = dict(base)
     for key, value in changes.items():
-        # A table of style vectors is one value: merging two would give a third structure.
-        is_table = isinstance(value, Mapping) and isinstance(base.get(key), Mapping) and key != "style"
-        merged[key] = merge(base[key], value) if is_table else value
+        merged[key] = merge(base[key], value) if is_table(key, value) and is_table(key, base.get(key)) else value
     return merged
+
+
+def is_table(key: str, value: Any) -> bool:
+    # A table of style vectors is one value: merging two would give a third structure.
+    return isinstance(value, Mapping) and key.rpartition(".")[2] != "style"

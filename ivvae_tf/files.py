@@ -1,0 +1,57 @@
+"""Writes files so that each appears whole or not at all."""
+
+import contextlib
+import csv
+import io
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+PARTIAL_PREFIX = ".partial-"
+# A spreadsheet takes a cell that starts with one of these for a formula.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write a file or a folder to, which takes the place of `path` once it is whole."""
+    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        # Otherwise a power cut could keep the new name and lose the content.
+        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            with file.open("r+b") as written:
+                os.fsync(written)
+        partial.replace(path)
+    except (OSError, tf.errors.ResourceExhaustedError) as error:
+        raise OSError(f"Could not write {path}: {getattr(error, 'strerror', None) or error}.") from error
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in cells]
+        for cells in [header, *([row.get(key) for key in header] for row in rows)]
+    )
+    write_text(path, text.getvalue())

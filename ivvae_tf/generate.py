@@ -1,0 +1,103 @@
+"""Draws a figure with a run's model, for images or classes of your choice.
+
+python -m ivvae_tf.generate --workdir=runs/mnist --output=new.png --classes=3,7
+python -m ivvae_tf.generate --workdir=runs/mnist --output=styles.png --images=my_digit.png
+python -m ivvae_tf.generate --workdir=runs/mnist --output=moving.gif --indices=0,1,2
+"""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from ivvae_tf import cli
+from ivvae_tf.errors import InputError, check_choice, check_integer
+
+FLAGS = flags.FlagValues()
+cli.define_workdir(FLAGS)
+flags.DEFINE_string("output", None, "A .png, .pdf or .svg file, or a .gif for moving traversals.", FLAGS, required=True)
+flags.DEFINE_enum(
+    "figure",
+    None,
+    ["styles", "samples", "reconstructions", "traversals"],
+    "What to draw. Default: styles if images are chosen, else samples; traversals for a .gif.",
+    FLAGS,
+)
+flags.DEFINE_multi_string("images", [], "An image file, or a folder of them. May be repeated.", FLAGS)
+flags.DEFINE_list("indices", [], "Images of the run's test split, by position, such as 0,5,9.", FLAGS)
+flags.DEFINE_list("classes", [], "Class names, such as 3,7; with several heads, as head:name. Default: all.", FLAGS)
+flags.DEFINE_integer("count", 8, "Rows of samples, or of test images if none are chosen. Default: 8.", 1, 100, FLAGS)
+flags.DEFINE_integer("seed", 0, "Of the samples. Default: 0.", flag_values=FLAGS)
+cli.define_moved_data(FLAGS)
+
+_MOST_IMAGES = 100
+
+
+def main() -> None:
+    from ivvae_tf import figures, results, rundir
+
+    output, run = cli.path(FLAGS.output), rundir.RunDir(cli.path(FLAGS.workdir))
+    kind = _kind(output)
+    model = run.read_model()
+    figure: figures.Figure | figures.Animation
+    if kind == "samples":
+        figure = figures.prior_samples(model, _classes(model), FLAGS.count, FLAGS.seed)
+    elif kind == "styles":
+        figure = figures.styles(model, _images(model, run), _classes(model))
+    elif kind == "reconstructions":
+        figure = figures.reconstructions(model, _images(model, run))
+    elif output.suffix.lower() == ".gif":
+        figure = figures.animated_traversals(model, _images(model, run))
+    else:
+        images = _images(model, run)
+        if len(images) > 1 and (FLAGS.images or FLAGS.indices):
+            raise InputError(f"Still traversals show one image, and {len(images)} were chosen. A .gif shows several.")
+        figure = figures.traversals(model, images[0])
+    results.save_figure(figure, output)
+    print(output)
+
+
+def _kind(output: Path) -> str:
+    """The figure that the flags ask for. A flag that it would ignore is an error."""
+    check_choice("ending of --output", output.suffix.lower(), (".png", ".gif", ".pdf", ".svg"))
+    is_animated, has_images = output.suffix.lower() == ".gif", FLAGS.images or FLAGS.indices
+    kind = FLAGS.figure or ("traversals" if is_animated else "styles" if has_images else "samples")
+    if is_animated and kind != "traversals":
+        raise InputError(f"Only traversals move. Write {kind} to a .png.")
+    if kind == "samples" and has_images:
+        raise InputError("Samples start from no image. Use --figure=styles, or drop --images and --indices.")
+    if FLAGS.classes and kind not in ("samples", "styles"):
+        raise InputError(f"--figure={kind} keeps each image's own class. Use --figure=styles, or drop --classes.")
+    return kind
+
+
+def _classes(model: Any) -> Any:
+    if len(model.latents.heads) == 1 or not FLAGS.classes:
+        return FLAGS.classes or None
+    by_head: dict[str, list[str]] = {}
+    for head, _, name in (text.partition(":") for text in FLAGS.classes):
+        by_head.setdefault(head, []).append(name)
+    return by_head
+
+
+def _images(model: Any, run: Any) -> Any:
+    from ivvae_tf import config, experiment, figures
+    from ivvae_tf.data import image_files
+
+    paths = [file for place in FLAGS.images for file in image_files.find(cli.path(place))]
+    if len(paths) + len(FLAGS.indices) > _MOST_IMAGES:
+        raise InputError(
+            f"A figure holds {_MOST_IMAGES} images at most; {len(paths) + len(FLAGS.indices)} were chosen."
+        )
+    images = [image_files.read(path) for path in paths]
+    if FLAGS.indices or not paths:
+        loaded = experiment.Experiment.of_run(run, config.of_flags(FLAGS))
+        test = loaded.dataset.test.images
+        rows = [int(text) if text.isdecimal() else text for text in FLAGS.indices]
+        images += [test[check_integer("Each of --indices", row, 0, len(test) - 1)] for row in rows]
+        images = images or list(loaded.example_images(FLAGS.count))
+    return [figures.pictures.as_seen(model, image[None])[0] for image in images]
+
+
+if __name__ == "__main__":
+    cli.run(main, FLAGS, __doc__)
