@@ -11,6 +11,7 @@ from typing import Any
 import tomli_w
 
 from ivvae_tf import objectives, presets
+from ivvae_tf.augment import Augmentation
 from ivvae_tf.data import sources
 from ivvae_tf.errors import InputError, check_choice, check_integer, check_number, check_seed
 from ivvae_tf.model import DEFAULT_BATCH_SIZE, IVVAE
@@ -55,6 +56,15 @@ class ModelConfig:
     likelihood: str = _MODEL_DEFAULTS["likelihood"]
     pixel_stddev: float = _MODEL_DEFAULTS["pixel_stddev"]
     conditional_style: bool = _MODEL_DEFAULTS["conditional_style"]
+    network: str = _MODEL_DEFAULTS["network"]
+    labelled_share: float = _MODEL_DEFAULTS["labelled_share"]
+    labelled_elbo_weight: float = _MODEL_DEFAULTS["labelled_elbo_weight"]
+    labelled_strength: float = _MODEL_DEFAULTS["labelled_strength"]
+    pseudo_label_weight: float = _MODEL_DEFAULTS["pseudo_label_weight"]
+    pseudo_label_threshold: float = _MODEL_DEFAULTS["pseudo_label_threshold"]
+    pseudo_label_balance: int = _MODEL_DEFAULTS["pseudo_label_balance"]
+    swap_weight: float = _MODEL_DEFAULTS["swap_weight"]
+    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +72,7 @@ class TrainingConfig:
     epochs: int = 200
     batch_size: int = DEFAULT_BATCH_SIZE
     learning_rate: float = 0.001
+    select_epoch: bool = True
     checkpoint_seconds: float = 30.0
 
     def __post_init__(self) -> None:

@@ -18,9 +18,9 @@ def _downsample(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     return tf.nn.conv2d(images, kernel, STRIDE, "SAME")
 
 
-def _kernel_gradient(large: tf.Tensor, kernel: tf.Tensor, small: tf.Tensor) -> tf.Tensor:
+def _kernel_gradient(large: tf.Tensor, kernel: tf.Tensor, small: tf.Tensor, stride: int = STRIDE) -> tf.Tensor:
     return tf.raw_ops.Conv2DBackpropFilter(
-        input=large, filter_sizes=kernel.shape, out_backprop=small, strides=[1, STRIDE, STRIDE, 1], padding="SAME"
+        input=large, filter_sizes=kernel.shape, out_backprop=small, strides=[1, stride, stride, 1], padding="SAME"
     )
 
 
@@ -58,27 +58,46 @@ def _convolve_transposed(small: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor
     return _upsample(small, kernel), gradients
 
 
+@tf.custom_gradient
+def _convolve_level(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    def gradients(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mirrored = tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
+        return tf.nn.conv2d(outputs, mirrored, 1, "SAME"), _kernel_gradient(inputs, kernel, outputs, 1)
+
+    return tf.nn.conv2d(inputs, kernel, 1, "SAME"), gradients
+
+
 def _on_cpu() -> bool:
     return not tf.config.get_visible_devices("GPU")
 
 
-def _paper_settings(activation: str | None, seed: int, dtype: str) -> dict[str, Any]:
+def _settings(activation: str | None, initializer: keras.Initializer, dtype: str) -> dict[str, Any]:
     return {
-        "kernel_size": KERNEL,
-        "strides": STRIDE,
         "padding": "same",
         "data_format": "channels_last",
         "activation": activation,
-        "kernel_initializer": keras.initializers.RandomNormal(stddev=0.02, seed=seed),
+        "kernel_initializer": initializer,
         "dtype": dtype,
     }
+
+
+class Level(keras.layers.Conv2D):
+    """A 3×3 convolution that keeps the height and width."""
+
+    def __init__(self, filters: int, initializer: keras.Initializer, dtype: str) -> None:
+        super().__init__(filters, 3, **_settings("relu", initializer, dtype))
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not (training and _on_cpu()):
+            return super().call(inputs)
+        return self.activation(tf.nn.bias_add(_convolve_level(inputs, tf.convert_to_tensor(self.kernel)), self.bias))
 
 
 class Down(keras.layers.Conv2D):
     """Halves the height and width, rounding up."""
 
-    def __init__(self, filters: int, seed: int, dtype: str) -> None:
-        super().__init__(filters, **_paper_settings("relu", seed, dtype))
+    def __init__(self, filters: int, initializer: keras.Initializer, dtype: str) -> None:
+        super().__init__(filters, KERNEL, STRIDE, **_settings("relu", initializer, dtype))
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         # Odd sizes are padded in another way than `_upsample` assumes.
@@ -91,8 +110,8 @@ class Down(keras.layers.Conv2D):
 class Up(keras.layers.Conv2DTranspose):
     """Doubles the height and width."""
 
-    def __init__(self, filters: int, activation: str | None, seed: int, dtype: str) -> None:
-        super().__init__(filters, **_paper_settings(activation, seed, dtype))
+    def __init__(self, filters: int, activation: str | None, initializer: keras.Initializer, dtype: str) -> None:
+        super().__init__(filters, KERNEL, STRIDE, **_settings(activation, initializer, dtype))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         if not _on_cpu():

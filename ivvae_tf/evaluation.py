@@ -13,8 +13,7 @@ from ivvae_tf.data.labels import as_labels
 from ivvae_tf.errors import InputError, check_seed
 from ivvae_tf.images import as_batch, preprocess
 from ivvae_tf.kl_terms import KLTerms, class_kl, decompose
-from ivvae_tf.latents import ClassHead
-from ivvae_tf.loss import head_key
+from ivvae_tf.latents import ClassHead, head_key
 from ivvae_tf.model import IVVAE, in_batches
 from ivvae_tf.posterior import Posterior, tfd
 
@@ -86,7 +85,7 @@ def _encode(model: IVVAE, images: Any, seed: int) -> tuple[Posterior, dict[str, 
         return posterior, {
             "reconstruction": model.stream_loss.log_likelihood(logits, batch),
             "kl_style": tf.reduce_sum(tfd.kl_divergence(style, tfd.Normal(0.0, 1.0)), -1),
-            "kl_class": class_kl(posterior.class_logits),
+            "kl_class": class_kl(model.latents, posterior.class_logits),
         }
 
     def encode_rows(rows: np.ndarray) -> Any:

@@ -96,13 +96,13 @@ class Experiment:
                 f"{config.training.epochs} epochs, into {run.path}",
                 file=sys.stderr,
             )
-            size = config.training.batch_size
+            sizes = config.training.batch_size, config.model.labelled_share
             loop.Loop(
                 self.new_model,
                 lambda step: batches.training_batches(
-                    self.dataset.train.images, labels, size, config.seed, lambda: step
+                    self.dataset.train.images, labels, *sizes, config.seed, lambda: step
                 ),
-                batches.validation_batches(self.dataset.validation.images, self.validation_labels(), size),
+                batches.validation_batches(self.dataset.validation.images, self.validation_labels(), *sizes),
                 config.training,
                 run,
             ).train()

@@ -1,6 +1,5 @@
 """The decomposition of the KL term of the ELBO (Eq. 11), for each example."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ class KLTerms(NamedTuple):
         tc_collective: the total correlation between all heads and style dimensions, Eq. 13.
         reg_class: Σ KL(q(y_k) ‖ p(y_k)), between relaxed densities.
         reg_style: Σ KL(q(z_j) ‖ p(z_j)).
-        kl_class: the analytic KL of the categorical q(y | x) from the uniform prior, Eq. 7.
+        kl_class: the analytic KL of the categorical q(y | x) from its prior, Eq. 7.
         kl_style: the analytic KL of q(z | x) from N(0, I), Eq. 7.
     """
 
@@ -96,7 +95,7 @@ def decompose(
     style_prior = tfd.Normal(0.0, 1.0)
     log_own_class = class_log_density(own_logits)
     log_own_style = tf.reduce_sum(own_style.log_prob(drawn.style), -1)
-    log_p_class = class_log_density([tf.zeros_like(logits) for logits in own_logits])
+    log_p_class = class_log_density(_prior_logits(latents))
     log_p_style = tf.reduce_sum(style_prior.log_prob(drawn.style), -1)
     return KLTerms(
         mi_joint=log_own_class + log_own_style - log_q_joint,
@@ -108,16 +107,16 @@ def decompose(
         tc_collective=log_q_joint - log_q_heads - log_q_dimensions,
         reg_class=log_q_heads - log_p_class,
         reg_style=log_q_dimensions - log_p_style,
-        kl_class=class_kl(own_logits),
+        kl_class=class_kl(latents, own_logits),
         kl_style=tf.reduce_sum(tfd.kl_divergence(own_style, style_prior), -1),
     )
 
 
-def class_kl(class_logits: Sequence[tf.Tensor]) -> tf.Tensor:
+def class_kl(latents: Latents, class_logits: Sequence[tf.Tensor]) -> tf.Tensor:
     """The analytic KL of the categorical heads from their prior, [B], from each head's logits [B, C]."""
-    return tf.add_n([_kl_from_uniform(logits) for logits in class_logits])
+    log_probs = tf.concat([tf.nn.log_softmax(logits) for logits in class_logits], -1)
+    return tf.reduce_sum(tf.exp(log_probs) * (log_probs - tf.concat(_prior_logits(latents), -1)), -1)
 
 
-def _kl_from_uniform(logits: tf.Tensor) -> tf.Tensor:
-    log_probs = tf.nn.log_softmax(logits)
-    return math.log(logits.shape[-1]) + tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
+def _prior_logits(latents: Latents) -> list[tf.Tensor]:
+    return [tf.math.log(head.prior) for head in latents.heads]

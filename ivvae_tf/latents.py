@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ivvae_tf.errors import InputError, check_integer
+from ivvae_tf.errors import InputError, check_choice, check_integer, check_number
 
 Classes = int | Sequence[str] | Mapping[str, int | Sequence[str]]
 Style = int | Mapping[str, int]
@@ -20,10 +20,11 @@ ONLY_VECTOR = "style"
 
 @dataclasses.dataclass(frozen=True)
 class ClassHead:
-    """One categorical variable."""
+    """One categorical variable, with the prior probability of each class."""
 
     name: str
     class_names: tuple[str, ...]
+    prior: tuple[float, ...]
 
     @property
     def size(self) -> int:
@@ -46,11 +47,14 @@ class Latents:
     vectors: tuple[StyleVector, ...]
 
     @classmethod
-    def parse(cls, classes: Classes, style: Style) -> Self:
+    def parse(cls, classes: Classes, style: Style, class_prior: Any = None) -> Self:
         heads = _named("classes", classes, ONLY_HEAD)
         vectors = _named("style", style, ONLY_VECTOR)
+        priors = class_prior if isinstance(class_prior, Mapping) else dict.fromkeys(heads, class_prior)
+        for name in priors:
+            check_choice("class head in class_prior", name, heads)
         return cls(
-            tuple(ClassHead(name, _class_names(value)) for name, value in heads.items()),
+            tuple(_head(name, value, priors.get(name)) for name, value in heads.items()),
             tuple(StyleVector(name, check_integer("style", size, 1)) for name, size in vectors.items()),
         )
 
@@ -97,6 +101,20 @@ class Latents:
         if not np.isfinite(style).all():
             raise InputError(f"style must be finite; received {style[~np.isfinite(style)][0]}.")
         return style
+
+
+def head_key(name: str, head: ClassHead) -> str:
+    """The key of one head's value among those of all heads."""
+    return name if head.name == ONLY_HEAD else f"{name}_{head.name}"
+
+
+def _head(name: str, classes: Any, prior: Any) -> ClassHead:
+    names = _class_names(classes)
+    prior = np.ones(len(names)) if prior is None else prior
+    if np.shape(prior) != (len(names),):
+        raise InputError(f"class_prior needs a number for each of {len(names)} classes; received {prior!r}.")
+    shares = np.array([check_number("Each number of class_prior", share) for share in np.asarray(prior).tolist()])
+    return ClassHead(name, names, tuple((shares / shares.sum()).tolist()))
 
 
 def _named(argument: str, value: Any, only_name: str) -> Mapping[str, Any]:

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from ivvae_tf import checkpoints, files, rundir
+from ivvae_tf import checkpoints, files, replicas, rundir
 from ivvae_tf.config import TrainingConfig
 from ivvae_tf.data.batches import Batches
 from ivvae_tf.errors import NonFiniteLossError, Stopped
@@ -107,7 +107,7 @@ class Loop:
             | {f"val_{name}": value for name, value in validation_logs.items()}
         )
         progress.epoch_seconds = 0.0
-        if validation_logs["loss"] < progress.best_loss:
+        if not self.settings.select_epoch or validation_logs["loss"] < progress.best_loss:
             progress.best_loss, progress.best_variables = validation_logs["loss"], _values(self._model)
         for name, values in {"train": logs, "validation": validation_logs}.items():
             with self._curve_writers[name].as_default(step=epoch):
@@ -135,6 +135,7 @@ class Loop:
         files.write_csv(self.run.history_file, self._progress.history)
         if self._written_best is not (best := self._progress.best_variables):
             _assign(self._spare_model, best)
+            self._spare_model.optimizer.finalize_variable_values(self._spare_model.trainable_weights)
             self.run.write_model(self._spare_model)
             self._written_best = best
 
@@ -148,7 +149,7 @@ def _variables(model: IVVAE) -> list[keras.Variable]:
 
 
 def _values(model: IVVAE) -> list[np.ndarray]:
-    return [variable.numpy() for variable in _variables(model)]
+    return [replicas.read(variable) for variable in _variables(model)]
 
 
 def _assign(model: IVVAE, values: Sequence[np.ndarray]) -> None:

@@ -1,31 +1,35 @@
-"""The semi-supervised loss (Eq. 15-21), the same for training and validation."""
+"""The semi-supervised loss (Eq. 15-21) and the tuned recipe's additions, for training and validation alike."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from ivvae_tf import likelihoods
+from ivvae_tf import likelihoods, pseudo_labels, replicas
+from ivvae_tf.augment import Augmentation
+from ivvae_tf.errors import InputError, check_choice, check_integer, check_number
 from ivvae_tf.estimators import ESTIMATORS
 from ivvae_tf.kl_terms import KLTerms, decompose
-from ivvae_tf.latents import ONLY_HEAD, ClassHead, Latents
+from ivvae_tf.latents import Latents, head_key
 from ivvae_tf.posterior import Posterior, Sample
 from ivvae_tf.tracking import Tally
 
 Penalty = Callable[[KLTerms, tf.Tensor], tf.Tensor]
-Decode = Callable[[tf.Tensor, Sequence[tf.Tensor]], tf.Tensor]
+Tallies = dict[str, Tally]
 
 
-def head_key(name: str, head: ClassHead) -> str:
-    """The key of one head's value among those of all heads."""
-    return name if head.name == ONLY_HEAD else f"{name}_{head.name}"
+class Networks(Protocol):
+    def posterior(self, images: tf.Tensor, training: bool = False) -> Posterior: ...
+
+    def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    """The loss of each stream. `IVVAE` documents the settings."""
+    """`IVVAE` documents the settings."""
 
     latents: Latents
     objective: Penalty
@@ -34,74 +38,163 @@ class Loss:
     estimator: str
     likelihood: str
     pixel_stddev: float
+    labelled_elbo_weight: float
+    augmentation: Augmentation
+    labelled_strength: float
+    pseudo_label_weight: float
+    pseudo_label_threshold: float
+    pseudo_label_balance: int
+    swap_weight: float
+
+    def __post_init__(self) -> None:
+        check_choice("estimator", self.estimator, ESTIMATORS)
+        check_choice("likelihood", self.likelihood, likelihoods.LIKELIHOODS)
+        check_integer("pseudo_label_balance", self.pseudo_label_balance, 0, 100)
+        for field in dataclasses.fields(self):
+            if field.type is float:
+                allow_zero = field.name not in ("temperature", "pixel_stddev")
+                value = check_number(field.name, getattr(self, field.name), allow_zero=allow_zero)
+                object.__setattr__(self, field.name, value)
+        if self.pseudo_label_threshold >= 1:
+            raise InputError(f"pseudo_label_threshold must be below 1; received {self.pseudo_label_threshold}.")
 
     @property
     def log_names(self) -> list[str]:
-        errors = [head_key("error", head) for head in self.latents.heads]
-        return [*errors, "unlabelled_loss", "labelled_loss", "classification", "reconstruction", *KLTerms._fields]
+        names = [head_key("error", head) for head in self.latents.heads]
+        names += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *KLTerms._fields]
+        return names + ["pseudo_label", "confident"] * self._uses_pseudo_labels + ["swap_loss"] * bool(self.swap_weight)
 
-    def unlabelled(
-        self,
-        decode: Decode,
-        images: tf.Tensor,
-        posterior: Posterior,
-        dataset_size: tf.Tensor,
-        step: tf.Tensor,
-        seed: tf.Tensor,
-    ) -> tuple[tf.Tensor, dict[str, Tally]]:
-        """−J^U (Eq. 16), a scalar, and its logs, for images [B, H, W, C] and their posterior."""
-        present = tf.ones(tf.shape(images)[:1], tf.bool)
-        sample = posterior.sample(self.temperature, seed)
-        penalty, terms = self._penalty(posterior, sample, present, dataset_size, step)
-        reconstruction = self.log_likelihood(decode(sample.style, sample.classes), images)
-        values = {"unlabelled_loss": penalty - reconstruction, "reconstruction": reconstruction}
-        tallies = {name: _tally(value, present) for name, value in (values | terms._asdict()).items()}
-        return _mean(tallies["unlabelled_loss"]), tallies
+    @property
+    def _uses_pseudo_labels(self) -> bool:
+        return bool(self.pseudo_label_weight and self.augmentation)
 
-    def labelled(
-        self,
-        decode: Decode,
-        images: tf.Tensor,
-        posterior: Posterior,
-        labels: tf.Tensor,
-        dataset_size: tf.Tensor,
-        step: tf.Tensor,
-        seed: tf.Tensor,
-    ) -> tuple[tf.Tensor, dict[str, Tally]]:
-        """−J^L (Eq. 15), a scalar, and its logs. `labels` is [B, heads]; rows with no label do not count."""
-        present = tf.reduce_any(labels >= 0, -1)
-        sample_seed, style_seed = tfp.random.split_seed(seed)
-        sample = posterior.sample(self.temperature, sample_seed)
-        penalty, _ = self._penalty(posterior, sample, present, dataset_size, step)
+    def __call__(
+        self, networks: Networks, batch: Mapping[str, Any], step: tf.Tensor, seed: tf.Tensor, training: bool
+    ) -> tuple[tf.Tensor, Tallies, Posterior | None]:
+        """Eq. 21 negated, as this replica's part of it; its logs; and the posterior that `labels` judge.
 
-        tallies, classes, cross_entropies = {}, [], []
-        for index, head in enumerate(self.latents.heads):
-            label, logits = labels[:, index], posterior.class_logits[index]
-            one_hot = tf.one_hot(label, head.size)
-            classes.append(tf.where(label[:, None] >= 0, one_hot, sample.classes[index]))
-            cross_entropies.append(-tf.reduce_sum(one_hot * tf.nn.log_softmax(logits), -1))
-            wrong = tf.cast(tf.argmax(logits, -1, tf.int32) != label, tf.float32)
-            tallies[head_key("error", head)] = _tally(wrong, label >= 0)
-
-        # The decoder sees the true class (Eq. 17), so a style that depends on the class must see it too.
-        style = posterior.style(classes).sample(seed=style_seed) if posterior.is_conditional else sample.style
-        reconstruction = self.log_likelihood(decode(style, classes), images)
-        classification = tf.add_n(cross_entropies)
-        loss = penalty - reconstruction + self.classification_weight * classification
-        tallies |= {"labelled_loss": _tally(loss, present), "classification": _tally(classification, present)}
-        return _mean(tallies["labelled_loss"]), tallies
+        Args:
+            networks: the model.
+            batch: as `data.batches` makes it, with float images of the model's shape.
+            step: the number of steps taken, a float32 scalar.
+            seed: a stateless seed, int32 [2].
+            training: whether the networks are in training mode.
+        """
+        unlabelled_seed, labelled_seed = tfp.random.split_seed(seed)
+        decode = functools.partial(networks.decode, training=training)
+        posteriors = self._encode(networks, batch, tf.random.fold_in(seed, 2), training)
+        logs = self._unlabelled(decode, batch, posteriors, step, unlabelled_seed)
+        tallies = {name: _tally(values) for name, values in logs.items()}
+        judged = posteriors.get("labelled", posteriors.get("labelled_distorted"))
+        if judged is not None:
+            tallies |= self._labelled(decode, batch, posteriors, step, labelled_seed)
+            for index, head in enumerate(self.latents.heads):
+                labels = batch["labels"][:, index]
+                is_wrong = tf.argmax(judged.class_logits[index], -1, tf.int32) != labels
+                tallies[head_key("error", head)] = _tally(tf.cast(is_wrong, tf.float32), labels >= 0)
+        streams = [tallies[name] for name in ("unlabelled_loss", "labelled_loss") if name in tallies]
+        return sum(tf.math.divide_no_nan(own, replicas.total(count)) for own, count in streams), tallies, judged
 
     def log_likelihood(self, logits: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
         return likelihoods.log_likelihood(self.likelihood, self.pixel_stddev, logits, images)
+
+    def _encode(
+        self, networks: Networks, batch: Mapping[str, Any], seed: tf.Tensor, training: bool
+    ) -> dict[str, Posterior]:
+        """The posterior of each view of the batch that the settings call for."""
+        views, seeds = {"unlabelled": batch["images"]}, tfp.random.split_seed(seed)
+        if "labels" in batch:
+            labelled = batch.get("labelled_images", batch["images"])
+            if "labelled_images" in batch and (self.labelled_elbo_weight or not self.augmentation):
+                views["labelled"] = labelled
+            if self.augmentation:
+                share = replicas.share(labelled)
+                views["labelled_distorted"] = self.augmentation(labelled, share, seeds[0], self.labelled_strength)
+            if self._uses_pseudo_labels:
+                views["distorted"] = self.augmentation(batch["images"], replicas.share(batch["images"]), seeds[1])
+        # One pass for all views: fewer and larger kernels, and one set of statistics for any batch normalisation.
+        joined = networks.posterior(tf.concat(list(views.values()), 0), training)
+        sizes = [replicas.length(view) for view in views.values()]
+        parts = zip(*(tf.split(tensor, sizes) for tensor in tf.nest.flatten(joined)), strict=True)
+        posteriors = {name: tf.nest.pack_sequence_as(joined, part) for name, part in zip(views, parts, strict=True)}
+        if "labels" in batch and "labelled_images" not in batch:
+            posteriors["labelled"] = posteriors["unlabelled"]
+        return posteriors
+
+    def _unlabelled(
+        self,
+        decode: Callable[..., tf.Tensor],
+        batch: Mapping[str, Any],
+        posteriors: Mapping[str, Posterior],
+        step: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> dict[str, tf.Tensor]:
+        """−J^U (Eq. 16) as `unlabelled_loss`, and its terms, each [B]."""
+        share, posterior = replicas.share(batch["images"]), replicas.gather(posteriors["unlabelled"])
+        # Every replica draws the whole batch's noise, so the number of replicas changes nothing.
+        sample = posterior.sample(self.temperature, seed)
+        present = tf.ones([share.count], tf.bool)
+        penalty, terms = self._penalty(posterior, sample, share.rows, present, batch["image_count"], step)
+        own = share.of(sample)
+        reconstruction = self.log_likelihood(decode(own.style, own.classes), batch["images"])
+        logs = {"unlabelled_loss": penalty - reconstruction, "reconstruction": reconstruction, **terms._asdict()}
+        if "distorted" in posteriors:
+            targets = [
+                share.of(
+                    pseudo_labels.targets(logits, head.prior, self.pseudo_label_threshold, self.pseudo_label_balance)
+                )
+                for logits, head in zip(posterior.class_logits, self.latents.heads, strict=True)
+            ]
+            logs["pseudo_label"] = _cross_entropy(targets, posteriors["distorted"])
+            logs["confident"] = tf.reduce_sum(tf.concat(targets, -1), -1) / len(targets)
+            logs["unlabelled_loss"] += self.pseudo_label_weight * logs["pseudo_label"]
+        return logs
+
+    def _labelled(
+        self,
+        decode: Callable[..., tf.Tensor],
+        batch: Mapping[str, Any],
+        posteriors: Mapping[str, Posterior],
+        step: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> Tallies:
+        """−J^L (Eq. 15). Rows with no label do not count."""
+        labels = batch["labels"]
+        present = tf.reduce_any(labels >= 0, -1)
+        one_hots = [tf.one_hot(labels[:, index], size) for index, size in enumerate(self.latents.class_sizes)]
+        views = ["labelled"] * bool(self.labelled_elbo_weight or not self.augmentation)
+        views += ["labelled_distorted"] * bool(self.augmentation)
+        classification = sum(_cross_entropy(one_hots, posteriors[view]) for view in views) / len(views)
+        loss = self.classification_weight * classification
+        if self.labelled_elbo_weight:
+            sample_seed, style_seed = tfp.random.split_seed(seed)
+            share, posterior = replicas.share(labels), replicas.gather(posteriors["labelled"])
+            sample = posterior.sample(self.temperature, sample_seed)
+            all_present = replicas.gather(tf.cast(present, tf.int32)) > 0
+            penalty, _ = self._penalty(posterior, sample, share.rows, all_present, batch["labelled_count"], step)
+            # The decoder sees the true class (Eq. 17), so a style that depends on the class must see it too.
+            classes = [
+                tf.where(tf.reduce_any(known > 0, -1, keepdims=True), known, sampled)
+                for known, sampled in zip(replicas.gather(one_hots), sample.classes, strict=True)
+            ]
+            style = posterior.style(classes).sample(seed=style_seed) if posterior.is_conditional else sample.style
+            logits = decode(*share.of((style, classes)))
+            reconstruction = self.log_likelihood(logits, batch.get("labelled_images", batch["images"]))
+            loss += self.labelled_elbo_weight * (penalty - reconstruction)
+        return {"labelled_loss": _tally(loss, present), "classification": _tally(classification, present)}
 
     @functools.cached_property
     def _penalty(self) -> Callable[..., tuple[tf.Tensor, KLTerms]]:
         # XLA fuses the [J, B, B] arithmetic. On a CPU it is slower at convolutions, so they stay outside.
         @tf.function(jit_compile=True, autograph=False)
         def penalty(
-            posterior: Posterior, sample: Sample, present: tf.Tensor, dataset_size: tf.Tensor, step: tf.Tensor
+            posterior: Posterior,
+            sample: Sample,
+            rows: tf.Tensor,
+            present: tf.Tensor,
+            dataset_size: tf.Tensor,
+            step: tf.Tensor,
         ) -> tuple[tf.Tensor, KLTerms]:
-            rows = tf.range(tf.size(present))
             log_weights = ESTIMATORS[self.estimator](rows, present, dataset_size)
             terms = decompose(self.latents, self.temperature, posterior, sample, rows, log_weights)
             # The terms leave only to be logged, and so need no backward pass of their own.
@@ -110,9 +203,13 @@ class Loss:
         return penalty
 
 
-def _tally(values: tf.Tensor, present: tf.Tensor) -> Tally:
+def _cross_entropy(targets: Sequence[tf.Tensor], posterior: Posterior) -> tf.Tensor:
+    """Summed over heads, [B]. A target of zeros costs nothing."""
+    pairs = zip(targets, posterior.class_logits, strict=True)
+    return -tf.add_n([tf.reduce_sum(target * tf.nn.log_softmax(logits), -1) for target, logits in pairs])
+
+
+def _tally(values: tf.Tensor, present: tf.Tensor | None = None) -> Tally:
+    if present is None:
+        return tf.reduce_sum(values), tf.cast(tf.size(values), tf.float32)
     return tf.reduce_sum(tf.where(present, values, 0.0)), tf.reduce_sum(tf.cast(present, tf.float32))
-
-
-def _mean(tally: Tally) -> tf.Tensor:
-    return tf.math.divide_no_nan(*tally)

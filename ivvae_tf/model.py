@@ -1,6 +1,6 @@
 """The IV-VAE as a Keras model."""
 
-import functools
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -8,17 +8,15 @@ from typing import Any, NamedTuple, Self
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from ivvae_tf import images as image_checks
-from ivvae_tf import objectives, presets, serving
+from ivvae_tf import objectives, presets, replicas, serving
+from ivvae_tf.augment import Augmentation
 from ivvae_tf.data.batches import Batches
 from ivvae_tf.data.fit_input import FitInput
 from ivvae_tf.data.labels import as_labels
 from ivvae_tf.errors import InputError, check_choice, check_integer, check_number, check_seed
-from ivvae_tf.estimators import ESTIMATORS
 from ivvae_tf.latents import Classes, Latents, Style
-from ivvae_tf.likelihoods import LIKELIHOODS
 from ivvae_tf.loss import Loss, Penalty
 from ivvae_tf.networks import Decoder, Encoder
 from ivvae_tf.posterior import Posterior
@@ -68,6 +66,15 @@ class IVVAE(keras.Model):
         likelihood: "bernoulli", or "gaussian" for photographs.
         pixel_stddev: the Gaussian likelihood's fixed standard deviation, on the scale 0-1.
         conditional_style: infer the style given the class, q(z | y, x).
+        class_prior: each class's share of the data, [C], or a dict of them by head. Even by default.
+        labelled_share: the labelled stream's share of a batch.
+        labelled_elbo_weight: of the labelled stream's reconstruction and KL terms. At 0 it is only classified.
+        augmentation: an `Augmentation` or a dict of its settings. Only the classifier sees distorted images.
+        labelled_strength: scales the augmentation of the labelled stream.
+        pseudo_label_weight: of the loss that gives a distorted image the confident class of the clean one.
+        pseudo_label_threshold: the least probability that counts as confident.
+        pseudo_label_balance: rounds of scaling each batch's pseudo-labels toward the class prior.
+        network: "paper", or "deep" for the tuned recipe's encoder.
         encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
         decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
         precision: of the paper's networks: "float32" or "bfloat16". The loss is always float32.
@@ -87,6 +94,16 @@ class IVVAE(keras.Model):
         likelihood: str = "bernoulli",
         pixel_stddev: float = 0.1,
         conditional_style: bool = False,
+        class_prior: Any = None,
+        labelled_share: float = 0.5,
+        labelled_elbo_weight: float = 1.0,
+        augmentation: Augmentation | Mapping[str, Any] | None = None,
+        labelled_strength: float = 1.0,
+        pseudo_label_weight: float = 0.0,
+        pseudo_label_threshold: float = 0.9,
+        pseudo_label_balance: int = 0,
+        swap_weight: float = 0.0,
+        network: str = "paper",
         encoder: keras.Layer | None = None,
         decoder: keras.Layer | None = None,
         precision: str = "float32",
@@ -96,26 +113,34 @@ class IVVAE(keras.Model):
         super().__init__(**{**kwargs, "dtype": "float32"})
         if np.ndim(image_shape) != 1 or len(image_shape) not in (2, 3):
             raise InputError(f"image_shape must be (H, W) or (H, W, C); received {image_shape!r}.")
-        check_choice("estimator", estimator, ESTIMATORS)
-        check_choice("likelihood", likelihood, LIKELIHOODS)
+        if check_number("labelled_share", labelled_share) >= 1:
+            raise InputError(f"labelled_share must be below 1; received {labelled_share}.")
         check_choice("precision", precision, _POLICIES)
         self.image_shape = tuple(check_integer("image_shape", size, 1) for size in (*image_shape, 1)[:3])
-        self.latents = Latents.parse(classes, style)
+        self.latents = Latents.parse(classes, style, class_prior)
+        self.labelled_share = float(labelled_share)
         self.conditional_style, self.precision, self.seed = (bool(conditional_style), precision, check_seed(seed))
         self.stream_loss = Loss(
             self.latents,
             objective if callable(objective) else objectives.get(objective),
-            check_number("classification_weight", classification_weight, allow_zero=True),
-            check_number("temperature", temperature),
-            estimator,
-            likelihood,
-            check_number("pixel_stddev", pixel_stddev),
+            classification_weight=classification_weight,
+            temperature=temperature,
+            estimator=estimator,
+            likelihood=likelihood,
+            pixel_stddev=pixel_stddev,
+            labelled_elbo_weight=labelled_elbo_weight,
+            augmentation=Augmentation.parse(augmentation),
+            labelled_strength=labelled_strength,
+            pseudo_label_weight=pseudo_label_weight,
+            pseudo_label_threshold=pseudo_label_threshold,
+            pseudo_label_balance=pseudo_label_balance,
+            swap_weight=swap_weight,
         )
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
 
         class_count, style_size = sum(self.latents.class_sizes), self.latents.style_size
         outputs = class_count + 2 * style_size * (class_count if conditional_style else 1)
-        settings: dict[str, Any] = {"seed": self.seed, "dtype": _POLICIES[precision]}
+        settings: dict[str, Any] = {"network": network, "seed": self.seed, "dtype": _POLICIES[precision]}
         self.encoder = Encoder(self.image_shape, outputs, encoder, name="encoder", **settings)
         self.decoder = (
             Decoder(self.image_shape, style_size + class_count, name="decoder", **settings)
@@ -183,8 +208,8 @@ class IVVAE(keras.Model):
             x: images, or a `tf.data.Dataset` of batches of images or of (images, labels). A dataset is
                 read once beforehand, to check it and to gather its labelled images in memory.
             y: class ids or names [N], with -1 for unlabelled; a dict of them by head; or None.
-            batch_size: of both streams together, 512 by default. Half comes from all the images, which
-                define the epoch, and half from the labelled ones, which cycle.
+            batch_size: of both streams together, 512 by default. `labelled_share` of it comes from the
+                labelled images, which cycle, and the rest from all the images, which define the epoch.
 
         The other arguments are Keras's. Arrays are always shuffled, and sample weights are not supported.
         """
@@ -248,13 +273,27 @@ class IVVAE(keras.Model):
             loss, tallies = self._loss(data, step, training=True)
             loss = self.optimizer.scale_loss(loss)
         gradients = tape.gradient(loss, self.trainable_weights, unconnected_gradients="zero")
-        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        norm = tf.linalg.global_norm(gradients)
+        # An XLA cluster may not span devices.
+        update = self._compiled_update if self.optimizer.built and not tf.distribute.has_strategy() else self._update
+        norm = update([tf.convert_to_tensor(gradient) for gradient in gradients])
+        self.tracker.update_state(tallies | {"gradient_norm": (norm, 1.0)}, step + 1)
+        return self.get_metrics_result()
+
+    def _update(self, gradients: list[tf.Tensor]) -> tf.Tensor:
+        """Applies this replica's gradients, and returns their norm."""
+        if any(getattr(self.optimizer, kind, None) for kind in ("clipnorm", "global_clipnorm", "clipvalue")):
+            # Keras clips before it sums over replicas, which would make the update depend on their number.
+            gradients = [gradient / replicas.count() for gradient in replicas.total(gradients)]
+        norm = replicas.total(tf.linalg.global_norm(gradients))
         # A broken step is reported through the logs, and must not reach the weights.
         gradients = [tf.where(tf.math.is_finite(norm), gradient, 0.0) for gradient in gradients]
         self.optimizer.apply(gradients, self.trainable_weights)
-        self.tracker.update_state(tallies | {"gradient_norm": (norm, 1.0)}, step + 1)
-        return self.get_metrics_result()
+        return norm
+
+    @property
+    def _compiled_update(self) -> Callable[[list[tf.Tensor]], tf.Tensor]:
+        """`_update` as one kernel instead of hundreds of small ones. An eager step would compile it every time."""
+        return self._update if tf.executing_eagerly() else tf.function(self._update, jit_compile=True, autograph=False)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         step = self._steps_taken()
@@ -264,26 +303,17 @@ class IVVAE(keras.Model):
     def _loss(self, data: Any, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, Tally]]:
         """Eq. 21, negated, and its logs."""
         batch = data if _is_streams(data) else self._as_streams(data)
-        images = image_checks.preprocess(batch["images"], self.image_shape)
+        images = {name: image_checks.preprocess(batch[name], self.image_shape) for name in batch if "images" in name}
         # Noise is a function of the step, so that training resumes exactly. Validation draws from its
         # pixels instead, so that every epoch is judged on the same noise.
-        counter = step if training else tf.reduce_sum(tf.cast(255 * images, tf.int32))
-        seeds = tfp.random.split_seed(tf.stack([self.seed, counter]))
-        step, decode = tf.cast(step, tf.float32), functools.partial(self.decode, training=training)
-
-        posterior = self.posterior(images, training)
-        loss, tallies = self.stream_loss.unlabelled(decode, images, posterior, batch["image_count"], step, seeds[0])
-        if "labels" in batch:
-            if "labelled_images" in batch:
-                images = image_checks.preprocess(batch["labelled_images"], self.image_shape)
-                posterior = self.posterior(images, training)
-            labelled_loss, labelled_tallies = self.stream_loss.labelled(
-                decode, images, posterior, batch["labels"], batch["labelled_count"], step, seeds[1]
-            )
-            loss, tallies = loss + labelled_loss, tallies | labelled_tallies
-            self._update_compiled_metrics(batch["labels"], posterior)
+        counter = step if training else replicas.total(tf.reduce_sum(tf.cast(255 * images["images"], tf.int32)))
+        loss, tallies, judged = self.stream_loss(
+            self, {**batch, **images}, tf.cast(step, tf.float32), tf.stack([self.seed, counter]), training
+        )
+        if judged is not None:
+            self._update_compiled_metrics(batch["labels"], judged)
         # Regularisers in a user's own networks.
-        return loss + sum(tf.cast(extra, tf.float32) for extra in self.losses), tallies
+        return loss + sum(tf.cast(extra, tf.float32) for extra in self.losses) / replicas.count(), tallies
 
     def _as_streams(self, data: Any) -> dict[str, tf.Tensor]:
         images, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
@@ -319,7 +349,7 @@ class IVVAE(keras.Model):
 
     @property
     def _input(self) -> FitInput:
-        return FitInput(self.image_shape, self.latents.heads)
+        return FitInput(self.image_shape, self.latents.heads, self.labelled_share)
 
     # Arrays in and out.
 
@@ -403,13 +433,13 @@ class IVVAE(keras.Model):
             # Pairs, because the order matters and Keras does not promise to keep that of a dict.
             "classes": [[head.name, list(head.class_names)] for head in self.latents.heads],
             "style": [[vector.name, vector.size] for vector in self.latents.vectors],
+            "class_prior": {head.name: list(head.prior) for head in self.latents.heads},
+            **{field.name: getattr(loss, field.name) for field in dataclasses.fields(loss) if field.name != "latents"},
             "objective": serialize(loss.objective),
-            "classification_weight": loss.classification_weight,
-            "temperature": loss.temperature,
-            "estimator": loss.estimator,
-            "likelihood": loss.likelihood,
-            "pixel_stddev": loss.pixel_stddev,
+            "augmentation": dataclasses.asdict(loss.augmentation),
+            "labelled_share": self.labelled_share,
             "conditional_style": self.conditional_style,
+            "network": self.encoder.network,
             "encoder": serialize(self.encoder.backbone),
             "decoder": None if type(self.decoder) is Decoder else serialize(self.decoder),
             "precision": self.precision,

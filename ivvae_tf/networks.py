@@ -1,17 +1,22 @@
 """The paper's encoder and decoder (Figure S3), extended to any image shape."""
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.convolutions import Down, Up
+from ivvae_tf.convolutions import Down, Level, Up
+from ivvae_tf.errors import check_choice
 
 HIDDEN_UNITS = 256
+NETWORKS = ("paper", "deep")
+GAIN = 2
+DEEP = [(Down, 48), (Level, 48), (Down, 64)]
 
 
 @keras.saving.register_keras_serializable("ivvae_tf")
@@ -22,6 +27,7 @@ class Encoder(keras.Model):
         image_shape: (H, W, C).
         outputs: the size of the linear output layer.
         backbone: a Keras model or layer from images to features, to use in place of the paper's layers.
+        network: "paper", or "deep" for wider layers with a 3×3 convolution among them.
         seed: of the initial weights.
     """
 
@@ -30,22 +36,23 @@ class Encoder(keras.Model):
         image_shape: Sequence[int],
         outputs: int,
         backbone: keras.Layer | None = None,
+        network: str = "paper",
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.image_shape, self.output_size, self.seed = tuple(image_shape), outputs, seed
-        self.backbone = backbone
-        seeds, dtype = _seeds(seed, 0), self.dtype_policy.name
+        self.backbone, self.network = backbone, network
+        layers = _Layers(network, np.random.default_rng([seed, 0]), self.dtype_policy.name)
         probe = tf.zeros((1, *image_shape))
         if backbone is None:
-            filters, grid = _pyramid(image_shape)
-            self.convolutions = [Down(count, next(seeds), dtype) for count in filters]
-            self.hidden = _dense(math.prod(grid), HIDDEN_UNITS, "relu", seeds, dtype)
+            self.convolutions = layers.encoding(image_shape)
+            grid = _pyramid(image_shape)[1]
+            self.hidden = layers.dense(grid[0] * grid[1] * self.convolutions[-1].filters, HIDDEN_UNITS, "relu")
             features = HIDDEN_UNITS
         else:
             features = math.prod(backbone(probe).shape[1:])
-        self.linear = _dense(features, outputs, None, seeds, dtype)
+        self.linear = layers.dense(features, outputs, None)
         self(probe)
 
     def build(self, input_shape: Any) -> None:
@@ -64,6 +71,7 @@ class Encoder(keras.Model):
             "image_shape": self.image_shape,
             "outputs": self.output_size,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "network": self.network,
             "seed": self.seed,
         }
 
@@ -79,20 +87,20 @@ class Decoder(keras.Model):
     Args:
         image_shape: (H, W, C).
         inputs: the style dimensions plus the classes of all heads.
+        network: "paper", or "deep" for the same layers with He's initial weights.
         seed: of the initial weights.
     """
 
-    def __init__(self, image_shape: Sequence[int], inputs: int, seed: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self, image_shape: Sequence[int], inputs: int, network: str = "paper", seed: int = 0, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.image_shape, self.input_size, self.seed = tuple(image_shape), inputs, seed
-        seeds, dtype = _seeds(seed, 1), self.dtype_policy.name
-        filters, self.grid = _pyramid(image_shape)
-        self.hidden = _dense(inputs, HIDDEN_UNITS, "relu", seeds, dtype)
-        self.expand = _dense(HIDDEN_UNITS, math.prod(self.grid), "relu", seeds, dtype)
-        self.convolutions = [
-            *(Up(count, "relu", next(seeds), dtype) for count in reversed(filters[:-1])),
-            Up(image_shape[2], None, next(seeds), dtype),
-        ]
+        self.image_shape, self.input_size, self.network, self.seed = tuple(image_shape), inputs, network, seed
+        layers = _Layers(network, np.random.default_rng([seed, 1]), self.dtype_policy.name)
+        self.grid = _pyramid(image_shape)[1]
+        self.hidden = layers.dense(inputs, HIDDEN_UNITS, "relu")
+        self.expand = layers.dense(HIDDEN_UNITS, math.prod(self.grid), "relu")
+        self.convolutions = layers.decoding(image_shape)
         self(tf.zeros((1, inputs)))
 
     def build(self, input_shape: Any) -> None:
@@ -114,6 +122,7 @@ class Decoder(keras.Model):
             **keras.Layer.get_config(self),
             "image_shape": self.image_shape,
             "inputs": self.input_size,
+            "network": self.network,
             "seed": self.seed,
         }
 
@@ -126,21 +135,46 @@ def _pyramid(image_shape: Sequence[int]) -> tuple[list[int], tuple[int, int, int
     return filters, (math.ceil(height / 2**depth), math.ceil(width / 2**depth), filters[-1])
 
 
-def _dense(inputs: int, units: int, activation: str | None, seeds: Iterator[int], dtype: str) -> keras.Layer:
-    limit = 1 / math.sqrt(inputs)
-    return keras.layers.Dense(
-        units,
-        activation,
-        kernel_initializer=keras.initializers.RandomUniform(-limit, limit, next(seeds)),
-        bias_initializer=keras.initializers.RandomUniform(-limit, limit, next(seeds)),
-        dtype=dtype,
-    )
+@dataclasses.dataclass(frozen=True)
+class _Layers:
+    """Makes the layers of a network, with its initial weights."""
+
+    network: str
+    generator: np.random.Generator
+    dtype: str
+
+    def __post_init__(self) -> None:
+        check_choice("network", self.network, NETWORKS)
+
+    def encoding(self, image_shape: Sequence[int]) -> list[keras.Layer]:
+        plan = [(Down, filters) for filters in _pyramid(image_shape)[0]]
+        if self.network == "deep":
+            plan[-2:] = DEEP
+        inputs = [image_shape[2], *(filters for _, filters in plan)]
+        return [
+            kind(filters, self._kernel(channels * (16 if kind is Down else 9)), self.dtype)
+            for (kind, filters), channels in zip(plan, inputs, strict=False)
+        ]
+
+    def decoding(self, image_shape: Sequence[int]) -> list[keras.Layer]:
+        *channels, _ = reversed([image_shape[2], *_pyramid(image_shape)[0]])
+        # Each output pixel sees a quarter of the 4×4 kernel.
+        hidden = [Up(b, "relu", self._kernel(4 * a), self.dtype) for a, b in itertools.pairwise(channels)]
+        return [*hidden, Up(image_shape[2], None, self._kernel(4 * channels[-1]), self.dtype)]
+
+    def dense(self, inputs: int, units: int, activation: str | None) -> keras.Layer:
+        kernel, bias = (keras.initializers.RandomUniform(-(inputs**-0.5), inputs**-0.5, self._seed()) for _ in range(2))
+        if self.network != "paper" and activation:
+            kernel = self._kernel(inputs)
+        return keras.layers.Dense(units, activation, kernel_initializer=kernel, bias_initializer=bias, dtype=self.dtype)
+
+    def _kernel(self, inputs: int) -> keras.Initializer:
+        stddev = 0.02 if self.network == "paper" else math.sqrt(GAIN / inputs)
+        return keras.initializers.RandomNormal(stddev=stddev, seed=self._seed())
+
+    def _seed(self) -> int:
+        return int(self.generator.integers(2**31 - 1))
 
 
 def _flatten(features: tf.Tensor) -> tf.Tensor:
     return tf.reshape(features, (-1, math.prod(features.shape[1:])))
-
-
-def _seeds(seed: int, network: int) -> Iterator[int]:
-    generator = np.random.default_rng([seed, network])
-    return (int(generator.integers(2**31 - 1)) for _ in itertools.count())

@@ -8,7 +8,7 @@ import numpy as np
 
 from ivvae_tf import figures, files, report, rundir
 from ivvae_tf.config import Config
-from ivvae_tf.loss import head_key
+from ivvae_tf.latents import head_key
 from ivvae_tf.model import IVVAE
 
 _HEADLINES = ("error", "elbo", "mi_class_label", "mi_style_label", "leakage", "swap", "mig_all", "binned_mig_all")

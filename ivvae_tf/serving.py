@@ -8,8 +8,7 @@ import keras
 import tensorflow as tf
 
 from ivvae_tf.images import preprocess
-from ivvae_tf.latents import ONLY_VECTOR, Latents
-from ivvae_tf.loss import head_key
+from ivvae_tf.latents import ONLY_VECTOR, Latents, head_key
 from ivvae_tf.posterior import Posterior
 
 Outputs = dict[str, tf.Tensor]

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ivvae_tf import replicas
 from ivvae_tf.errors import NonFiniteLossError
 
 # A sum over examples and the number of those examples.
@@ -22,13 +23,15 @@ class Tracker(keras.metrics.Metric):
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(name="terms", dtype="float32")
         self.names = tuple(names)
-        self.sums = self.add_variable((len(names),), "zeros", name="sums")
-        self.counts = self.add_variable((len(names),), "zeros", name="counts")
-        self.broken_at = self.add_variable((len(names),), "zeros", aggregation="only_first_replica", name="broken_at")
+        # Each replica holds the totals of all, so reading them never has to wait for another worker.
+        self.sums, self.counts, self.broken_at = (
+            self.add_variable((len(names),), "zeros", aggregation="only_first_replica", name=name)
+            for name in ("sums", "counts", "broken_at")
+        )
 
     def update_state(self, tallies: Mapping[str, Tally], step: tf.Tensor) -> None:
         """Adds the tallies of a step, counted from 1."""
-        sums, counts = map(tf.stack, zip(*(tallies.get(name, (0.0, 0.0)) for name in self.names), strict=True))
+        sums, counts = tf.unstack(replicas.total(tf.stack([tallies.get(name, (0.0, 0.0)) for name in self.names], 1)))
         self.sums.assign_add(sums)
         self.counts.assign_add(counts)
         is_new = ~tf.math.is_finite(sums) & (tf.convert_to_tensor(self.broken_at) == 0)
@@ -40,7 +43,7 @@ class Tracker(keras.metrics.Metric):
 
     def check_finite(self) -> None:
         """Raises if a step since the last reset was not finite."""
-        steps = self.broken_at.numpy()
+        steps = replicas.read(self.broken_at)
         if steps.any():
             first = steps[steps > 0].min()
             broken = [name for name, step in zip(self.names, steps, strict=True) if step == first]

@@ -1,9 +1,9 @@
 """Batches of the two streams. Which images a step gets depends only on the seed and the step's number."""
 
 import dataclasses
-import itertools
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import tensorflow as tf
 
 from ivvae_tf.data.dataset import Images
 from ivvae_tf.errors import check_integer
+
+Batch = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,80 +30,103 @@ class Batches:
 
 
 def training_batches(
-    images: Images, labels: np.ndarray, batch_size: int, seed: int, first_step: Callable[[], int]
+    images: Images, labels: np.ndarray, batch_size: int, labelled_share: float, seed: int, first_step: Callable[[], int]
 ) -> Batches:
-    """Endless batches, half from all images and half from the labelled ones.
+    """Endless batches, with one stream from all images and one from the labelled ones.
 
     Args:
         images: N images.
         labels: int32 [N, heads].
         batch_size: of both streams together. With no labels, the one stream takes all of it.
+        labelled_share: the labelled stream's part of the batch.
         seed: of the order.
         first_step: asked when iteration starts, so that training continues where the model stands.
     """
     labelled = np.flatnonzero((labels >= 0).any(1))
-    size = stream_size(batch_size, len(labelled) > 0)
+    size = main_size(batch_size, labelled_share if len(labelled) else 0)
 
-    def batches() -> Iterator[dict[str, Any]]:
-        step = first_step()
-        # An epoch has to reach every image, so its last batch is filled up from its first.
-        main = _shuffled_rows(len(images), size, (seed, 0), step, math.ceil)
-        side = labelled_stream(images, labels, labelled, size, seed, step)
-        for rows in main:
-            yield {"images": images[rows], "image_count": np.int64(len(images)), **next(side)}
+    # An epoch has to reach every image, so its last batch is filled up from its first.
+    rows_at = _shuffled_rows(len(images), size, (seed, 0), math.ceil)
+    labelled_at = labelled_stream(images, labels, labelled, labelled_size(size, labelled_share), seed)
 
-    return Batches(as_dataset(batches), math.ceil(len(images) / size))
+    def batch_at(step: int) -> Batch:
+        return {"images": images[rows_at(step)], "image_count": np.int64(len(images)), **labelled_at(step)}
+
+    return Batches(endless(batch_at, first_step), math.ceil(len(images) / size))
 
 
-def validation_batches(images: Images, labels: np.ndarray, batch_size: int) -> Batches:
+def validation_batches(images: Images, labels: np.ndarray, batch_size: int, labelled_share: float) -> Batches:
     """One pass, in batches as large as a training stream's, because the estimates depend on that size."""
     labelled_count = np.int64((labels >= 0).any(1).sum())
-    size = stream_size(batch_size, labelled_count > 0)
+    size = main_size(batch_size, labelled_share if labelled_count else 0)
     # Images sorted by class would give each batch a false aggregate posterior.
     order = np.random.default_rng(0).permutation(len(images))
 
-    def batches() -> Iterator[dict[str, Any]]:
-        for start in range(0, len(images), size):
-            rows = order[start : start + size]
-            batch = {"images": images[rows], "image_count": np.int64(len(images))}
-            yield batch | ({"labels": labels[rows], "labelled_count": labelled_count} if labelled_count else {})
+    def batch_at(step: int) -> Batch:
+        rows = order[step * size : (step + 1) * size]
+        batch = {"images": images[rows], "image_count": np.int64(len(images))}
+        return batch | ({"labels": labels[rows], "labelled_count": labelled_count} if labelled_count else {})
 
-    return Batches(as_dataset(batches, same_size=False), math.ceil(len(images) / size))
+    steps = math.ceil(len(images) / size)
+    return Batches(_dataset(batch_at, tf.data.Dataset.range(steps), same_size=False), steps)
 
 
 def labelled_stream(
-    images: Images, labels: np.ndarray, labelled: np.ndarray, size: int, seed: int, step: int
-) -> Iterator[dict[str, Any]]:
-    """The labelled half of each batch from `step` on, cycling over the rows `labelled`."""
+    images: Images, labels: np.ndarray, labelled: np.ndarray, size: int, seed: int
+) -> Callable[[int], Batch]:
+    """The labelled part of each step's batch, cycling over the rows `labelled`."""
     if not len(labelled):
-        return itertools.repeat({})
-    count = np.int64(len(labelled))
-    return (
-        {"labelled_images": images[labelled[rows]], "labels": labels[labelled[rows]], "labelled_count": count}
-        for rows in _shuffled_rows(len(labelled), size, (seed, 1), step, math.floor)
-    )
+        return lambda step: {}
+    rows_at = _shuffled_rows(len(labelled), size, (seed, 1), math.floor)
+
+    def batch_at(step: int) -> Batch:
+        rows = labelled[rows_at(step)]
+        return {"labelled_images": images[rows], "labels": labels[rows], "labelled_count": np.int64(len(labelled))}
+
+    return batch_at
 
 
-def stream_size(batch_size: int, has_labels: bool | np.bool_) -> int:
-    check_integer("batch_size", batch_size, 1)
-    return math.ceil(batch_size / 2) if has_labels else batch_size
+def main_size(batch_size: int, labelled_share: float) -> int:
+    """The images of a batch that come from the stream of all images."""
+    return check_integer("batch_size", batch_size, 1) - math.floor(batch_size * labelled_share)
 
 
-def as_dataset(batches: Callable[[], Iterator[dict[str, Any]]], *, same_size: bool = True) -> tf.data.Dataset:
-    def spec(value: np.ndarray) -> tf.TensorSpec:
-        return tf.TensorSpec(value.shape if same_size or not value.ndim else (None, *value.shape[1:]), value.dtype)
+def labelled_size(main: int, labelled_share: float) -> int:
+    """The labelled images that go with `main` others."""
+    return max(round(main * labelled_share / (1 - labelled_share)), 1)
 
-    signature = {name: spec(value) for name, value in next(batches()).items()}
-    return tf.data.Dataset.from_generator(batches, output_signature=signature).prefetch(2)
+
+def endless(batch_at: Callable[[int], Batch], first_step: Callable[[], int]) -> tf.data.Dataset:
+    def steps(_: tf.Tensor) -> tf.data.Dataset:
+        return tf.data.Dataset.counter(tf.reshape(tf.numpy_function(lambda: np.int64(first_step()), [], tf.int64), []))
+
+    return _dataset(batch_at, tf.data.Dataset.range(1).flat_map(steps), same_size=True)
+
+
+def _dataset(batch_at: Callable[[int], Batch], steps: tf.data.Dataset, same_size: bool) -> tf.data.Dataset:
+    # Not `from_generator`: it sets malloc's trim threshold for the whole process, which slows every large tensor.
+    example = batch_at(0)
+
+    def load(step: tf.Tensor) -> dict[str, tf.Tensor]:
+        types = [value.dtype for value in example.values()]
+        tensors = tf.numpy_function(lambda step: list(batch_at(int(step)).values()), [step], types)
+        return {
+            name: tf.ensure_shape(tensor, value.shape if same_size or not value.ndim else (None, *value.shape[1:]))
+            for (name, value), tensor in zip(example.items(), tensors, strict=True)
+        }
+
+    return steps.map(load).prefetch(2)
 
 
 def _shuffled_rows(
-    count: int, size: int, seed: tuple[int, int], step: int, rounding: Callable[[float], int]
-) -> Iterator[np.ndarray]:
-    """Batches of equally many distinct rows, reshuffled for each pass. One shape compiles only once."""
+    count: int, size: int, seed: tuple[int, int], rounding: Callable[[float], int]
+) -> Callable[[int], np.ndarray]:
+    """For each step, equally many distinct rows, reshuffled for each pass. One shape compiles only once."""
     size = min(size, count)
     steps = rounding(count / size)
-    first_pass, skipped = divmod(step, steps)
-    for index in itertools.count(first_pass):
-        yield from np.resize(np.random.default_rng([*seed, index]).permutation(count), (steps, size))[skipped:]
-        skipped = 0
+
+    @functools.lru_cache(1)
+    def rows_of_pass(index: int) -> np.ndarray:
+        return np.resize(np.random.default_rng([*seed, index]).permutation(count), (steps, size))
+
+    return lambda step: rows_of_pass(step // steps)[step % steps]

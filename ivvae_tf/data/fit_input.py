@@ -1,7 +1,7 @@
 """Turns what users pass to `fit` and `evaluate`, arrays or a `tf.data.Dataset`, into the step's batches."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,13 @@ class FitInput:
 
     image_shape: tuple[int, ...]
     heads: tuple[ClassHead, ...]
+    labelled_share: float
 
     def for_training(
         self, x: Any, y: Any, batch_size: int, steps: int | None, seed: int, first_step: Callable[[], int]
     ) -> batches.Batches:
         if not isinstance(x, tf.data.Dataset):
-            made = batches.training_batches(*self._arrays(x, y), batch_size, seed, first_step)
+            made = batches.training_batches(*self._arrays(x, y), batch_size, self.labelled_share, seed, first_step)
             return batches.Batches(made.dataset, steps or made.steps)
 
         # Few of a dataset's batches hold a label, so one pass gathers them for a stream of their own.
@@ -37,32 +38,26 @@ class FitInput:
             sizes.append(len(images))
             brightest.append(images.max())
         image_checks.check_brightness(max(brightest), training=True)
-        if len({images.shape[1:] for images in kept_images}) > 1:
-            raise InputError("The dataset's batches differ in image size. Resize them with `dataset.map`.")
+        _check_one_size(kept_images)
         images, labels = np.concatenate(kept_images), np.concatenate(kept_labels)
-
-        def labelled() -> Iterator[dict[str, Any]]:
-            return batches.labelled_stream(images, labels, np.arange(len(labels)), sizes[0], seed, first_step())
 
         count = np.int64(sum(sizes))
         main = x.map(lambda images, *_: {"images": images, "image_count": count}).repeat()
         if len(labels):
-            main = tf.data.Dataset.zip(main, batches.as_dataset(labelled)).map(lambda a, b: a | b)
+            size = batches.labelled_size(sizes[0], self.labelled_share)
+            labelled = batches.labelled_stream(images, labels, np.arange(len(labels)), size, seed)
+            main = tf.data.Dataset.zip(main, batches.endless(labelled, first_step)).map(lambda a, b: a | b)
         return batches.Batches(main.prefetch(2), steps or len(sizes))
 
     def for_validation(self, x: Any, y: Any, batch_size: int, steps: int | None) -> batches.Batches:
-        if not isinstance(x, tf.data.Dataset):
-            made = batches.validation_batches(*self._arrays(x, y), batch_size)
-            return batches.Batches(made.dataset.take(steps or -1), min(steps or made.steps, made.steps))
-
-        counts = [(len(labels), (labels >= 0).any(1).sum()) for _, labels in self._checked_batches(x, y, steps)]
-        image_count, labelled_count = np.array(counts, np.int64).sum(0)
-
-        def named() -> Iterator[dict[str, Any]]:
-            for images, labels in self._checked_batches(x, y, steps):
-                yield {"images": images, "labels": labels, "image_count": image_count, "labelled_count": labelled_count}
-
-        return batches.Batches(batches.as_dataset(named, same_size=False), len(counts))
+        if isinstance(x, tf.data.Dataset):
+            # Read whole, so that it is shuffled as arrays are.
+            images, labels = zip(*self._checked_batches(x, y, steps), strict=True)
+            _check_one_size(images)
+            made = batches.validation_batches(np.concatenate(images), np.concatenate(labels), len(images[0]), 0)
+        else:
+            made = batches.validation_batches(*self._arrays(x, y), batch_size, self.labelled_share)
+        return batches.Batches(made.dataset.take(steps or -1), min(steps or made.steps, made.steps))
 
     def _arrays(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         images = image_checks.as_batch(x, self.image_shape)
@@ -93,3 +88,8 @@ class FitInput:
             yield images, as_labels(labels, self.heads, len(images))
         if is_empty:
             raise InputError("The dataset is empty.")
+
+
+def _check_one_size(image_batches: Sequence[np.ndarray]) -> None:
+    if len({images.shape[1:] for images in image_batches}) > 1:
+        raise InputError("The dataset's batches differ in image size. Resize them with `dataset.map`.")

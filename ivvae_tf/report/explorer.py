@@ -17,15 +17,16 @@ _MOST_DIMENSIONS, _LARGEST_TILE = 10, 64
 _PIXEL_BUDGET, _FEWEST_IMAGES = 6_000_000, 2
 
 
-def data_url(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def data_url(picture: Image.Image, **options: Any) -> str:
+    file = io.BytesIO()
+    picture.save(file, "WEBP", **options)
+    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def picture_url(pixels: np.ndarray, scale: float = 1.0) -> str:
     """A uint8 RGB picture as a data URL."""
-    picture, file = Image.fromarray(pixels), io.BytesIO()
-    picture.resize((round(picture.width * scale), round(picture.height * scale))).save(file, "WEBP", quality=90)
-    return data_url(file.getvalue(), "webp")
+    picture = Image.fromarray(pixels)
+    return data_url(picture.resize((round(picture.width * scale), round(picture.height * scale))), quality=90)
 
 
 def explorer_data(model: IVVAE, images: Any) -> dict[str, Any]:

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ivvae_tf.latents import Latents
-from ivvae_tf.loss import head_key
+from ivvae_tf.latents import Latents, head_key
 
 # Below this many nats, the style tells images apart hardly at all.
 _COLLAPSED_KL = 0.5
 # The share of the way from chance to certainty at which a guess from the style is too good.
-_LEAKING = 0.5
+_LEAKING = 0.45
 
 
 class Score(NamedTuple):

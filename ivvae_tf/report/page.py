@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+from PIL import Image
 
 from ivvae_tf.model import IVVAE
 from ivvae_tf.report import explorer, findings
@@ -19,7 +20,9 @@ class Picture(NamedTuple):
 
     @property
     def url(self) -> str:
-        return explorer.data_url(self.file.read_bytes(), self.file.suffix.removeprefix("."))
+        # A tenth of the size, which keeps the page small enough to send.
+        with Image.open(self.file) as picture:
+            return explorer.data_url(picture, save_all=True, quality=80 if self.file.suffix == ".gif" else 92)
 
 
 def render(

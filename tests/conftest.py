@@ -1,0 +1,46 @@
+import os
+
+# As the commands set them, and before TensorFlow loads.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import hypothesis
+import pytest
+from helpers import TINY_RUN, command, new_model, toy_images, write_sprites
+
+hypothesis.settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def toy():
+    """Images, their labels, and those labels with nine tenths hidden."""
+    images, labels = toy_images(240)
+    some = labels.copy()
+    some[24:] = -1
+    return images, labels, some
+
+
+@pytest.fixture(scope="session")
+def trained(toy):
+    """A model that has learnt the toy images. Tests must not train it further."""
+    images, _, some = toy
+    model = new_model(
+        classes=["top", "middle", "bottom"], classification_weight=30, objective="vae", learning_rate=4e-3
+    )
+    model.fit(images, some, batch_size=48, epochs=25, verbose=0)
+    return model
+
+
+@pytest.fixture(scope="session")
+def sprites(tmp_path_factory):
+    return write_sprites(tmp_path_factory.mktemp("data") / "sprites.npz")
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, sprites):
+    """The folder of a finished run on data with known factors. Tests must copy it to change it."""
+    workdir = tmp_path_factory.mktemp("runs") / "run"
+    command("train", f"--dataset={sprites}", f"--workdir={workdir}", "--epochs=2", *TINY_RUN)
+    return workdir

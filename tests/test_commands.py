@@ -1,0 +1,152 @@
+import csv
+import dataclasses
+import json
+import os
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from helpers import TINY_RUN, command, folder_content, python, write_sprites
+from PIL import Image
+
+from ivvae_tf import InputError
+from ivvae_tf.experiment import Experiment
+from ivvae_tf.rundir import RunDir
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+def test_a_run_has_every_file_and_score(finished_run):
+    for name in ("config.toml", "report.html", "figures/styles.png", "serving/1/saved_model.pb", "tensorboard/train"):
+        assert (finished_run / name).exists(), name
+    metrics = json.loads((finished_run / "metrics.json").read_text())
+    assert (metrics["format_version"], metrics["labels_used"]) == (1, {"train": 24, "validation": 72})
+    assert metrics["train_seconds"] > 0
+    names = "error elbo reconstruction kl_style kl_class tc_style vector_independence mi_class_label mi_style_label"
+    assert np.isfinite([metrics["test"][name] for name in f"{names} mig_all mig_class mig_style sap".split()]).all()
+
+
+def test_the_model_is_that_of_the_best_validation_loss(sprites, tmp_path, monkeypatch):
+    from ivvae_tf import loop
+
+    losses, finite = iter([0, 5, 0, 3, 0, 4]), loop.Loop._finite
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_UPDATES", 1e9)
+    monkeypatch.setattr(loop.Loop, "_finite", lambda self, logs: finite(self, logs) | {"loss": next(losses)})
+    monkeypatch.setattr(Experiment, "write_results", lambda *_: None)
+    monkeypatch.setattr("ivvae_tf.results.summary", str)
+    command("train", f"--dataset={sprites}", f"--workdir={tmp_path}", "--epochs=3", *TINY_RUN)
+    with (tmp_path / "history.csv").open() as file:
+        second_epoch = list(csv.DictReader(file))[1]
+    assert int(keras.models.load_model(tmp_path / "model.keras").optimizer.iterations) == int(second_epoch["step"])
+
+
+def test_hidden_labels_never_reach_training(sprites):
+    first = Experiment.load({"dataset": str(sprites), "data": {"labels_per_class": 5}})
+    labels, train = first.training_labels(), first.dataset.train
+    assert np.bincount(labels[labels >= 0]).tolist() == [5, 5, 5]
+    other_seed = dataclasses.replace(first, config=dataclasses.replace(first.config, seed=1))
+    assert not np.array_equal(labels, other_seed.training_labels())
+    assert (labels[:, 0] == train.labels)[labels[:, 0] >= 0].all()
+
+
+def test_label_counts_scale_with_the_data_and_each_head_has_its_own(sprites):
+    loaded = Experiment.load({"dataset": str(sprites), "data": {"heads": ["shape", "scale"], "label_fraction": 0.05}})
+    labelled = loaded.training_labels() >= 0
+    assert labelled.sum(0).tolist() == [36, 36]
+    assert (labelled[:, 0] != labelled[:, 1]).any()
+    assert loaded.new_model().latents.class_sizes == [3, 2]
+
+
+def test_another_run_is_never_overwritten(run, sprites, tmp_path):
+    before = folder_content(run)
+    with pytest.raises(InputError, match="seed is 0, not 1"):
+        command("train", f"--config={run}/config.toml", f"--workdir={run}", "--seed=1")
+    with pytest.raises(InputError, match=r"training\.epochs is 2, not 1"):
+        command("train", f"--config={run}/config.toml", f"--workdir={run}", "--epochs=1")
+    with pytest.raises(InputError, match="images or labels have changed"):
+        other = write_sprites(tmp_path / "other.npz", seed=1)
+        command("train", f"--config={run}/config.toml", f"--workdir={run}", f"--dataset={other}")
+    command("train", f"--config={run}/config.toml", f"--workdir={run}")
+    assert folder_content(run) == before
+
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="in use"):
+        command("train", f"--dataset={sprites}", f"--workdir={tmp_path}/mine")
+    assert len(folder_content(tmp_path / "mine")) == 1
+
+
+def test_the_default_folder_is_the_same_runs_or_a_new_one(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored = RunDir(shutil.copytree(run, tmp_path / "runs" / "sprites"))
+    settings = stored.read_config()
+    assert RunDir.default(settings, stored.data_digest).path.name == "sprites"
+    assert RunDir.default(dataclasses.replace(settings, seed=5), stored.data_digest).path.name == "sprites-2"
+
+
+def test_evaluate_writes_the_same_results_again_from_moved_data(run, sprites, tmp_path, capsys):
+    expected = (run / "metrics.json").read_text()
+    for name in ("metrics.json", "report.html"):
+        (run / name).unlink()
+    command("evaluate", f"--workdir={run}", f"--dataset={shutil.copy(sprites, tmp_path)}")
+    assert (run / "metrics.json").read_text() == expected
+    assert str(run / "report.html") in capsys.readouterr().out
+
+
+def test_export_publishes_the_next_version(run):
+    command("export", f"--workdir={run}")
+    assert sorted(folder.name for folder in (run / "serving").iterdir()) == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--output=a.png", "--classes=heart,square", "--count=2"],
+        ["--output=a.png", "--images=mine.png", "--indices=3", "--classes=heart"],
+        ["--output=a.png", "--figure=reconstructions"],
+        ["--output=a.png", "--figure=traversals", "--images=mine.png"],
+        ["--output=a.gif", "--indices=0,1"],
+    ],
+)
+def test_generate_draws(finished_run, tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    Image.new("RGB", (30, 20), "red").save("mine.png")
+    command("generate", f"--workdir={finished_run}", *flags)
+    (output,) = tmp_path.glob("a.*")
+    assert Image.open(output).format == output.suffix[1:].upper()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--classes=hart"], "Did you mean 'heart'"),
+        (["--indices=72"], "0 to 71; received 72"),
+        (["--images=absent.png"], "does not exist"),
+        (["--figure=reconstructions", "--classes=heart"], "drop --classes"),
+    ],
+)
+def test_generate_names_mistakes(finished_run, tmp_path, flags, message):
+    with pytest.raises(InputError, match=message):
+        command("generate", f"--workdir={finished_run}", f"--output={tmp_path}/a.png", *flags)
+
+
+def test_help_shows_only_this_packages_flags():
+    shown = python("-m", "ivvae_tf.train", "--help")
+    assert (shown.returncode, shown.stderr) == (0, "")
+    assert "--labels_per_class" in shown.stdout
+    assert len(shown.stdout.splitlines()) < 50
+
+
+@pytest.mark.parametrize(("flag", "message"), [("--epoch=3", "Did you mean: epochs"), ("--dataset=mnsit", "'mnist'")])
+def test_a_mistake_ends_in_a_short_message(tmp_path, flag, message):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    failed = python("-m", "ivvae_tf.train", flag, cwd=tmp_path, env=environment)
+    assert failed.returncode == 1
+    assert failed.stderr.startswith("Error: ")
+    assert message in failed.stderr
+    assert len(failed.stderr.splitlines()) <= 2
+    assert not list(tmp_path.iterdir())

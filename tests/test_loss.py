@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import new_model, toy_images
+from scipy import special, stats
+
+from ivvae_tf import likelihoods, objectives, pseudo_labels
+from ivvae_tf.images import preprocess
+
+SEED = tf.constant([0, 0])
+
+
+class Recorder:
+    """A model's networks, noting what the decoder is given."""
+
+    def __init__(self, model):
+        self.model, self.posterior, self.classes = model, model.posterior, []
+
+    def decode(self, style, classes, training=False):
+        self.classes.append(np.concatenate(classes, 1))
+        return self.model.decode(style, classes)
+
+
+def batch_of(labels):
+    images = preprocess(toy_images(10)[0], (8, 8, 1))
+    counts = {"image_count": tf.constant(100), "labelled_count": tf.constant(10)}
+    return {"images": images[:6], "labelled_images": images[6:], "labels": tf.constant(labels), **counts}
+
+
+def test_the_loss_is_equation_21_and_labelled_images_are_decoded_from_their_labels():
+    model = new_model(classes={"a": 3, "b": 2}, classification_weight=7, objective="vae")
+    batch, networks = batch_of([[0, 1], [2, -1], [-1, 0], [1, 1]]), Recorder(model)
+    loss, tallies, _ = model.stream_loss(networks, batch, tf.constant(0.0), SEED, False)
+    means = {name: float(total / count) for name, (total, count) in tallies.items()}
+    assert float(loss) == pytest.approx(means["unlabelled_loss"] + means["labelled_loss"])
+    assert means["unlabelled_loss"] == pytest.approx(means["kl_style"] + means["kl_class"] - means["reconstruction"])
+    a, b = (special.log_softmax(logits, 1) for logits in model.posterior(batch["labelled_images"]).class_logits)
+    assert means["classification"] == pytest.approx(
+        -(a[[0, 1, 3], [0, 2, 1]].sum() + b[[0, 2, 3], [1, 0, 1]].sum()) / 4
+    )
+    assert [int(tallies[name][1]) for name in ("error_a", "error_b")] == [3, 3]
+
+    unlabelled, labelled = networks.classes
+    assert ((unlabelled > 0) & (unlabelled < 1)).all()
+    np.testing.assert_array_equal(labelled[[0, 3]], [[1, 0, 0, 0, 1], [0, 1, 0, 0, 1]])
+    np.testing.assert_array_equal(labelled[1, :3], [0, 0, 1])
+    assert 0 < labelled[1, 3] < 1
+
+
+def test_likelihoods_match_scipy():
+    generator = np.random.default_rng(0)
+    logits, pixels = generator.standard_normal((2, 3, 4, 2), np.float32), generator.integers(2, size=(2, 3, 4, 2))
+    expected = {
+        "bernoulli": stats.bernoulli.logpmf(pixels, special.expit(logits)),
+        "gaussian": stats.norm.logpdf(pixels, special.expit(logits), 0.2),
+    }
+    for name, densities in expected.items():
+        found = likelihoods.log_likelihood(name, 0.2, tf.constant(logits), tf.constant(pixels, tf.float32))
+        np.testing.assert_allclose(found, densities.sum((1, 2, 3)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", objectives.OBJECTIVES)
+def test_every_objective_has_finite_gradients_that_reach_every_weight(name):
+    model = new_model(objective=name)
+    tf.config.run_functions_eagerly(True)
+    try:
+        labelled = batch_of([[0], [1], [2], [0]])
+        for batch in (labelled, {key: labelled[key] for key in ("images", "image_count")}):
+            with tf.GradientTape() as tape:
+                loss, _, _ = model.stream_loss(model, batch, tf.constant(5.0), SEED, True)
+            norms = [float(tf.norm(gradient)) for gradient in tape.gradient(loss, model.trainable_weights)]
+            assert all(0 < norm < np.inf for norm in norms)
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+def test_only_confident_images_get_pseudo_labels():
+    logits = np.log([[0.95, 0.05], [0.6, 0.4], [0.02, 0.98]], dtype=np.float32)
+    np.testing.assert_array_equal(pseudo_labels.targets(logits, (0.5, 0.5), 0.9, 0), [[1, 0], [0, 0], [0, 1]])
+
+
+def test_balancing_takes_pseudo_labels_from_a_class_that_is_beyond_its_prior():
+    logits = np.stack([np.linspace(-2, 8, 100, dtype=np.float32), np.zeros(100, np.float32)], 1)
+    plain, even, as_prior = (
+        pseudo_labels.targets(logits, prior, 0.8, rounds).numpy().sum(0)
+        for prior, rounds in [((0.5, 0.5), 0), ((0.5, 0.5), 20), ((0.8, 0.2), 20)]
+    )
+    assert plain[0] > 5 * plain[1]
+    assert even[0] == pytest.approx(even[1], abs=2)
+    assert as_prior[0] > 5 * as_prior[1]
