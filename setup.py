@@ -27,6 +27,7 @@ setup(
         "keras>=3.16,<4",
         "tensorflow-datasets>=4.9.10,<5",
         "importlib-resources>=7.1",  # TFDS needs it to prepare a dataset, and does not declare it.
+        "tensorflow-serving-api>=2.21,<3",
         "tensorboard>=2.22,<3",
         "numpy>=2.4,<3",
         "absl-py>=2.5,<3",
@@ -34,6 +35,7 @@ setup(
         "jinja2>=3.1,<4",
         "matplotlib>=3.11,<4",
         "pillow>=13",
+        "platformdirs>=4.5",
         "scikit-learn>=1.9,<2",
         "scipy>=1.17,<2",
         "tomli-w>=1.2,<2",

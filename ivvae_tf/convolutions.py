@@ -5,6 +5,7 @@ convolution. It serves both the decoder's forward pass and the encoder's backwar
 through `_upsample` instead. The weights and the results are those of the stock layers.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,22 @@ def _convolve_level(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Ca
     return tf.nn.conv2d(inputs, kernel, 1, "SAME"), gradients
 
 
+@tf.custom_gradient
+def _add_bias(features: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    def gradients(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # A matrix product sums over the batch several times faster than the stock kernel.
+        rows = tf.reshape(outputs, [-1, math.prod(features.shape[1:])])
+        sums = tf.matmul(tf.ones([1, tf.shape(rows)[0]], rows.dtype), rows)
+        return outputs, tf.cast(tf.reduce_sum(tf.reshape(tf.cast(sums, tf.float32), [-1, *bias.shape]), 0), bias.dtype)
+
+    return tf.nn.bias_add(features, bias), gradients
+
+
+def _apply(layer: keras.Layer, convolve: Callable[..., tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
+    features = convolve(inputs, tf.convert_to_tensor(layer.kernel))
+    return layer.activation(_add_bias(features, tf.convert_to_tensor(layer.bias)))
+
+
 def _on_cpu() -> bool:
     return not tf.config.get_visible_devices("GPU")
 
@@ -90,7 +107,7 @@ class Level(keras.layers.Conv2D):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and _on_cpu()):
             return super().call(inputs)
-        return self.activation(tf.nn.bias_add(_convolve_level(inputs, tf.convert_to_tensor(self.kernel)), self.bias))
+        return _apply(self, _convolve_level, inputs)
 
 
 class Down(keras.layers.Conv2D):
@@ -103,8 +120,7 @@ class Down(keras.layers.Conv2D):
         # Odd sizes are padded in another way than `_upsample` assumes.
         if not (training and _on_cpu()) or inputs.shape[1] % 2 or inputs.shape[2] % 2:
             return super().call(inputs)
-        outputs = _convolve(inputs, tf.convert_to_tensor(self.kernel))
-        return self.activation(tf.nn.bias_add(outputs, self.bias))
+        return _apply(self, _convolve, inputs)
 
 
 class Up(keras.layers.Conv2DTranspose):
@@ -116,5 +132,4 @@ class Up(keras.layers.Conv2DTranspose):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         if not _on_cpu():
             return super().call(inputs)
-        outputs = _convolve_transposed(inputs, tf.convert_to_tensor(self.kernel))
-        return self.activation(tf.nn.bias_add(outputs, self.bias))
+        return _apply(self, _convolve_transposed, inputs)

@@ -7,12 +7,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.errors import InputError
+from ivvae_tf.errors import InputError, check_integer
 
 _ONLY_ZERO_AND_ONE = (
     "The integer images hold only 0 and 1, which on the scale of 0-255 is almost black. "
     "If 1 means white, multiply them by 255 or convert them to floats."
 )
+
+
+def checked_shape(image_shape: Any) -> tuple[int, ...]:
+    """(H, W, C), from that or from (H, W)."""
+    if np.ndim(image_shape) != 1 or len(image_shape) not in (2, 3):
+        raise InputError(f"image_shape must be (H, W) or (H, W, C); received {image_shape!r}.")
+    return tuple(check_integer("image_shape", size, 1) for size in (*image_shape, 1)[:3])
 
 
 def as_batch(images: Any, image_shape: Sequence[int]) -> np.ndarray:

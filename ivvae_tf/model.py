@@ -15,7 +15,7 @@ from ivvae_tf.augment import Augmentation
 from ivvae_tf.data.batches import Batches
 from ivvae_tf.data.fit_input import FitInput
 from ivvae_tf.data.labels import as_labels
-from ivvae_tf.errors import InputError, check_choice, check_integer, check_number, check_seed
+from ivvae_tf.errors import InputError, check_choice, check_number, check_seed
 from ivvae_tf.latents import Classes, Latents, Style
 from ivvae_tf.loss import Loss, Penalty
 from ivvae_tf.networks import Decoder, Encoder
@@ -111,12 +111,10 @@ class IVVAE(keras.Model):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        if np.ndim(image_shape) != 1 or len(image_shape) not in (2, 3):
-            raise InputError(f"image_shape must be (H, W) or (H, W, C); received {image_shape!r}.")
         if check_number("labelled_share", labelled_share) >= 1:
             raise InputError(f"labelled_share must be below 1; received {labelled_share}.")
         check_choice("precision", precision, _POLICIES)
-        self.image_shape = tuple(check_integer("image_shape", size, 1) for size in (*image_shape, 1)[:3])
+        self.image_shape = image_checks.checked_shape(image_shape)
         self.latents = Latents.parse(classes, style, class_prior)
         self.labelled_share = float(labelled_share)
         self.conditional_style, self.precision, self.seed = (bool(conditional_style), precision, check_seed(seed))

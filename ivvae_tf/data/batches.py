@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.data.dataset import Images
+from ivvae_tf.data.storage import Images
 from ivvae_tf.errors import check_integer
 
 Batch = dict[str, Any]

@@ -3,40 +3,18 @@
 import dataclasses
 import functools
 import hashlib
-import math
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Self
 
 import numpy as np
 
+from ivvae_tf.data import storage
 from ivvae_tf.errors import InputError, check_choice
 from ivvae_tf.latents import ONLY_HEAD
 
-
-class Images(Protocol):
-    """N images, indexed by rows to give [n, H, W, C]: an array, or something that stores them smaller."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
-
-
-@dataclasses.dataclass(frozen=True)
-class BinaryImages:
-    """Black and white images at one bit a pixel. Indexing gives uint8 images of 0 and 255."""
-
-    bits: np.ndarray
-    image_shape: tuple[int, ...]
-
-    def __len__(self) -> int:
-        return len(self.bits)
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        pixels = np.unpackbits(self.bits[rows], axis=-1, count=math.prod(self.image_shape))
-        return 255 * pixels.reshape(*pixels.shape[:-1], *self.image_shape)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
+# The preset of data that have none of their own. Its settings are derived from the data.
+AUTO_PRESET = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,17 +23,19 @@ class Split:
 
     Attributes:
         images: uint8 [N, H, W, C].
-        factors: by name, each image's value of a known factor as an index from 0, int32 [N].
+        factors: by name, each image's value of a known factor as an index from 0, or -1; int32 [N].
+        paths: for images that are files, their paths within the dataset's folder, [N].
     """
 
-    images: Images
+    images: storage.Images
     factors: Mapping[str, np.ndarray]
+    paths: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
-        images = self.images
         return type(self)(
-            dataclasses.replace(images, bits=images.bits[rows]) if isinstance(images, BinaryImages) else images[rows],
+            storage.take(self.images, rows),
             {name: values[rows] for name, values in self.factors.items()},
+            None if self.paths is None else self.paths[rows],
         )
 
     @property
@@ -70,32 +50,41 @@ class Dataset:
 
     Attributes:
         value_names: by factor, the name of each value. The first factor is the usual class.
-        preset: the preset made for these data, if the source knows it.
+        preset: the preset made for these data.
+        all_heads: whether every factor is a class to learn, as the label columns of a table are.
+        held_out: whether the test split was taken from the labelled images, for want of one.
+        skipped: a sentence for each file that could not be read.
     """
 
     train: Split
     validation: Split
     test: Split
     value_names: Mapping[str, Sequence[str]]
-    preset: str = "mnist"
+    preset: str = AUTO_PRESET
+    all_heads: bool = False
+    held_out: bool = False
+    skipped: Sequence[str] = ()
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
 
     @functools.cached_property
     def digest(self) -> str:
         """Changes with any pixel, label or class name."""
         digest = hashlib.sha256(repr({name: list(values) for name, values in self.value_names.items()}).encode())
-        for split in (self.train, self.validation, self.test):
-            pixels = split.images.bits if isinstance(split.images, BinaryImages) else split.images
-            for array in (pixels, *split.factors.values()):
+        for split in self.splits.values():
+            for array in itertools.chain(storage.stored_chunks(split.images), split.factors.values()):
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
     def head_factors(self, names: Sequence[str]) -> dict[str, str]:
-        """For each class head, the factor that it learns. No names means the usual class."""
+        """For each class head, the factor that it learns. No names means the usual ones."""
         for name in names:
             check_choice("factor in data.heads", name, self.value_names)
         if len(set(names)) < len(names):
             raise InputError(f"data.heads names a factor twice: {list(names)}.")
-        names = names or list(self.value_names)[:1]
+        names = names or list(self.value_names)[: None if self.all_heads else 1]
         return {ONLY_HEAD: names[0]} if len(names) == 1 else {name: name for name in names}
 
 

@@ -1,14 +1,13 @@
 """dSprites, or any part of it: from TensorFlow Datasets or from an npz in the official layout."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ivvae_tf.data.dataset import BinaryImages, Dataset, Split, divide
+from ivvae_tf.data.dataset import Dataset, Split, divide
+from ivvae_tf.data.storage import BinaryImages
 from ivvae_tf.errors import InputError
 
 FACTORS = ("shape", "scale", "orientation", "x_position", "y_position")
@@ -23,15 +22,7 @@ def from_tfds(builder: Any) -> Dataset:
     return _dataset(BinaryImages(np.concatenate(bits), batch["image"].shape[1:]), np.concatenate(factors))
 
 
-def from_npz(path: Path) -> Dataset:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            found = arrays.files
-            images, factors = (arrays.get(name) for name in ("imgs", "latents_classes"))
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        raise InputError(f"{path} is damaged or is not an npz file of plain arrays ({error}).") from error
-    if images is None or factors is None:
-        raise InputError(f"{path} is not a dSprites file, which has imgs and latents_classes; it has {found}.")
+def from_arrays(path: Path, images: np.ndarray, factors: np.ndarray) -> Dataset:
     if images.ndim != 3 or factors.shape != (len(images), 1 + len(FACTORS)) or not len(images):
         raise InputError(
             f"{path} must have imgs of shape [N, H, W] and latents_classes of shape [N, 6]; "

@@ -37,6 +37,10 @@ def from_sample() -> Dataset:
     return Dataset(train, validation, test, {ONLY_HEAD: _numbered(10)}, "mnist_sample")
 
 
+def is_idx_folder(folder: Path) -> bool:
+    return any(folder.glob("*idx[13]-ubyte*"))
+
+
 def from_idx_folder(folder: Path) -> Dataset:
     def read(prefix: str) -> Split:
         images, labels = _read_idx(folder, prefix, "images", 3), _read_idx(folder, prefix, "labels", 1)
@@ -72,10 +76,7 @@ def _read_idx(folder: Path, prefix: str, kind: str, rank: int) -> np.ndarray:
         (file for file in sorted(folder.iterdir()) if re.fullmatch(pattern, file.name) and file.is_file()), None
     )
     if path is None:
-        raise InputError(
-            f"{folder} has no {prefix}-{kind}-idx{rank}-ubyte or .gz file. A dataset folder must hold the "
-            "four IDX files of MNIST or Fashion-MNIST."
-        )
+        raise InputError(f"{folder} has no {prefix}-{kind}-idx{rank}-ubyte or .gz file. It needs all four IDX files.")
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
