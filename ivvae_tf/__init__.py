@@ -7,7 +7,7 @@ from ivvae_tf import startup
 
 if TYPE_CHECKING or not startup.running_as_command():
     # Importing the model registers it with Keras, which `keras.models.load_model` relies on.
-    from ivvae_tf import objectives
+    from ivvae_tf import objectives, optimizers
     from ivvae_tf.errors import InputError, NonFiniteLossError
     from ivvae_tf.model import IVVAE, Code
     from ivvae_tf.networks import Decoder, Encoder
@@ -24,6 +24,7 @@ __all__ = [
     "figures",
     "metrics",
     "objectives",
+    "optimizers",
 ]
 
 

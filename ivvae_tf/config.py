@@ -15,6 +15,7 @@ from ivvae_tf.augment import Augmentation
 from ivvae_tf.data import sources
 from ivvae_tf.errors import InputError, check_choice, check_integer, check_number, check_seed
 from ivvae_tf.model import DEFAULT_BATCH_SIZE, IVVAE
+from ivvae_tf.precision import PRECISIONS
 
 Settings = dict[str, Any]
 _SETTING_OF_FLAG = {
@@ -25,6 +26,7 @@ _SETTING_OF_FLAG = {
     "labels_per_class": "data.labels_per_class",
     "epochs": "training.epochs",
     "seed": "seed",
+    "precision": "training.precision",
     "data_dir": "data.data_dir",
 }
 _MODEL_DEFAULTS = {name: argument.default for name, argument in inspect.signature(IVVAE.__init__).parameters.items()}
@@ -63,7 +65,7 @@ class ModelConfig:
     pseudo_label_weight: float = _MODEL_DEFAULTS["pseudo_label_weight"]
     pseudo_label_threshold: float = _MODEL_DEFAULTS["pseudo_label_threshold"]
     pseudo_label_balance: int = _MODEL_DEFAULTS["pseudo_label_balance"]
-    swap_weight: float = _MODEL_DEFAULTS["swap_weight"]
+    leakage_weight: float = _MODEL_DEFAULTS["leakage_weight"]
     augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
 
 
@@ -72,13 +74,23 @@ class TrainingConfig:
     epochs: int = 200
     batch_size: int = DEFAULT_BATCH_SIZE
     learning_rate: float = 0.001
+    schedule: str = "constant"
+    weight_decay: float = 0.0
+    beta_2: float = 0.999
+    validation_labels: bool = True
+    validation_images: int = 10_000
     select_epoch: bool = True
+    precision: str = "auto"
     checkpoint_seconds: float = 30.0
 
     def __post_init__(self) -> None:
         check_integer("training.epochs", self.epochs, 1)
         check_integer("training.batch_size", self.batch_size, 1)
         check_number("training.learning_rate", self.learning_rate)
+        check_integer("training.validation_images", self.validation_images, 1)
+        check_choice("training.precision", self.precision, PRECISIONS)
+        if check_number("training.beta_2", self.beta_2) >= 1:
+            raise InputError(f"training.beta_2 must be below 1; received {self.beta_2}.")
         check_number("training.checkpoint_seconds", self.checkpoint_seconds, allow_zero=True)
 
 
@@ -111,8 +123,8 @@ class Config:
         return tomli_w.dumps(self.to_settings())
 
 
-# These say where things are and how the work is done, and change no result.
-_FREE_TO_CHANGE = ("dataset", "data.data_dir", "training.checkpoint_seconds")
+# These say where things are and how the work is done. A run may move to another machine.
+_FREE_TO_CHANGE = ("dataset", "data.data_dir", "training.precision", "training.checkpoint_seconds")
 
 
 def conflicts(stored: Config, asked: Config) -> list[str]:

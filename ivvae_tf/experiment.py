@@ -1,18 +1,19 @@
 """One run from end to end: data, training, scores, figures, report and export."""
 
 import dataclasses
+import functools
 import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
-import keras
 import numpy as np
 
 from ivvae_tf import config as configs
-from ivvae_tf import data, evaluation, loop, results, rundir
+from ivvae_tf import data, evaluation, loop, optimizers, results, rundir
 from ivvae_tf.data import batches
 from ivvae_tf.data.labels import UNLABELLED
+from ivvae_tf.data.storage import Images
 from ivvae_tf.errors import InputError
 from ivvae_tf.model import IVVAE
 
@@ -57,28 +58,44 @@ class Experiment:
             columns.append(data.keep_labels(labels, per_class, (self.config.seed, index)))
         return np.stack(columns, 1)
 
-    def validation_labels(self) -> np.ndarray:
-        """All of them, as in the paper, unless the run is unsupervised. [N, heads]."""
-        labels = np.stack([self.dataset.validation.factors[factor] for factor in self.head_factors.values()], 1)
-        return labels if (self.training_labels() >= 0).any() else np.full_like(labels, UNLABELLED)
+    @functools.cached_property
+    def validation(self) -> tuple[Images, np.ndarray]:
+        """The images that each epoch ends on, and those of their labels [N, heads] that the run may see."""
+        split, settings = self.dataset.validation, self.config.training
+        split = split.take(np.random.default_rng(0).permutation(len(split.images))[: settings.validation_images])
+        labels = np.stack([split.factors[factor] for factor in self.head_factors.values()], 1)
+        is_shown = settings.validation_labels and (self.training_labels() >= 0).any()
+        return split.images, labels if is_shown else np.full_like(labels, UNLABELLED)
 
-    def new_model(self) -> IVVAE:
+    def training_batches(self, first_step: int = 0) -> batches.Batches:
+        config = self.config
+        sizes = config.training.batch_size, config.model.labelled_share
+        images, labels = self.dataset.train.images, self.training_labels()
+        return batches.training_batches(images, labels, *sizes, config.seed, lambda: first_step)
+
+    def new_model(self, precision: str | None = None) -> IVVAE:
+        """The untrained model, with its optimizer built."""
+        settings = self.config.training
         model = IVVAE(
             classes={head: self.dataset.value_names[factor] for head, factor in self.head_factors.items()},
             objective=self.config.objective,
+            precision=precision or settings.precision,
             seed=self.config.seed,
             **dataclasses.asdict(self.config.model),
         )
         if model.image_shape[2] not in (1, 3):
             raise InputError(f"model.image_shape must end in 1 or 3 channels; received {list(model.image_shape)}.")
-        model.compile(optimizer=keras.optimizers.Adam(self.config.training.learning_rate, epsilon=1e-8))
+        steps = settings.epochs * self.training_batches().steps
+        model.compile(
+            optimizers.adam(steps, settings.learning_rate, settings.schedule, settings.weight_decay, settings.beta_2)
+        )
         model.optimizer.build(model.trainable_weights)
         return model
 
     @property
     def labels_used(self) -> dict[str, int]:
         """How many images showed a label to training, and to the choice of the epoch."""
-        labels = {"train": self.training_labels(), "validation": self.validation_labels()}
+        labels = {"train": self.training_labels(), "validation": self.validation[1]}
         return {name: int((ids >= 0).any(1).sum()) for name, ids in labels.items()}
 
     def complete(self, run: rundir.RunDir) -> None:
@@ -99,10 +116,8 @@ class Experiment:
             sizes = config.training.batch_size, config.model.labelled_share
             loop.Loop(
                 self.new_model,
-                lambda step: batches.training_batches(
-                    self.dataset.train.images, labels, *sizes, config.seed, lambda: step
-                ),
-                batches.validation_batches(self.dataset.validation.images, self.validation_labels(), *sizes),
+                self.training_batches,
+                batches.validation_batches(*self.validation, *sizes),
                 config.training,
                 run,
             ).train()

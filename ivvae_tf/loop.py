@@ -33,7 +33,7 @@ class Loop:
         training: makes the training batches from a given step on.
     """
 
-    new_model: Callable[[], IVVAE]
+    new_model: Callable[..., IVVAE]
     training: Callable[[int], Batches]
     validation: Batches
     settings: TrainingConfig
@@ -141,7 +141,8 @@ class Loop:
 
     @functools.cached_property
     def _spare_model(self) -> IVVAE:
-        return self.new_model()
+        # What is stored is float32, so that it answers as the served model does, on any machine.
+        return self.new_model(precision="float32")
 
 
 def _variables(model: IVVAE) -> list[keras.Variable]:

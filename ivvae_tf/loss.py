@@ -10,6 +10,7 @@ import tensorflow_probability as tfp
 
 from ivvae_tf import likelihoods, pseudo_labels, replicas
 from ivvae_tf.augment import Augmentation
+from ivvae_tf.critic import Critic
 from ivvae_tf.errors import InputError, check_choice, check_integer, check_number
 from ivvae_tf.estimators import ESTIMATORS
 from ivvae_tf.kl_terms import KLTerms, decompose
@@ -22,6 +23,8 @@ Tallies = dict[str, Tally]
 
 
 class Networks(Protocol):
+    critic: Critic | None
+
     def posterior(self, images: tf.Tensor, training: bool = False) -> Posterior: ...
 
     def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor: ...
@@ -44,7 +47,7 @@ class Loss:
     pseudo_label_weight: float
     pseudo_label_threshold: float
     pseudo_label_balance: int
-    swap_weight: float
+    leakage_weight: float
 
     def __post_init__(self) -> None:
         check_choice("estimator", self.estimator, ESTIMATORS)
@@ -62,7 +65,8 @@ class Loss:
     def log_names(self) -> list[str]:
         names = [head_key("error", head) for head in self.latents.heads]
         names += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *KLTerms._fields]
-        return names + ["pseudo_label", "confident"] * self._uses_pseudo_labels + ["swap_loss"] * bool(self.swap_weight)
+        names += ["pseudo_label", "confident"] * self._uses_pseudo_labels
+        return names + ["class_in_style"] * bool(self.leakage_weight)
 
     @property
     def _uses_pseudo_labels(self) -> bool:
@@ -84,6 +88,10 @@ class Loss:
         decode = functools.partial(networks.decode, training=training)
         posteriors = self._encode(networks, batch, tf.random.fold_in(seed, 2), training)
         logs = self._unlabelled(decode, batch, posteriors, step, unlabelled_seed)
+        if networks.critic is not None:
+            logs["class_in_style"], own = networks.critic.losses_of(posteriors["unlabelled"])
+            # The critic's own loss gives its gradients and adds nothing to the value.
+            logs["unlabelled_loss"] += self.leakage_weight * logs["class_in_style"] + (own - tf.stop_gradient(own))
         tallies = {name: _tally(values) for name, values in logs.items()}
         judged = posteriors.get("labelled", posteriors.get("labelled_distorted"))
         if judged is not None:

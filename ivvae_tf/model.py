@@ -12,19 +12,20 @@ import tensorflow as tf
 from ivvae_tf import images as image_checks
 from ivvae_tf import objectives, presets, replicas, serving
 from ivvae_tf.augment import Augmentation
+from ivvae_tf.critic import Critic
 from ivvae_tf.data.batches import Batches
 from ivvae_tf.data.fit_input import FitInput
 from ivvae_tf.data.labels import as_labels
-from ivvae_tf.errors import InputError, check_choice, check_number, check_seed
+from ivvae_tf.errors import InputError, check_number, check_seed
 from ivvae_tf.latents import Classes, Latents, Style
 from ivvae_tf.loss import Loss, Penalty
 from ivvae_tf.networks import Decoder, Encoder
 from ivvae_tf.posterior import Posterior
+from ivvae_tf.precision import policy
 from ivvae_tf.tracking import StopOnNonFinite, Tally, Tracker
 
 DEFAULT_BATCH_SIZE = 512
 _INFERENCE_BATCH_SIZE = 256
-_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
 
 
 class Code(NamedTuple):
@@ -74,10 +75,11 @@ class IVVAE(keras.Model):
         pseudo_label_weight: of the loss that gives a distorted image the confident class of the clean one.
         pseudo_label_threshold: the least probability that counts as confident.
         pseudo_label_balance: rounds of scaling each batch's pseudo-labels toward the class prior.
+        leakage_weight: of the loss that keeps a small critic from guessing the class from the style.
         network: "paper", or "deep" for the tuned recipe's encoder.
         encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
         decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
-        precision: of the paper's networks: "float32" or "bfloat16". The loss is always float32.
+        precision: of the built-in networks: "float32", "bfloat16" or "auto". The loss is always float32.
         seed: of the initial weights, the order of the data and all noise.
     """
 
@@ -102,7 +104,7 @@ class IVVAE(keras.Model):
         pseudo_label_weight: float = 0.0,
         pseudo_label_threshold: float = 0.9,
         pseudo_label_balance: int = 0,
-        swap_weight: float = 0.0,
+        leakage_weight: float = 0.0,
         network: str = "paper",
         encoder: keras.Layer | None = None,
         decoder: keras.Layer | None = None,
@@ -113,7 +115,6 @@ class IVVAE(keras.Model):
         super().__init__(**{**kwargs, "dtype": "float32"})
         if check_number("labelled_share", labelled_share) >= 1:
             raise InputError(f"labelled_share must be below 1; received {labelled_share}.")
-        check_choice("precision", precision, _POLICIES)
         self.image_shape = image_checks.checked_shape(image_shape)
         self.latents = Latents.parse(classes, style, class_prior)
         self.labelled_share = float(labelled_share)
@@ -132,19 +133,20 @@ class IVVAE(keras.Model):
             pseudo_label_weight=pseudo_label_weight,
             pseudo_label_threshold=pseudo_label_threshold,
             pseudo_label_balance=pseudo_label_balance,
-            swap_weight=swap_weight,
+            leakage_weight=leakage_weight,
         )
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
 
         class_count, style_size = sum(self.latents.class_sizes), self.latents.style_size
         outputs = class_count + 2 * style_size * (class_count if conditional_style else 1)
-        settings: dict[str, Any] = {"network": network, "seed": self.seed, "dtype": _POLICIES[precision]}
+        settings: dict[str, Any] = {"network": network, "seed": self.seed, "dtype": policy(precision)}
         self.encoder = Encoder(self.image_shape, outputs, encoder, name="encoder", **settings)
         self.decoder = (
             Decoder(self.image_shape, style_size + class_count, name="decoder", **settings)
             if decoder is None
             else decoder
         )
+        self.critic = Critic(self.latents, self.seed, name="critic", dtype="float32") if leakage_weight else None
         drawn = tuple(self.decoder(tf.zeros((1, style_size + class_count))).shape[1:])
         if drawn != self.image_shape:
             raise InputError(f"The decoder must return logits of shape {self.image_shape}; it returned {drawn}.")

@@ -1,4 +1,7 @@
-"""The settings for each dataset, as TOML files that state only how they differ from the defaults."""
+"""The settings for each dataset, as TOML files that state only how they differ from the defaults.
+
+A file's plain tables hold for both recipes, and those under `tuned` or `paper` for that recipe alone.
+"""
 
 import tomllib
 from collections.abc import Mapping
@@ -7,8 +10,8 @@ from typing import Any
 
 from ivvae_tf.errors import check_choice
 
-RECIPES = ("paper",)
-DEFAULT_RECIPE = "paper"
+RECIPES = ("tuned", "paper")
+DEFAULT_RECIPE = "tuned"
 
 
 def names() -> list[str]:
@@ -21,7 +24,8 @@ def load(name: str, recipe: str) -> dict[str, Any]:
     check_choice("preset", name, names())
     check_choice("recipe", recipe, RECIPES)
     preset = tomllib.loads(resources.files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
-    return merge(load(preset.pop("extends"), recipe), preset) if "extends" in preset else preset
+    recipes = {other: preset.pop(other, {}) for other in RECIPES}
+    return merge(merge(load(preset.pop("extends"), recipe) if "extends" in preset else {}, preset), recipes[recipe])
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

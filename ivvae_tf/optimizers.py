@@ -1,0 +1,35 @@
+"""The optimizer of both recipes, for the command and for `model.compile`."""
+
+import keras
+
+from ivvae_tf.errors import check_choice, check_integer, check_number
+
+__all__ = ["adam"]
+
+SCHEDULES = ("cosine", "constant")
+_WARM_UP_SHARE = 0.05
+
+
+def adam(
+    steps: int, learning_rate: float = 0.003, schedule: str = "cosine", weight_decay: float = 0.05, beta_2: float = 0.99
+) -> keras.optimizers.Adam:
+    """Adam with decoupled weight decay. The defaults are the tuned recipe's.
+
+    Example:
+        model.compile(optimizer=ivvae_tf.optimizers.adam(steps=epochs * steps_per_epoch))
+
+    Args:
+        steps: of the whole training. A cosine schedule warms up over the first 5% and ends at zero.
+        learning_rate: the schedule's peak.
+        schedule: "cosine" or "constant".
+        weight_decay: the share of each weight that a step removes, for each unit of learning rate.
+        beta_2: the decay of the mean squared gradient.
+    """
+    check_choice("schedule", schedule, SCHEDULES)
+    rate = check_number("learning_rate", learning_rate)
+    if schedule == "cosine":
+        warm_up = int(_WARM_UP_SHARE * check_integer("steps", steps, 1))
+        first = rate / (warm_up + 1)
+        rate = keras.optimizers.schedules.CosineDecay(first, steps - warm_up, warmup_target=rate, warmup_steps=warm_up)
+    decay = check_number("weight_decay", weight_decay, allow_zero=True) or None
+    return keras.optimizers.Adam(rate, beta_2=check_number("beta_2", beta_2), epsilon=1e-8, weight_decay=decay)
