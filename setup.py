@@ -43,7 +43,7 @@ setup(
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW_VERSIONS}"],
-        "test": ["pytest>=9", "hypothesis>=6.177", "playwright>=1.66"],
+        "test": ["pytest>=9", "pytest-xdist>=3.8", "hypothesis>=6.177", "playwright>=1.66"],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6"],
     },
 )

@@ -22,6 +22,7 @@ __all__ = [
     "data",
     "evaluation",
     "figures",
+    "labelling",
     "metrics",
     "objectives",
     "optimizers",
@@ -30,6 +31,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Matplotlib and scikit-learn load only for those who use them.
-    if name in ("data", "evaluation", "figures", "metrics"):
+    if name in ("data", "evaluation", "figures", "labelling", "metrics"):
         return importlib.import_module(f"ivvae_tf.{name}")
     raise AttributeError(f"module 'ivvae_tf' has no attribute {name!r}")

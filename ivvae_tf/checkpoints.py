@@ -69,7 +69,7 @@ def _read(file: Path) -> Progress:
     # The archive's checksums catch changed bytes as well as a cut.
     with file.open("rb") as content, np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
         lists = {name: [archive[key] for key in archive if key.startswith(f"{name}/")] for name in _ARRAY_LISTS}
-        return Progress(**json.loads(archive["state"].tobytes()), **lists)
+        return Progress(**json.loads(archive["state"].tobytes()) | lists)
 
 
 def _newest_first(folder: Path) -> list[Path]:

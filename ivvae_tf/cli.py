@@ -18,6 +18,7 @@ def define_workdir(own_flags: flags.FlagValues, help_text: str = "The folder of 
 
 def define_moved_data(own_flags: flags.FlagValues) -> None:
     flags.DEFINE_string("dataset", None, "The dataset, if it is no longer where the settings say.", own_flags)
+    flags.DEFINE_multi_string("labels", None, "Its CSV of labels, if that has moved too.", own_flags)
     flags.DEFINE_string("data_dir", None, "Where TensorFlow Datasets keeps its data.", own_flags)
 
 

@@ -24,6 +24,9 @@ _SETTING_OF_FLAG = {
     "recipe": "recipe",
     "objective": "objective.name",
     "labels_per_class": "data.labels_per_class",
+    "labels": "data.labels",
+    "file_column": "data.file_column",
+    "label_columns": "data.label_columns",
     "epochs": "training.epochs",
     "seed": "seed",
     "precision": "training.precision",
@@ -38,12 +41,20 @@ class DataConfig:
     label_fraction: float = 0.02
     labels_per_class: int | None = None
     heads: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    file_column: str | None = None
+    label_columns: tuple[str, ...] = ()
+    holdout: float = 0.2
+    classes: int | None = None
+    cache_dir: str | None = None
 
     def __post_init__(self) -> None:
         if check_number("data.label_fraction", self.label_fraction, allow_zero=True) > 1:
             raise InputError(f"data.label_fraction must be from 0 to 1; received {self.label_fraction}.")
         if self.labels_per_class is not None:
             check_integer("data.labels_per_class", self.labels_per_class, 0)
+        if self.classes is not None:
+            check_integer("data.classes", self.classes, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +69,9 @@ class ModelConfig:
     likelihood: str = _MODEL_DEFAULTS["likelihood"]
     pixel_stddev: float = _MODEL_DEFAULTS["pixel_stddev"]
     conditional_style: bool = _MODEL_DEFAULTS["conditional_style"]
+    class_prior: str | list[float] | dict[str, Any] = "even"
     network: str = _MODEL_DEFAULTS["network"]
+    placement: bool = _MODEL_DEFAULTS["placement"]
     labelled_share: float = _MODEL_DEFAULTS["labelled_share"]
     labelled_elbo_weight: float = _MODEL_DEFAULTS["labelled_elbo_weight"]
     labelled_strength: float = _MODEL_DEFAULTS["labelled_strength"]
@@ -95,6 +108,13 @@ class TrainingConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class EvaluationConfig:
+    swap: bool = False
+    labels_only: bool = False
+    calibrate: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
 class Config:
     """Everything that decides a run. `docs/settings.md` describes each setting."""
 
@@ -106,6 +126,7 @@ class Config:
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     objective: objectives.Objective = dataclasses.field(default_factory=objectives.IndependentVectors)
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
+    evaluation: EvaluationConfig = dataclasses.field(default_factory=EvaluationConfig)
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -124,17 +145,29 @@ class Config:
 
 
 # These say where things are and how the work is done. A run may move to another machine.
-_FREE_TO_CHANGE = ("dataset", "data.data_dir", "training.precision", "training.checkpoint_seconds")
+_FREE_TO_CHANGE = (
+    "dataset",
+    "data.data_dir",
+    "data.labels",
+    "data.cache_dir",
+    "training.precision",
+    "training.checkpoint_seconds",
+)
+
+
+def deciding(config: Config) -> Settings:
+    """The settings that decide the result, by dotted key."""
+    return {key: value for key, value in flatten(config.to_settings()).items() if key not in _FREE_TO_CHANGE}
 
 
 def conflicts(stored: Config, asked: Config) -> list[str]:
     """The differences that keep `asked` from continuing the run of `stored`. More epochs are none."""
-    before, after = flatten(stored.to_settings()), flatten(asked.to_settings())
+    before, after = deciding(stored), deciding(asked)
     before["training.epochs"] = max(stored.training.epochs, asked.training.epochs)
     return [
         f"{key} is {before.get(key, 'unset')}, not {after.get(key, 'unset')}"
         for key in before | after
-        if key not in _FREE_TO_CHANGE and before.get(key) != after.get(key)
+        if before.get(key) != after.get(key)
     ]
 
 
@@ -192,15 +225,17 @@ def combine(layers: Iterable[Mapping[str, Any]]) -> Settings:
     return combined
 
 
-def resolve(settings: Mapping[str, Any], default_preset: str = "mnist") -> Config:
-    """The config that a user's settings give, on top of their preset."""
+def resolve(
+    settings: Mapping[str, Any], default_preset: str = "mnist", derived: Mapping[str, Any] | None = None
+) -> Config:
+    """The config that a user's settings give, on top of their preset and of what is `derived` from the data."""
     settings = combine([{"preset": default_preset, "recipe": presets.DEFAULT_RECIPE}, settings])
     if not settings.get("dataset"):
         raise InputError("No dataset was given. Try --dataset=mnist_sample, which needs no download.")
     preset = presets.load(settings["preset"], settings["recipe"])
     preset_weights = preset.pop("objectives", {})
     del preset["model"]["classes"]  # A run takes its classes from the data.
-    settings = combine([preset, settings])
+    settings = combine([preset, derived or {}, settings])
 
     weights = dict(_checked("objective", settings.pop("objective", {}), dict))
     name = _checked("objective.name", weights.pop("name", "iv_vae"), str)
@@ -210,7 +245,11 @@ def resolve(settings: Mapping[str, Any], default_preset: str = "mnist") -> Confi
         config,
         # Absolute, so that the run can be evaluated from any folder.
         dataset=dataset if dataset in sources.NAMES else _absolute(dataset),
-        data=dataclasses.replace(config.data, data_dir=config.data.data_dir and _absolute(config.data.data_dir)),
+        data=dataclasses.replace(
+            config.data,
+            data_dir=config.data.data_dir and _absolute(config.data.data_dir),
+            labels=tuple(map(_absolute, config.data.labels)),
+        ),
         objective=objectives.get(name, **preset_weights.get(name, {}) | weights),
     )
 
@@ -231,7 +270,7 @@ def _build(kind: Any, table: Mapping[str, Any], prefix: str) -> Any:
 
 
 def _all_keys() -> list[str]:
-    tables = {"data": DataConfig, "model": ModelConfig, "training": TrainingConfig}
+    tables = {"data": DataConfig, "model": ModelConfig, "training": TrainingConfig, "evaluation": EvaluationConfig}
     tables_and_kinds = [*tables.items(), *(("objective", kind) for kind in objectives.OBJECTIVES.values())]
     keys = [f"{table}.{field.name}" for table, kind in tables_and_kinds for field in dataclasses.fields(kind)]
     return [field.name for field in dataclasses.fields(Config)] + keys
@@ -243,6 +282,7 @@ _TYPE_NAMES = {
     str: "text",
     bool: "true or false",
     dict: "a table",
+    list: "a list of numbers",
     tuple: 'a list, such as [1, 2] or ["a", "b"]',
 }
 
@@ -250,6 +290,8 @@ _TYPE_NAMES = {
 def _checked(key: str, value: Any, kind: Any) -> Any:
     if dataclasses.is_dataclass(kind):
         return _build(kind, _checked(key, value, dict), f"{key}.")
+    if kind == tuple[str, ...] and isinstance(value, str):
+        value = [value]
     if typing.get_origin(kind) is tuple and isinstance(value, list | tuple):
         return tuple(_checked(f"Each item of {key}", item, typing.get_args(kind)[0]) for item in value)
     if kind is float and type(value) is int:

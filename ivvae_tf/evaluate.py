@@ -13,12 +13,12 @@ cli.define_moved_data(FLAGS)
 
 
 def main() -> None:
-    from ivvae_tf import config, experiment, results, rundir
+    from ivvae_tf import assessment, config, experiment, results, rundir
 
     run = rundir.RunDir(cli.path(FLAGS.workdir))
     model = run.read_model()
     with run.locked():
-        experiment.Experiment.of_run(run, config.of_flags(FLAGS)).write_results(model, run)
+        assessment.write(experiment.Experiment.of_run(run, config.of_flags(FLAGS)), model, run)
     print(results.summary(run))
 
 

@@ -1,36 +1,46 @@
-"""One run from end to end: data, training, scores, figures, report and export."""
+"""A config with its data loaded: the labels, the batches and the model of one run."""
 
 import dataclasses
 import functools
 import itertools
-import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from ivvae_tf import config as configs
-from ivvae_tf import data, evaluation, loop, optimizers, results, rundir
+from ivvae_tf import data, derived, optimizers, rundir
 from ivvae_tf.data import batches
+from ivvae_tf.data.dataset import AUTO_PRESET
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.data.storage import Images
-from ivvae_tf.errors import InputError
+from ivvae_tf.errors import InputError, check_choice
 from ivvae_tf.model import IVVAE
+
+# The data settings that choose among the labels. The others say how to load them.
+_LABEL_BUDGET = ("label_fraction", "labels_per_class", "heads")
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """A config with its data loaded."""
-
     config: configs.Config
     dataset: data.Dataset
 
     @classmethod
     def load(cls, settings: Mapping[str, Any]) -> Self:
         # Mistakes in the settings should show before a download, though the data may change the preset.
-        config = configs.resolve(settings)
-        dataset = data.load(config.dataset, config.data.data_dir)
-        return cls(configs.resolve(settings, dataset.preset), dataset)
+        config = configs.resolve(settings, AUTO_PRESET)
+        has_shape = config.preset != AUTO_PRESET or "model.image_shape" in configs.flatten(settings)
+        dataset = data.load(
+            config.dataset,
+            image_shape=config.model.image_shape if has_shape else None,
+            **{name: value for name, value in vars(config.data).items() if name not in _LABEL_BUDGET},
+        )
+        config = configs.resolve(settings, dataset.preset)
+        if config.preset == AUTO_PRESET:
+            preset = configs.resolve({key: getattr(config, key) for key in ("dataset", "preset", "recipe")})
+            config = configs.resolve(settings, AUTO_PRESET, derived.settings(preset, config, dataset))
+        return cls(config, dataset)
 
     @classmethod
     def of_run(cls, run: rundir.RunDir, changes: Mapping[str, Any]) -> Self:
@@ -44,6 +54,10 @@ class Experiment:
     def head_factors(self) -> dict[str, str]:
         return self.dataset.head_factors(self.config.data.heads)
 
+    def labels_of(self, split: data.Split) -> np.ndarray:
+        """All that are known, [N, heads]."""
+        return np.stack([split.factors[factor] for factor in self.head_factors.values()], 1)
+
     def training_labels(self) -> np.ndarray:
         """The seeded, class-balanced labels, [N, heads]. Each head draws its own images."""
         settings, columns = self.config.data, []
@@ -53,7 +67,7 @@ class Experiment:
                 columns.append(labels)
                 continue
             if per_class is None:
-                even_share = settings.label_fraction * len(labels) / len(self.dataset.value_names[factor])
+                even_share = settings.label_fraction * (labels >= 0).sum() / len(self.dataset.value_names[factor])
                 per_class = max(round(even_share), 1) if even_share else 0
             columns.append(data.keep_labels(labels, per_class, (self.config.seed, index)))
         return np.stack(columns, 1)
@@ -63,7 +77,7 @@ class Experiment:
         """The images that each epoch ends on, and those of their labels [N, heads] that the run may see."""
         split, settings = self.dataset.validation, self.config.training
         split = split.take(np.random.default_rng(0).permutation(len(split.images))[: settings.validation_images])
-        labels = np.stack([split.factors[factor] for factor in self.head_factors.values()], 1)
+        labels = self.labels_of(split)
         is_shown = settings.validation_labels and (self.training_labels() >= 0).any()
         return split.images, labels if is_shown else np.full_like(labels, UNLABELLED)
 
@@ -73,7 +87,11 @@ class Experiment:
         images, labels = self.dataset.train.images, self.training_labels()
         return batches.training_batches(images, labels, *sizes, config.seed, lambda: first_step)
 
-    def new_model(self, precision: str | None = None) -> IVVAE:
+    @property
+    def steps(self) -> int:
+        return self.config.training.epochs * self.training_batches().steps
+
+    def new_model(self, precision: str | None = None, steps: int | None = None) -> IVVAE:
         """The untrained model, with its optimizer built."""
         settings = self.config.training
         model = IVVAE(
@@ -81,16 +99,32 @@ class Experiment:
             objective=self.config.objective,
             precision=precision or settings.precision,
             seed=self.config.seed,
-            **dataclasses.asdict(self.config.model),
+            **dataclasses.asdict(self.config.model) | {"class_prior": self._class_prior()},
         )
         if model.image_shape[2] not in (1, 3):
             raise InputError(f"model.image_shape must end in 1 or 3 channels; received {list(model.image_shape)}.")
-        steps = settings.epochs * self.training_batches().steps
+        steps = steps or self.steps
         model.compile(
             optimizers.adam(steps, settings.learning_rate, settings.schedule, settings.weight_decay, settings.beta_2)
         )
         model.optimizer.build(model.trainable_weights)
         return model
+
+    def _class_prior(self) -> Any:
+        """`model.class_prior` as `IVVAE` takes it."""
+        prior = self.config.model.class_prior
+        names = {head: self.dataset.value_names[factor] for head, factor in self.head_factors.items()}
+        if isinstance(prior, str):
+            check_choice("model.class_prior", prior, ("even", "labels"))
+            columns = zip(names, self.training_labels().T, strict=True)
+            counts = {head: np.bincount(ids[ids >= 0], minlength=len(names[head])) + 1 for head, ids in columns}
+            return counts if prior == "labels" else None
+        if isinstance(prior, Mapping) and len(names) == 1:
+            (classes,) = names.values()
+            if set(prior) != set(classes):
+                raise InputError(f"model.class_prior needs a share for each of {list(classes)}; it has {list(prior)}.")
+            return [prior[name] for name in classes]
+        return prior
 
     @property
     def labels_used(self) -> dict[str, int]:
@@ -98,51 +132,9 @@ class Experiment:
         labels = {"train": self.training_labels(), "validation": self.validation[1]}
         return {name: int((ids >= 0).any(1).sum()) for name, ids in labels.items()}
 
-    def complete(self, run: rundir.RunDir) -> None:
-        """Does whatever the run's folder still lacks: training, results and export."""
-        config, labels = self.config, self.training_labels()
-        # Whatever is wrong with the settings should show before the folder is made.
-        parameters = self.new_model().count_params()
-        with run.claim(config, self.dataset.digest):
-            if run.is_finished(config.training.epochs):
-                print(f"The run in {run.path} has finished. Raise --epochs to continue it.", file=sys.stderr)
-                return
-            print(
-                f"Training {config.objective_name} with the {config.recipe} recipe and the {config.preset} preset: "
-                f"{len(labels):,} images, {self.labels_used['train']:,} labelled, {parameters:,} parameters, "
-                f"{config.training.epochs} epochs, into {run.path}",
-                file=sys.stderr,
-            )
-            sizes = config.training.batch_size, config.model.labelled_share
-            loop.Loop(
-                self.new_model,
-                self.training_batches,
-                batches.validation_batches(*self.validation, *sizes),
-                config.training,
-                run,
-            ).train()
-            print("Scoring, drawing and exporting.", file=sys.stderr)
-            model = run.read_model()
-            self.write_results(model, run)
-            rundir.publish(model, run.serving_folder)
-            run.mark_finished(config.training.epochs)
-
-    def write_results(self, model: IVVAE, run: rundir.RunDir) -> None:
-        """Scores the model on the test split, and writes `metrics.json`, the figures and the report."""
-        test, heads, labels_used = self.dataset.test, self.head_factors, self.labels_used
-        scores = evaluation.evaluate(
-            model,
-            test.images,
-            {head: test.factors[factor] for head, factor in heads.items()},
-            {name: values for name, values in test.factors.items() if name not in heads.values()},
-            match_classes=not labels_used["train"],
-            seed=self.config.seed,
-        )
-        results.write(run, model, self.config, labels_used, scores, self.example_images())
-
     def example_images(self, count: int = 10) -> np.ndarray:
         """The first test images, taken from each class in turn."""
         labels = self.dataset.test.factors[next(iter(self.head_factors.values()))]
-        by_class = [np.flatnonzero(labels == class_id)[:count] for class_id in np.unique(labels)]
+        by_class = [np.flatnonzero(labels == class_id)[:count] for class_id in np.unique(labels)[:count]]
         rows = [row for turn in itertools.zip_longest(*by_class) for row in turn if row is not None]
         return self.dataset.test.images[np.array(rows[:count])]

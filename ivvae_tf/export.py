@@ -3,6 +3,8 @@
 python -m ivvae_tf.export --workdir=runs/mnist --output=/models/ivvae
 """
 
+import contextlib
+
 from absl import flags
 
 from ivvae_tf import cli
@@ -16,7 +18,12 @@ def main() -> None:
     from ivvae_tf import rundir
 
     run = rundir.RunDir(cli.path(FLAGS.workdir))
-    print(rundir.publish(run.read_model(), cli.path(FLAGS.output) if FLAGS.output else run.serving_folder))
+    model = run.read_model()
+    # In the run's own folder, a training process would take the unfinished export for a leftover.
+    with contextlib.nullcontext() if FLAGS.output else run.locked():
+        version = rundir.next_version(cli.path(FLAGS.output) if FLAGS.output else run.serving_folder)
+        rundir.export_whole(model, version)
+    print(version)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,10 @@
 
 import contextlib
 import csv
-import io
+import itertools
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,15 +43,17 @@ def remove(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_text(text, encoding="utf-8", errors="replace", newline="")
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
+    """Returns the number of rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    rows = list(rows)
     header = list(dict.fromkeys(key for row in rows for key in row))
-    text = io.StringIO()
-    csv.writer(text).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in cells]
-        for cells in [header, *([row.get(key) for key in header] for row in rows)]
-    )
-    write_text(path, text.getvalue())
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        body = ([row.get(key) for key in header] for row in rows)
+        csv.writer(file).writerows(
+            [f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in cells]
+            for cells in itertools.chain[list[Any]]([header], body)
+        )
+    return len(rows)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import signal
 import sys
 import time
@@ -17,16 +18,20 @@ from tqdm import tqdm
 from ivvae_tf import checkpoints, files, replicas, rundir
 from ivvae_tf.config import TrainingConfig
 from ivvae_tf.data.batches import Batches
+from ivvae_tf.devices import Devices
 from ivvae_tf.errors import NonFiniteLossError, Stopped
 from ivvae_tf.model import IVVAE
 
 # Reading the logs makes a GPU wait, so it happens only this often.
 _SECONDS_BETWEEN_UPDATES = 0.5
+_SECONDS_BETWEEN_LINES = 5
+# Asking the other workers whether to stop costs a round trip.
+_STEPS_BETWEEN_VOTES = 10
 
 
 @dataclasses.dataclass
 class Loop:
-    """Trains into a run's folder, from its newest checkpoint on.
+    """Trains into a run's folder, from its newest checkpoint on. Only the chief reads or writes the folder.
 
     Attributes:
         new_model: makes the model, with its optimizer built.
@@ -38,18 +43,27 @@ class Loop:
     validation: Batches
     settings: TrainingConfig
     run: rundir.RunDir
+    devices: Devices
 
     def __post_init__(self) -> None:
-        self._model = self.new_model()
-        self._progress = checkpoints.load(self.run.checkpoints_folder)
-        if self._progress.step:
-            _assign(self._model, self._progress.variables)
+        strategy, is_chief = self.devices.strategy, self.devices.is_chief
+        with strategy.scope():
+            self._model = self.new_model()
+        self._progress = checkpoints.load(self.run.checkpoints_folder) if is_chief else checkpoints.Progress()
+        start = [np.array(self._progress.step), *(self._progress.variables or _values(self._model))]
+        step, *values = self.devices.from_chief(start)
+        self._progress.step = int(step)
+        _assign(self._model, values)
         self._last_save = time.monotonic()
         self._written_best: list[np.ndarray] | None = None
-        # XLA is the faster on a GPU; on a CPU its convolutions are far slower than oneDNN's.
-        options = {"jit_compile": bool(tf.config.get_visible_devices("GPU")), "autograph": False}
-        self._train_step = tf.function(self._model.train_step, **options)
-        self._test_step = tf.function(self._model.test_step, [self.validation.dataset.element_spec], **options)
+        # XLA is the faster on one GPU. On a CPU its convolutions are far slower, and it cannot span devices.
+        on_one_gpu = bool(tf.config.get_visible_devices("GPU")) and strategy.num_replicas_in_sync == 1
+        self._train_step = tf.function(self._step_on_all_replicas, jit_compile=on_one_gpu, autograph=False)
+
+    def _step_on_all_replicas(self, batch: Any) -> dict[str, tf.Tensor]:
+        strategy = self.devices.strategy
+        # Each replica's logs already cover the global batch.
+        return strategy.experimental_local_results(strategy.run(self._model.train_step, (batch,)))[0]
 
     def train(self) -> None:
         """Leaves the history and the model of the chosen epoch in the run's folder."""
@@ -66,15 +80,18 @@ class Loop:
                 self._write_outputs()
                 error.add_note(f"The last good checkpoint is kept, and the model so far is {self.run.model_file}.")
             raise
-        if signals:
-            raise Stopped(f"Stopped and saved at step {progress.step:,}. The same command resumes.", signals[0])
+        # No worker may leave before the chief has saved.
+        if self.devices.any(bool(signals)):
+            message = f"Stopped and saved at step {progress.step:,}. The same command resumes."
+            raise Stopped(message, signals[0] if signals else signal.SIGTERM)
 
     def _take_steps(self, training: Batches, total: int, signals: Sequence[int]) -> None:
-        progress, batches = self._progress, iter(training.dataset)
+        progress, batches = self._progress, iter(replicas.distributed(training.dataset, self.devices.strategy))
         last_update = last_step = time.monotonic()
-        # A log file gets the line of each epoch, with its time left, and no bar.
-        with tqdm(initial=progress.step, total=total, unit="step", smoothing=0.05, disable=None, leave=False) as bar:
-            while progress.step < total and not signals:
+        # A log file gets the lines of the epochs, with the time left, and no bar.
+        hidden = None if self.devices.is_chief else True
+        with tqdm(initial=progress.step, total=total, unit="step", smoothing=0.05, disable=hidden, leave=False) as bar:
+            while progress.step < total and not self._is_told_to_stop(signals):
                 logs = self._train_step(next(batches))
                 progress.step += 1
                 bar.update()
@@ -82,7 +99,6 @@ class Loop:
                 progress.epoch_seconds += now - last_step
                 if progress.step % training.steps == 0:
                     self._end_epoch(self._finite(logs))
-                    bar.write(_describe(progress.history[-1], self.settings.epochs), file=sys.stderr)
                 elif now - last_update >= _SECONDS_BETWEEN_UPDATES:
                     last_update = now
                     bar.set_postfix_str(f"loss {self._finite(logs)['loss']:.1f}", refresh=False)
@@ -90,16 +106,24 @@ class Loop:
                     self._save()
                 last_step = time.monotonic()
 
+    def _is_told_to_stop(self, signals: Sequence[int]) -> bool:
+        if self.devices.is_cluster and self._progress.step % _STEPS_BETWEEN_VOTES:
+            return False
+        return self.devices.any(bool(signals))
+
     def _end_epoch(self, logs: Mapping[str, float]) -> None:
-        progress, start = self._progress, time.monotonic()
         self._model.reset_metrics()
+        if not self.devices.is_chief:
+            return
+        progress, start, values = self._progress, time.monotonic(), _values(self._model)
+        _assign(self._spare_model, values)
         for batch in self.validation.dataset:
             validation_logs = self._test_step(batch)
-        validation_logs = self._finite(validation_logs)
-        self._model.reset_metrics()
+        self._spare_model.tracker.check_finite()
+        validation_logs = {name: float(value) for name, value in validation_logs.items()}
         seconds = time.monotonic() - start
 
-        epoch = len(progress.history) + 1
+        epoch, epochs = len(progress.history) + 1, self.settings.epochs
         progress.history.append(
             {"epoch": epoch, "step": progress.step}
             | {"seconds": round(progress.epoch_seconds + seconds, 3), "validation_seconds": round(seconds, 3)}
@@ -108,11 +132,18 @@ class Loop:
         )
         progress.epoch_seconds = 0.0
         if not self.settings.select_epoch or validation_logs["loss"] < progress.best_loss:
-            progress.best_loss, progress.best_variables = validation_logs["loss"], _values(self._model)
-        for name, values in {"train": logs, "validation": validation_logs}.items():
+            progress.best_loss, progress.best_variables = validation_logs["loss"], values
+        for name, scalars in {"train": logs, "validation": validation_logs}.items():
             with self._curve_writers[name].as_default(step=epoch):
-                for key, value in values.items():
+                for key, value in scalars.items():
                     tf.summary.scalar(key, value)
+        # A small dataset has hundreds of short epochs.
+        if epoch in (1, epochs) or epoch % math.ceil(_SECONDS_BETWEEN_LINES / progress.history[-1]["seconds"]) == 0:
+            tqdm.write(_describe(progress.history[-1], epochs), file=sys.stderr)
+
+    @functools.cached_property
+    def _test_step(self) -> Callable[[Any], dict[str, tf.Tensor]]:
+        return tf.function(self._spare_model.test_step, [self.validation.dataset.element_spec], autograph=False)
 
     @functools.cached_property
     def _curve_writers(self) -> dict[str, Any]:
@@ -125,8 +156,9 @@ class Loop:
 
     def _save(self) -> None:
         self._model.tracker.check_finite()
-        self._progress.variables = _values(self._model)
-        checkpoints.save(self.run.checkpoints_folder, self._progress)
+        if self.devices.is_chief:
+            self._progress.variables = _values(self._model)
+            checkpoints.save(self.run.checkpoints_folder, self._progress)
         if self._progress.history:
             self._write_outputs()
         self._last_save = time.monotonic()
@@ -135,13 +167,12 @@ class Loop:
         files.write_csv(self.run.history_file, self._progress.history)
         if self._written_best is not (best := self._progress.best_variables):
             _assign(self._spare_model, best)
-            self._spare_model.optimizer.finalize_variable_values(self._spare_model.trainable_weights)
             self.run.write_model(self._spare_model)
             self._written_best = best
 
     @functools.cached_property
     def _spare_model(self) -> IVVAE:
-        # What is stored is float32, so that it answers as the served model does, on any machine.
+        # For validation and for the stored model: on one device, and in float32 as the served model is.
         return self.new_model(precision="float32")
 
 

@@ -153,7 +153,7 @@ class Loss:
                 )
                 for logits, head in zip(posterior.class_logits, self.latents.heads, strict=True)
             ]
-            logs["pseudo_label"] = _cross_entropy(targets, posteriors["distorted"])
+            logs["pseudo_label"] = cross_entropy(targets, posteriors["distorted"])
             logs["confident"] = tf.reduce_sum(tf.concat(targets, -1), -1) / len(targets)
             logs["unlabelled_loss"] += self.pseudo_label_weight * logs["pseudo_label"]
         return logs
@@ -172,7 +172,7 @@ class Loss:
         one_hots = [tf.one_hot(labels[:, index], size) for index, size in enumerate(self.latents.class_sizes)]
         views = ["labelled"] * bool(self.labelled_elbo_weight or not self.augmentation)
         views += ["labelled_distorted"] * bool(self.augmentation)
-        classification = sum(_cross_entropy(one_hots, posteriors[view]) for view in views) / len(views)
+        classification = sum(cross_entropy(one_hots, posteriors[view]) for view in views) / len(views)
         loss = self.classification_weight * classification
         if self.labelled_elbo_weight:
             sample_seed, style_seed = tfp.random.split_seed(seed)
@@ -211,7 +211,7 @@ class Loss:
         return penalty
 
 
-def _cross_entropy(targets: Sequence[tf.Tensor], posterior: Posterior) -> tf.Tensor:
+def cross_entropy(targets: Sequence[tf.Tensor], posterior: Posterior) -> tf.Tensor:
     """Summed over heads, [B]. A target of zeros costs nothing."""
     pairs = zip(targets, posterior.class_logits, strict=True)
     return -tf.add_n([tf.reduce_sum(target * tf.nn.log_softmax(logits), -1) for target, logits in pairs])

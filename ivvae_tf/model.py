@@ -9,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf import calibration, objectives, presets, replicas, serving
 from ivvae_tf import images as image_checks
-from ivvae_tf import objectives, presets, replicas, serving
 from ivvae_tf.augment import Augmentation
 from ivvae_tf.critic import Critic
 from ivvae_tf.data.batches import Batches
@@ -20,6 +20,7 @@ from ivvae_tf.errors import InputError, check_number, check_seed
 from ivvae_tf.latents import Classes, Latents, Style
 from ivvae_tf.loss import Loss, Penalty
 from ivvae_tf.networks import Decoder, Encoder
+from ivvae_tf.placement import POSE_SIZE, place
 from ivvae_tf.posterior import Posterior
 from ivvae_tf.precision import policy
 from ivvae_tf.tracking import StopOnNonFinite, Tally, Tracker
@@ -77,6 +78,7 @@ class IVVAE(keras.Model):
         pseudo_label_balance: rounds of scaling each batch's pseudo-labels toward the class prior.
         leakage_weight: of the loss that keeps a small critic from guessing the class from the style.
         network: "paper", or "deep" for the tuned recipe's encoder.
+        placement: let the first three style dimensions move the drawn image right and down, and enlarge it.
         encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
         decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
         precision: of the built-in networks: "float32", "bfloat16" or "auto". The loss is always float32.
@@ -106,6 +108,7 @@ class IVVAE(keras.Model):
         pseudo_label_balance: int = 0,
         leakage_weight: float = 0.0,
         network: str = "paper",
+        placement: bool = False,
         encoder: keras.Layer | None = None,
         decoder: keras.Layer | None = None,
         precision: str = "float32",
@@ -117,6 +120,7 @@ class IVVAE(keras.Model):
             raise InputError(f"labelled_share must be below 1; received {labelled_share}.")
         self.image_shape = image_checks.checked_shape(image_shape)
         self.latents = Latents.parse(classes, style, class_prior)
+        self.calibration = (1.0,) * len(self.latents.heads)
         self.labelled_share = float(labelled_share)
         self.conditional_style, self.precision, self.seed = (bool(conditional_style), precision, check_seed(seed))
         self.stream_loss = Loss(
@@ -138,6 +142,9 @@ class IVVAE(keras.Model):
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
 
         class_count, style_size = sum(self.latents.class_sizes), self.latents.style_size
+        self.placement = bool(placement)
+        if placement and style_size < POSE_SIZE:
+            raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={style}.")
         outputs = class_count + 2 * style_size * (class_count if conditional_style else 1)
         settings: dict[str, Any] = {"network": network, "seed": self.seed, "dtype": policy(precision)}
         self.encoder = Encoder(self.image_shape, outputs, encoder, name="encoder", **settings)
@@ -167,7 +174,12 @@ class IVVAE(keras.Model):
         """Nothing to do: the constructor builds the networks."""
 
     def call(self, images: tf.Tensor, training: bool = False) -> Any:
-        return self.latents.by_head(self.posterior(images, training).class_probs)
+        return self.latents.by_head(self.calibrated_probs(self.posterior(images, training)))
+
+    def calibrated_probs(self, posterior: Posterior) -> list[tf.Tensor]:
+        """Each head's class probabilities [B, C], as users get them."""
+        pairs = zip(posterior.class_logits, self.calibration, strict=True)
+        return [tf.nn.softmax(logits / temperature) for logits, temperature in pairs]
 
     def posterior(self, images: tf.Tensor, training: bool = False) -> Posterior:
         """q(y, z | x) of a tensor of images [B, H, W, C]."""
@@ -182,7 +194,11 @@ class IVVAE(keras.Model):
 
     def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
         """Pixel logits [B, *image_shape] from styles [B, J] and each head's class vectors [B, C]."""
-        return tf.cast(self.decoder(tf.concat([style, *classes], -1), training=training), tf.float32)
+        pose = style[:, :POSE_SIZE]
+        if self.placement:
+            style = tf.concat([tf.zeros_like(pose), style[:, POSE_SIZE:]], -1)
+        logits = tf.cast(self.decoder(tf.concat([style, *classes], -1), training=training), tf.float32)
+        return place(logits, pose) if self.placement else logits
 
     # Training.
 
@@ -229,9 +245,9 @@ class IVVAE(keras.Model):
             validation = self._input.for_validation(
                 images, labels, validation_batch_size or batch_size, validation_steps
             )
-            kwargs |= {"validation_data": _counted(validation)}
+            kwargs |= {"validation_data": self._for_keras(validation), "validation_steps": validation.steps}
         return super().fit(
-            training.dataset,
+            self._for_keras(training),
             epochs=epochs,
             verbose=verbose,
             callbacks=[StopOnNonFinite(), *tf.nest.flatten(callbacks or [])],
@@ -252,9 +268,10 @@ class IVVAE(keras.Model):
     ) -> Any:
         """The training loss and its terms on these data. The arguments are those of `fit`."""
         _refuse_weights(kwargs)
-        if not (isinstance(x, tf.data.Dataset) and _is_streams(x.element_spec)):
-            x = _counted(self._input.for_validation(x, y, batch_size or DEFAULT_BATCH_SIZE, steps))
-        logs = super().evaluate(x, verbose=verbose, return_dict=True, **kwargs)
+        if not _is_streams(getattr(x, "element_spec", None)):
+            validation = self._input.for_validation(x, y, batch_size or DEFAULT_BATCH_SIZE, steps)
+            x, steps = self._for_keras(validation), validation.steps
+        logs = super().evaluate(x, verbose=verbose, steps=steps, return_dict=True, **kwargs)
         return logs if return_dict else [logs[name] for name in self.metrics_names]
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -338,6 +355,10 @@ class IVVAE(keras.Model):
         optimizer = getattr(self, "optimizer", None)
         return tf.constant(0) if optimizer is None else tf.cast(optimizer.iterations, tf.int32)
 
+    def _for_keras(self, batches: Batches) -> Any:
+        # Endless, because Keras goes on with one iterator from epoch to epoch when it is told the steps.
+        return replicas.distributed(batches.dataset.repeat(), self.distribute_strategy)
+
     def _split_off(self, x: Any, y: Any, fraction: float) -> tuple[Any, Any]:
         if isinstance(x, tf.data.Dataset):
             raise InputError("validation_split needs arrays. With a tf.data.Dataset, pass validation_data.")
@@ -359,7 +380,7 @@ class IVVAE(keras.Model):
         def describe(batch: np.ndarray) -> Any:
             posterior = self.posterior(batch)
             style = posterior.style(posterior.likeliest_classes)
-            return posterior.class_probs, style.loc, style.scale
+            return self.calibrated_probs(posterior), style.loc, style.scale
 
         probs, mean, stddev = in_batches(describe, self._checked(images))
         return Code(self.latents.by_head(probs), self.latents.by_vector(mean), self.latents.by_vector(stddev))
@@ -367,6 +388,17 @@ class IVVAE(keras.Model):
     def classify(self, images: Any) -> Any:
         """The likeliest class id of each image, [N]; with named heads, a dict of them."""
         return tf.nest.map_structure(lambda probs: probs.argmax(-1), self.encode(images).class_probs)
+
+    def calibrate(self, images: Any, labels: Any) -> None:
+        """Fits the confidence to N images and labels that training has not seen. No class changes.
+
+        It sets `calibration`, a temperature for each head, which `encode`, `predict`, saved models and exports
+        use. A head with fewer than 30 labels keeps a temperature of 1.
+        """
+        logits = in_batches(lambda batch: self.posterior(batch).class_logits, self._checked(images))
+        ids = as_labels(labels, self.latents.heads, len(logits[0]))
+        self.calibration = tuple(map(calibration.temperature, logits, ids.T))
+        self.predict_function = None
 
     def generate(self, classes: Any, style: Any = None, seed: int = 0) -> np.ndarray:
         """Draws images [N, *image_shape].
@@ -440,16 +472,22 @@ class IVVAE(keras.Model):
             "labelled_share": self.labelled_share,
             "conditional_style": self.conditional_style,
             "network": self.encoder.network,
+            "placement": self.placement,
             "encoder": serialize(self.encoder.backbone),
             "decoder": None if type(self.decoder) is Decoder else serialize(self.decoder),
             "precision": self.precision,
             "seed": self.seed,
+            "calibration": list(self.calibration),
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         parts = {key: keras.saving.deserialize_keras_object(config[key]) for key in ("objective", "encoder", "decoder")}
-        return cls(**{**config, **parts, "classes": dict(config["classes"]), "style": dict(config["style"])})
+        arguments = {**config, **parts, "classes": dict(config["classes"]), "style": dict(config["style"])}
+        temperatures = tuple(arguments.pop("calibration"))
+        model = cls(**arguments)
+        model.calibration = temperatures
+        return model
 
 
 def in_batches(function: Callable[..., Any], *arrays: Any) -> Any:
@@ -463,11 +501,6 @@ def in_batches(function: Callable[..., Any], *arrays: Any) -> Any:
 
 def _is_streams(batch: Any) -> bool:
     return isinstance(batch, Mapping) and "image_count" in batch
-
-
-def _counted(batches: Batches) -> tf.data.Dataset:
-    """The dataset with its length declared, for Keras's progress bar."""
-    return batches.dataset.apply(tf.data.experimental.assert_cardinality(batches.steps))
 
 
 def _refuse_weights(arguments: Mapping[str, Any]) -> None:

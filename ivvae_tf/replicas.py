@@ -1,5 +1,6 @@
 """Lets each `tf.distribute` replica see the global batch. With one replica, all of it does nothing."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +27,9 @@ def share(batch: tf.Tensor) -> Share:
     size = length(batch)
     if count() == 1:
         return Share(tf.range(size), size)
-    sizes = gather(tf.reshape(size, [1]))
-    start = tf.reduce_sum(sizes[: tf.distribute.get_replica_context().replica_id_in_sync_group])
+    context = tf.distribute.get_replica_context()
+    sizes = context.all_gather(tf.reshape(size, [1]), 0)
+    start = tf.reduce_sum(sizes[: context.replica_id_in_sync_group])
     return Share(start + tf.range(size), tf.reduce_sum(sizes))
 
 
@@ -35,13 +37,43 @@ def gather(tensors: Any) -> Any:
     """The rows of all replicas, in order. Gradients flow back to the replica that made each row."""
     if count() == 1:
         return tensors
-    context = tf.distribute.get_replica_context()
-    return tf.nest.map_structure(lambda part: context.all_gather(part, 0), tensors)
+    context, parts = tf.distribute.get_replica_context(), tf.nest.flatten(tensors)
+    rows = share(parts[0]).rows
+
+    # TensorFlow's own gradient is right only when all replicas have equally many rows.
+    @tf.custom_gradient
+    def gathered(*own: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., list[tf.Tensor]]]:
+        def gradients(*whole: tf.Tensor) -> list[tf.Tensor]:
+            return [tf.gather(part, rows) for part in total([tf.convert_to_tensor(part) for part in whole])]
+
+        return context.all_gather(list(own), 0), gradients
+
+    return tf.nest.pack_sequence_as(tensors, tf.nest.flatten(gathered(*parts)))
 
 
 def total(tensors: Any) -> Any:
     """The sum over replicas."""
     return tensors if count() == 1 else tf.distribute.get_replica_context().all_reduce("sum", tensors)
+
+
+def distributed(batches: tf.data.Dataset, strategy: tf.distribute.Strategy) -> Any:
+    """Deals out the rows of each global batch, a dict of tensors, in order. Every worker makes the same batches."""
+    parts = strategy.num_replicas_in_sync
+    if parts == 1:
+        return batches
+
+    def part(batch: dict[str, tf.Tensor], index: tf.Tensor) -> dict[str, tf.Tensor]:
+        def rows(tensor: tf.Tensor) -> tf.Tensor:
+            return tensor[length(tensor) * index // parts : length(tensor) * (index + 1) // parts]
+
+        return {name: rows(tensor) if tensor.shape.rank else tensor for name, tensor in batch.items()}
+
+    def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        own = parts // context.num_input_pipelines
+        indices = tf.data.Dataset.from_tensor_slices(own * context.input_pipeline_id + tf.range(own))
+        return batches.flat_map(lambda batch: indices.map(lambda index: part(batch, index)))
+
+    return strategy.distribute_datasets_from_function(of_worker)
 
 
 def length(batch: tf.Tensor) -> Any:

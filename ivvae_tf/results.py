@@ -1,6 +1,6 @@
 """Writes a run's scores, figures and report, and sums them up for the terminal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +11,24 @@ from ivvae_tf.config import Config
 from ivvae_tf.latents import head_key
 from ivvae_tf.model import IVVAE
 
-_HEADLINES = ("error", "elbo", "mi_class_label", "mi_style_label", "leakage", "swap", "mig_all", "binned_mig_all")
+_HEADLINES = ("error", "labels_only_error", "elbo", "leakage", "swap", "mig_all", "binned_mig_all")
 
 
 def write(
     run: rundir.RunDir,
     model: IVVAE,
     config: Config,
-    labels_used: Mapping[str, int],
-    scores: Mapping[str, Any],
+    findings: Mapping[str, Any],
     images: np.ndarray,
+    galleries: Sequence[report.Gallery],
 ) -> None:
-    """`scores` are those of the test split, and `images` a few of its images to draw."""
-    history = run.read_history()
+    """`findings` go into `metrics.json`, with the scores under `test`. `images` are a few test images to draw."""
+    history, scores = run.read_history(), findings["test"]
     metrics = {
         "recipe": config.recipe,
         "train_seconds": round(sum(history["seconds"]), 1),
-        "labels_used": labels_used,
         "warnings": report.warnings_of(model.latents, scores),
-        "test": scores,
+        **findings,
     }
     run.write_metrics(metrics)
     pictures = []
@@ -37,7 +36,8 @@ def write(
         pictures.append(report.Picture(run.figures_folder / name, title, caption))
         save_figure(figure, pictures[-1].file)
     heading = f"{config.objective_name} on {Path(config.dataset).name}"
-    files.write_text(run.report_file, report.render(heading, model, metrics, config.to_toml(), images, pictures))
+    page = report.render(heading, model, metrics, config.to_toml(), images, pictures, galleries)
+    files.write_text(run.report_file, page)
 
 
 def save_figure(figure: figures.Figure | figures.Animation, path: Path) -> None:
@@ -75,15 +75,21 @@ def summary(run: rundir.RunDir) -> str:
     metrics = run.read_metrics()
     scores = metrics["test"]
     known = {score.key: score for group in report.findings.GROUPS.values() for score in group}
-    lines = [f"Test scores, of {scores['images']:,} images, after {metrics['train_seconds']:.0f} s of training:"]
-    lines += [f"  {known[key].title:<16}{scores[key]:{known[key].form}}" for key in _HEADLINES if key in scores]
+    lines = [
+        f"Scores of {scores['images']:,} {'held-out' if metrics['held_out'] else 'test'} images, after "
+        f"{metrics['train_seconds']:.0f} s of training with the {metrics['recipe']} recipe:"
+    ]
+    for score in (known[key] for key in _HEADLINES if key in scores):
+        remark = report.findings.remark(score.key, scores)
+        lines.append(f"  {score.title:<20}{scores[score.key]:{score.form}}" + (f"  ({remark})" if remark else ""))
     lines += [f"Warning: {warning}" for warning in metrics["warnings"]]
     places = {
         "Report": run.report_file,
+        "Predictions": run.predictions_file,
         "Figures": run.figures_folder,
         "Scores": run.metrics_file,
         "Keras model": run.model_file,
         "SavedModel": run.serving_folder,
         "TensorBoard": run.tensorboard_folder,
     }
-    return "\n".join([*lines, "Files:", *(f"  {name:<16}{path}" for name, path in places.items() if path.exists())])
+    return "\n".join([*lines, "Files:", *(f"  {name:<20}{path}" for name, path in places.items() if path.exists())])

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -57,6 +57,14 @@ class RunDir:
         return self.path / "report.html"
 
     @property
+    def predictions_file(self) -> Path:
+        return self.path / "predictions.csv"
+
+    @property
+    def _labelled_files_file(self) -> Path:
+        return self.path / "labelled_files.json"
+
+    @property
     def figures_folder(self) -> Path:
         return self.path / "figures"
 
@@ -102,14 +110,16 @@ class RunDir:
             if self.path.is_file() or any(not file.name.startswith(ours) for file in self.path.glob("*")):
                 raise InputError(f"{self.path} is in use, and a run never overwrites it. Choose another --workdir.")
             return
-        if changes := configs.conflicts(self.read_config(), config):
+        stored = self.read_config()
+        if self.data_digest != data_digest:
+            raise InputError(
+                f"The images or labels have changed since the run in {self.path} began, and a run never overwrites "
+                "another. Choose another --workdir."
+            )
+        if changes := configs.conflicts(stored, config):
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(changes)}), and a run never overwrites "
                 f"another. Choose another --workdir, or resume that run with --config={self.config_file}."
-            )
-        if self.data_digest != data_digest:
-            raise InputError(
-                f"The images or labels have changed since the run in {self.path} began. Choose another --workdir."
             )
 
     @contextlib.contextmanager
@@ -120,7 +130,7 @@ class RunDir:
         with self.locked():
             self.check_open_to(config, data_digest)
             if not self.config_file.exists():
-                self._write_record(data_digest=data_digest, finished_epochs=0)
+                _write_json(self._record_file, {"data_digest": data_digest, "finished_epochs": 0, "versions": {}})
             if not self.config_file.exists() or self.read_config() != config:
                 files.write_text(self.config_file, config.to_toml())
             yield
@@ -135,7 +145,14 @@ class RunDir:
         return all(map(Path.exists, outputs)) and self._read_json(self._record_file)["finished_epochs"] == epochs
 
     def mark_finished(self, epochs: int) -> None:
-        self._write_record(data_digest=self.data_digest, finished_epochs=epochs)
+        _write_json(self._record_file, self._read_json(self._record_file) | {"finished_epochs": epochs})
+
+    def reserve_version(self, epochs: int) -> Path:
+        """The folder for the export of that many epochs. It stays the same however often the run is restarted."""
+        record = self._read_json(self._record_file)
+        version = record["versions"].setdefault(str(epochs), next_version(self.serving_folder).name)
+        _write_json(self._record_file, record)
+        return self.serving_folder / version
 
     def read_config(self) -> configs.Config:
         self._read_json(self._record_file)
@@ -145,13 +162,13 @@ class RunDir:
         with files.replacing(self.model_file) as partial:
             model.save(partial)
 
-    def read_model(self) -> IVVAE:
+    def read_model(self, with_optimizer: bool = False) -> IVVAE:
         self._read_json(self._record_file)
         try:
             with zipfile.ZipFile(self._existing(self.model_file)) as archive:
                 if damaged := archive.testzip():
                     raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-            return keras.models.load_model(self.model_file, compile=False, safe_mode=True)
+            return keras.models.load_model(self.model_file, compile=with_optimizer, safe_mode=True)
         except InputError:
             raise
         except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
@@ -175,8 +192,13 @@ class RunDir:
     def read_metrics(self) -> dict[str, Any]:
         return self._read_json(self.metrics_file)
 
-    def _write_record(self, **record: Any) -> None:
-        _write_json(self._record_file, record)
+    def write_labelled_files(self, paths: Iterable[Path]) -> None:
+        _write_json(self._labelled_files_file, {"files": [str(path) for path in paths]})
+
+    def read_labelled_files(self) -> set[Path]:
+        """The image files that had a label in this run, if it was trained on files."""
+        file = self._labelled_files_file
+        return {Path(path).resolve() for path in self._read_json(file)["files"]} if file.exists() else set()
 
     def _read_json(self, file: Path) -> dict[str, Any]:
         try:
@@ -201,10 +223,12 @@ def _write_json(file: Path, content: Mapping[str, Any]) -> None:
     files.write_text(file, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
-def publish(model: IVVAE, base: Path) -> Path:
-    """Exports the next numbered version under `base`. A server that watches it sees the version only whole."""
+def next_version(base: Path) -> Path:
     versions = [int(folder.name) for folder in base.glob("*") if folder.name.isdecimal()]
-    version = base / str(max(versions, default=0) + 1)
+    return base / str(max(versions, default=0) + 1)
+
+
+def export_whole(model: IVVAE, version: Path) -> None:
+    """Exports so that a server which watches the folder above sees the version only when it is complete."""
     with files.replacing(version) as partial:
         model.export(partial)
-    return version

@@ -32,7 +32,9 @@ def start_tensorflow() -> None:
         try:
             tensorflow = importlib.import_module("tensorflow")
             tensorflow.get_logger().setLevel("ERROR")
-            tensorflow.function(lambda x: x + 1, jit_compile=True)(tensorflow.zeros(1))
+            # A cluster's strategy has to come before the first operation.
+            if "TF_CONFIG" not in os.environ:
+                tensorflow.function(lambda x: x + 1, jit_compile=True)(tensorflow.zeros(1))
             importlib.import_module("tensorflow_probability")
         finally:
             os.dup2(stderr, 2)

@@ -1,6 +1,7 @@
 """Trains an IV-VAE, then writes its scores, figures, report and SavedModel to a run folder.
 
     python -m ivvae_tf.train --dataset=mnist_sample
+    python -m ivvae_tf.train --dataset=photos --labels=labels.csv
     python -m ivvae_tf.train --dataset=mnist --recipe=paper --epochs=30 --set=objective.tc_style=8
 
 Precedence: defaults < preset < --config < flags. The same command again resumes the run.
@@ -14,17 +15,22 @@ FLAGS = flags.FlagValues()
 flags.DEFINE_string(
     "dataset",
     None,
-    "mnist_sample (no download), mnist, fashion_mnist, dsprites, a folder of IDX files or a dSprites npz.",
+    "A folder of images, an npz, mnist_sample (no download), mnist, fashion_mnist, dsprites, any other image "
+    "classification dataset of TensorFlow Datasets, or a folder of IDX files.",
     FLAGS,
 )
 flags.DEFINE_string("workdir", None, "The folder of the run. Default: runs/DATASET.", FLAGS)
+flags.DEFINE_multi_string("labels", None, "A CSV of file names and labels for the folder. May be repeated.", FLAGS)
+flags.DEFINE_string("file_column", None, "The CSV's column of file names, if that is not clear.", FLAGS)
+flags.DEFINE_list("label_columns", None, "The CSV's column of labels, or several for several class heads.", FLAGS)
 flags.DEFINE_string(
     "preset",
     None,
-    "mnist, mnist_sample, fashion_mnist, dsprites or dsprites_few_labels. Default: the dataset's own.",
+    "mnist, mnist_sample, fashion_mnist, dsprites, dsprites_few_labels, or auto, which derives the settings from "
+    "the images. Default: the dataset's own, else auto.",
     FLAGS,
 )
-flags.DEFINE_string("recipe", None, "How to train: paper.", FLAGS)
+flags.DEFINE_string("recipe", None, "tuned (default), or paper for exactly the paper's training.", FLAGS)
 flags.DEFINE_string(
     "objective",
     None,
@@ -35,14 +41,22 @@ flags.DEFINE_integer("labels_per_class", None, "Labels of each class; 0 is unsup
 flags.DEFINE_integer("epochs", None, "Passes over the training images.", flag_values=FLAGS)
 flags.DEFINE_integer("seed", None, "Of the labelled subset, the weights and the noise.", flag_values=FLAGS)
 flags.DEFINE_string("data_dir", None, "Where TensorFlow Datasets keeps its data.", FLAGS)
+flags.DEFINE_string("precision", None, "auto (default), float32 or bfloat16, for the networks in training.", FLAGS)
+flags.DEFINE_string(
+    "strategy",
+    "auto",
+    "one_device, mirrored (this machine's GPUs), multi_worker (from TF_CONFIG), or auto (default): all there is.",
+    FLAGS,
+)
 flags.DEFINE_string("config", None, "A TOML file of settings, such as another run's config.toml.", FLAGS)
 flags.DEFINE_multi_string("set", [], "Any setting as key=value, such as model.style=16.", FLAGS)
 
 
 def main() -> None:
     # These load TensorFlow, which `cli.run` has to set up first.
-    from ivvae_tf import config, experiment, results, rundir
+    from ivvae_tf import config, devices, experiment, results, rundir, runner
 
+    where = devices.Devices.start(FLAGS.strategy)
     layers = [config.read_toml(FLAGS.config)] if FLAGS.config else []
     layers += [config.of_flags(FLAGS)]
     layers += [config.parse_assignment(assignment) for assignment in FLAGS.set]
@@ -51,8 +65,9 @@ def main() -> None:
         run = rundir.RunDir(cli.path(FLAGS.workdir))
     else:
         run = rundir.RunDir.default(loaded.config, loaded.dataset.digest)
-    loaded.complete(run)
-    print(results.summary(run))
+    runner.complete(loaded, run, where)
+    if where.is_chief:
+        print(results.summary(run))
 
 
 if __name__ == "__main__":

@@ -1,20 +1,28 @@
+import contextlib
+import csv
 import importlib
 import itertools
+import socket
 import subprocess
 import sys
 
 import keras
 import numpy as np
+from PIL import Image
 
 import ivvae_tf
 
 TINY_RUN = (
     "--recipe=paper",
+    "--precision=float32",
     "--labels_per_class=8",
     "--set=model.image_shape=[8, 8, 1]",
     "--set=model.style=2",
     "--set=training.batch_size=128",
 )
+
+# The default recipe on a user's folder, cut down.
+TINY_FOLDER_RUN = ("--set=model.image_shape=[8, 8, 1]", "--set=training.batch_size=40", "--set=model.style=3")
 
 
 def toy_images(count, seed=0):
@@ -36,6 +44,20 @@ def write_sprites(path, seed=0):
     images[0, 15, 15 - seed] = 1
     np.savez_compressed(path, imgs=images, latents_classes=factors)
     return path
+
+
+def write_folder(folder, count=240, labelled=180, names=("top", "middle", "bottom")):
+    """Toy images as files, the first `labelled` of them in class folders."""
+    for index, (image, label) in enumerate(zip(*toy_images(count), strict=True)):
+        place = folder / (names[label] if index < labelled else "unlabelled")
+        place.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.repeat(2, 0).repeat(2, 1)).save(place / f"{index:03}.png")
+    return folder
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def new_model(learning_rate=1e-3, **settings):
@@ -65,3 +87,8 @@ def python(*arguments, **options):
 
 def folder_content(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -33,10 +33,10 @@ def test_a_run_has_every_file_and_score(finished_run):
 def test_the_model_is_that_of_the_best_validation_loss(sprites, tmp_path, monkeypatch):
     from ivvae_tf import loop
 
-    losses, finite = iter([0, 5, 0, 3, 0, 4]), loop.Loop._finite
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_UPDATES", 1e9)
-    monkeypatch.setattr(loop.Loop, "_finite", lambda self, logs: finite(self, logs) | {"loss": next(losses)})
-    monkeypatch.setattr(Experiment, "write_results", lambda *_: None)
+    # The validation split is two batches, and the second one's logs count.
+    losses = iter([0, 5, 0, 3, 0, 4])
+    monkeypatch.setattr(loop.Loop, "_test_step", lambda *_: {"loss": next(losses)})
+    monkeypatch.setattr("ivvae_tf.runner._finish", lambda *_: None)
     monkeypatch.setattr("ivvae_tf.results.summary", str)
     command("train", f"--dataset={sprites}", f"--workdir={tmp_path}", "--epochs=3", *TINY_RUN)
     with (tmp_path / "history.csv").open() as file:

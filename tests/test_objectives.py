@@ -50,7 +50,7 @@ def test_iv_vae_without_vector_independence_is_beta_tcvae(variant):
 def test_joint_vae_capacities_rise_and_then_stay(step, expected):
     objective = objectives.JointVAE(beta=2, style_capacity=5, style_steps=100, class_capacity=2, class_steps=10)
     terms = TERMS._replace(kl_style=np.float32([3]), kl_class=np.float32([1]))
-    assert objective(terms, np.float32(step))[0] == pytest.approx(expected)
+    assert float(objective(terms, np.float32(step))[0]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class Options:
     image_shape: Sequence[int] | None = None
     holdout: float = 0.2
     classes: int | None = None
-    cache_dir: str | None = None
+    cache_dir: str | Path | None = None
 
 
 def choose_shape(examples: Iterable[np.ndarray]) -> tuple[int, int, int]:
@@ -45,7 +46,7 @@ def choose_shape(examples: Iterable[np.ndarray]) -> tuple[int, int, int]:
         sizes.append(image.shape[:2])
         # JPEG leaves a trace of colour in grey images.
         is_colour |= bool(np.mean(np.ptp(image[:: -(-len(image) // 64)], axis=-1) > 12) > 0.002)
-    typical = np.median(sizes, 0)
+    typical = np.median(np.array(sizes), 0)
     longest = _LARGEST_SIDE if typical.max() >= 1.5 * _LARGEST_SIDE else _LARGEST_SIDE // 2
     # In multiples of what the networks' halvings divide evenly.
     height, width = (max(round(8 * side / typical.max()), 1) * longest // 8 for side in typical)
@@ -80,7 +81,7 @@ def assemble(
 ) -> Dataset:
     """`parts` [N] says of each image whether it is TRAIN, VALIDATION or TEST."""
     labels, parts = np.stack(list(whole.factors.values()), 1), parts.copy()
-    is_labelled = (labels >= 0).any(1)
+    is_labelled = labels.max(1) >= 0
     value_names = {head: _checked_names(head, names, is_labelled.any(), options) for head, names in value_names.items()}
     # By name where there is one, so that adding files or labels leaves the held-out images much the same.
     keys = np.random.default_rng(0).random(len(parts)) if whole.paths is None else _hashes(whole.paths)

@@ -25,7 +25,7 @@ _FILES_AT_ONCE = 512
 
 
 def decoded(
-    folder: Path, paths: Sequence[str], image_shape: tuple[int, ...], cache_dir: str | None
+    folder: Path, paths: Sequence[str], image_shape: tuple[int, ...], cache_dir: str | Path | None
 ) -> tuple[DiskImages, dict[str, str]]:
     """The images of the files that can be read, in order, and by path the reason for each that cannot.
 

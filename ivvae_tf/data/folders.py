@@ -83,7 +83,8 @@ def _table_labels(
     if is_single and all(table.is_suggestions for table in tables) and (given & set(folder_labels) or not given):
         labels = _folder_labels(folder, paths, folder_labels)
 
-    index, places = FileIndex(folder, paths), {}
+    index = FileIndex(folder, paths)
+    places: dict[tuple[str, int], str] = {}
     spellings = {head: {name.casefold(): (name, "a folder") for name in set(names)} for head, names in labels.items()}
     for row in (row for table in tables for row in table.rows):
         file = _file_of(row, index, folder, paths)

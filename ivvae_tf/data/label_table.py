@@ -38,6 +38,7 @@ class Table:
     columns: list[str]
     rows: list[Row]
     is_suggestions: bool
+    is_predictions: bool
 
 
 def read(path: Path, file_column: str | None = None, label_columns: Sequence[str] = ()) -> Table:
@@ -60,7 +61,17 @@ def read(path: Path, file_column: str | None = None, label_columns: Sequence[str
         labels = {header[index]: _label(place, columns[index][position]) for index in label_indices}
         table_rows.append(Row(place, columns[file_index][position], labels))
     is_suggestions = any(name.startswith(SUGGESTION_COLUMN) for name in header)
-    return Table([header[index] for index in label_indices], table_rows, is_suggestions)
+    is_predictions = not is_suggestions and any(name.startswith("confidence") for name in header)
+    return Table([header[index] for index in label_indices], table_rows, is_suggestions, is_predictions)
+
+
+def holds_given_labels(path: Path) -> bool:
+    """Whether the file is a table of labels that a person may have typed, and no table of predictions."""
+    try:
+        table = read(path)
+    except InputError:
+        return path.is_file() and path.stat().st_size > 0
+    return not table.is_predictions and any(any(row.labels.values()) for row in table.rows)
 
 
 def _cells(path: Path) -> list[tuple[int, list[str]]]:

@@ -48,7 +48,7 @@ def load(
         )
     tables = [str(file) for file in ([labels] if isinstance(labels, str | Path) else labels)]
     columns = [label_columns] if isinstance(label_columns, str) else label_columns
-    options = assembly.Options(tables, file_column, columns, shape, holdout, classes, cache_dir and str(cache_dir))
+    options = assembly.Options(tables, file_column, columns, shape, holdout, classes, cache_dir)
 
     path = Path(dataset).expanduser()
     is_named = isinstance(dataset, str) and dataset in NAMES

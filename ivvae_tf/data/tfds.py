@@ -33,8 +33,9 @@ def knows(name: str, data_dir: str | Path | None) -> bool:
     if not (match := re.fullmatch(r"(\w+)(/[\w.-]+)?(:[\d.*]+)?", name)):
         return False
     tfds = _library()
-    folder = Path(data_dir or tfds.core.utils.file_utils.get_default_data_dir()).expanduser() / match[1]
-    return folder.is_dir() or match[1] in tfds.list_builders(with_community_datasets=False)
+    folders = [data_dir] if data_dir else tfds.core.utils.file_utils.list_data_dirs()
+    is_prepared = any((Path(folder).expanduser() / match[1]).is_dir() for folder in folders)
+    return is_prepared or match[1] in tfds.list_builders(with_community_datasets=False)
 
 
 def classification(builder: Any, options: assembly.Options) -> Dataset:

@@ -21,6 +21,7 @@ class Score(NamedTuple):
 GROUPS = {
     "Class": [
         Score("error", "Error", "The share of images given the wrong class. Lower is better.", ".2%"),
+        Score("labels_only_error", "Labels-only error", "The same encoder without the unlabelled images.", ".2%"),
         Score("mi_class_label", "I(y; t)", "Nats that the class code holds about the true class. Higher is better."),
         Score(
             "mi_style_label", "I(z; t)", "Nats that the style dimensions hold about the true class. Lower is better."
@@ -81,16 +82,20 @@ def _rows(score: Score, latents: Latents, scores: Mapping[str, Any]) -> list[Row
     rows = []
     for head in latents.heads:
         if (key := head_key(score.key, head)) in scores:
-            remark = ""
-            if interval := scores.get(head_key(f"{score.key}_interval", head)):
-                remark = "95% interval {:.2%} to {:.2%}".format(*interval)
-            if chance := scores.get(head_key(f"{score.key}_chance", head)):
-                remark = f"chance {chance:.1%}"
             title = score.title if key == score.key else f"{score.title}, {head.name}"
-            rows.append(Row(title, f"{scores[key]:{score.form}}", remark, score.meaning))
+            note = remark(score.key, scores, key.removeprefix(score.key))
+            rows.append(Row(title, f"{scores[key]:{score.form}}", note, score.meaning))
     if not rows and score.key in scores:
         rows.append(Row(score.title, f"{scores[score.key]:{score.form}}", "", score.meaning))
     return rows
+
+
+def remark(key: str, scores: Mapping[str, Any], head_suffix: str = "") -> str:
+    """What a score has to be read against: its interval or its chance level."""
+    if interval := scores.get(f"{key}_interval{head_suffix}"):
+        return "95% interval {:.2%} to {:.2%}".format(*interval)
+    chance = scores.get(f"{key}_chance{head_suffix}")
+    return f"chance {chance:.1%}" if chance else ""
 
 
 def warnings_of(latents: Latents, scores: Mapping[str, Any]) -> list[str]:
@@ -117,6 +122,6 @@ def warnings_of(latents: Latents, scores: Mapping[str, Any]) -> list[str]:
             found.append(
                 f"The class{of_head} leaks into the style, which alone gives it away for {leakage:.0%} of images "
                 f"(chance is {chance:.0%}). Redrawn images may keep their old class. "
-                "Raise objective.vector_independence, or train longer."
+                "Raise model.leakage_weight or objective.vector_independence, or train longer."
             )
     return found

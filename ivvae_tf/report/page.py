@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 from PIL import Image
 
 from ivvae_tf.model import IVVAE
@@ -25,8 +26,32 @@ class Picture(NamedTuple):
             return explorer.data_url(picture, save_all=True, quality=80 if self.file.suffix == ".gif" else 92)
 
 
+class Card(NamedTuple):
+    """A uint8 image [H, W, C], where it is from, and what to say of it."""
+
+    image: np.ndarray
+    name: str
+    note: str
+
+    @property
+    def url(self) -> str:
+        return explorer.picture_url(np.broadcast_to(self.image, (*self.image.shape[:2], 3)))
+
+
+class Gallery(NamedTuple):
+    title: str
+    caption: str
+    cards: Sequence[Card]
+
+
 def render(
-    title: str, model: IVVAE, metrics: Mapping[str, Any], settings: str, images: Any, pictures: Sequence[Picture]
+    title: str,
+    model: IVVAE,
+    metrics: Mapping[str, Any],
+    settings: str,
+    images: Any,
+    pictures: Sequence[Picture],
+    galleries: Sequence[Gallery] = (),
 ) -> str:
     """The page of a run.
 
@@ -37,6 +62,7 @@ def render(
         settings: the content of `config.toml`.
         images: a few images for the explorer.
         pictures: the figures, in order.
+        galleries: of single images that need a person's eye.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
@@ -48,5 +74,6 @@ def render(
         warnings=findings.warnings_of(model.latents, metrics["test"]),
         explorer=explorer.explorer_data(model, images),
         pictures=pictures,
+        galleries=galleries,
         settings=settings,
     )

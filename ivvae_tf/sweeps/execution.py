@@ -9,7 +9,8 @@ import filelock
 import keras
 
 from ivvae_tf import config as configs
-from ivvae_tf import files
+from ivvae_tf import files, runner
+from ivvae_tf.devices import Devices
 from ivvae_tf.errors import NonFiniteLossError
 from ivvae_tf.experiment import Experiment
 from ivvae_tf.results import save_figure
@@ -25,7 +26,7 @@ def execute(sweep: Sweep, trials: Sequence[Trial], workdir: Path) -> None:
         if _is_finished(trial, workdir):
             continue
         try:
-            Experiment.load(trial.settings).complete(trial.run(workdir))
+            runner.complete(Experiment.load(trial.settings), trial.run(workdir), Devices())
         except NonFiniteLossError as error:
             diverged.append(f"{trial.run(workdir).path}: {error}")
         keras.backend.clear_session()
@@ -41,7 +42,9 @@ def _is_finished(trial: Trial, workdir: Path) -> bool:
     if not run.report_file.exists():
         return False
     stored = run.read_config()
-    asked = configs.resolve(trial.settings, stored.preset)
+    # Only the data can say what the `auto` preset derives, so there the stored settings stand in for it.
+    derived = {k: v for k, v in stored.to_settings().items() if k in ("model", "training") and stored.preset == "auto"}
+    asked = configs.resolve(trial.settings, stored.preset, derived)
     is_same = asked.dataset == stored.dataset and not configs.conflicts(stored, asked)
     return is_same and run.is_finished(asked.training.epochs)
 

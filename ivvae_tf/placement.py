@@ -1,0 +1,23 @@
+"""Gives three style dimensions a fixed meaning: they move and scale whatever the decoder draws."""
+
+import numpy as np
+import tensorflow as tf
+
+POSE_SIZE = 3
+# A standard deviation of the prior moves the image by this share of its size, or scales it by e to this power.
+_SHIFT, _ZOOM = 0.15, 0.2
+
+
+def place(images: tf.Tensor, pose: tf.Tensor) -> tf.Tensor:
+    """Images [B, H, W, C], moved right by `pose[:, 0]`, down by `pose[:, 1]`, and enlarged by `pose[:, 2]`."""
+    right, down, zoom = tf.unstack(pose[:, :, None], axis=1)
+    _, height, width, _ = images.shape
+    images = tf.einsum("byh,bhwc->bywc", _resampling(height, down, zoom), images)
+    return tf.einsum("bxw,bywc->byxc", _resampling(width, right, zoom), images)
+
+
+def _resampling(size: int, shift: tf.Tensor, zoom: tf.Tensor) -> tf.Tensor:
+    """Linear interpolation along one axis, [B, size, size]. Beyond the edge, the edge goes on."""
+    pixels, centre = np.arange(size, dtype=np.float32), (size - 1) / 2
+    sources = centre + (pixels - centre - _SHIFT * size * shift) * tf.exp(-_ZOOM * zoom)
+    return tf.nn.relu(1 - tf.abs(tf.clip_by_value(sources, 0, size - 1)[:, :, None] - pixels))

@@ -1,0 +1,112 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import TINY_FOLDER_RUN, command, read_csv, write_folder
+from PIL import Image
+from scipy import special
+
+from ivvae_tf import Code, InputError, calibration, labelling
+from ivvae_tf.experiment import Experiment
+
+NAMES = ("=top", "<b>middle", "$bottöm^$")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = write_folder(tmp_path_factory.mktemp("photos"), names=NAMES)
+    (folder / NAMES[1] / "001.png").rename(folder / NAMES[0] / "mislabelled.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, photos):
+    workdir = tmp_path_factory.mktemp("own") / "run"
+    command("train", f"--dataset={photos}", f"--workdir={workdir}", "--epochs=20", *TINY_FOLDER_RUN)
+    return workdir
+
+
+def test_a_folder_gives_scores_predictions_and_a_report(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    scores = metrics["test"]
+    assert (metrics["recipe"], metrics["held_out"], metrics["labels_used"]["validation"]) == ("tuned", True, 0)
+    assert metrics["labels_used"]["train"] + scores["images"] == 180
+    assert scores["error_interval"][0] <= scores["error"] < 0.1
+    assert scores["labels_only_error"] < 0.1
+    assert metrics["calibration"] != [1.0]
+    rows = [row for row in read_csv(run / "predictions.csv") if row["path"].startswith("unlabelled")]
+    assert [row["class"] for row in rows] == ["'=top", *NAMES[1:]] * 20
+    page = (run / "report.html").read_text("utf-8")
+    assert "<b>middle" not in page
+    assert page.partition("Labels to check")[2].split("</figure>")[0].endswith("mislabelled.png</figcaption>")
+
+
+def test_predict_answers_as_the_served_model_does(run, photos, tmp_path):
+    with Image.open(photos / "unlabelled" / "200.png") as image:
+        image.resize((50, 31)).convert("RGB").save(tmp_path / "a.jpg")
+        image.convert("LA").save(tmp_path / "b.png")
+    (tmp_path / "c.png").touch()
+    with pytest.warns(UserWarning, match=r"c\.png is empty"):
+        command("predict", f"--workdir={run}", f"--images={tmp_path}", f"--output={tmp_path}/p.csv")
+    rows = read_csv(tmp_path / "p.csv")
+    served = tf.saved_model.load(run / "serving" / "1")
+    contents = [(tmp_path / name).read_bytes() for name in ("a.jpg", "b.png")]
+    answer = served.signatures["encode_bytes"](image_bytes=tf.constant(contents))
+    assert [row["class"] for row in rows] == [name.decode() for name in answer["class_name"].numpy()]
+    np.testing.assert_allclose([float(row["confidence"]) for row in rows], np.max(answer["class_probs"], 1), atol=1e-5)
+    np.testing.assert_allclose([float(row["style_2"]) for row in rows], answer["style_mean"][:, 2], atol=1e-4)
+
+
+def test_filled_in_suggestions_add_to_the_labels_and_are_never_overwritten(run, photos, tmp_path):
+    table, flags = tmp_path / "next.csv", (f"--workdir={run}", f"--images={photos}", "--suggest=5")
+    for _ in range(2):
+        command("predict", *flags, f"--output={table}")
+    rows = read_csv(table)
+    assert len({row["path"] for row in rows}) == 5
+    assert all("unlabelled" in row["path"] and not row["label"] for row in rows)
+    table.write_text(table.read_text("utf-8").replace(".png,,", ".png,=top,"), "utf-8")
+    loaded = Experiment.load({"dataset": str(photos), "data": {"labels": str(table), "holdout": 0}})
+    assert loaded.labels_used["train"] == 185
+    with pytest.raises(InputError, match="would be lost"):
+        command("predict", *flags, f"--output={table}")
+
+
+def test_settings_follow_the_images_and_the_user_outranks_them(photos, tmp_path):
+    ink = Experiment.load({"dataset": str(photos)}).config
+    assert (ink.preset, ink.model.image_shape, ink.model.likelihood) == ("auto", (32, 32, 1), "bernoulli")
+    assert not ink.model.augmentation.flip_horizontal
+
+    images = np.random.default_rng(0).integers(40, 200, (44, 50, 100, 3), dtype=np.uint8)
+    np.savez(tmp_path / "c.npz", x_train=images, y_train=np.arange(44) // 40)
+    colour = Experiment.load({"dataset": str(tmp_path / "c.npz"), "training": {"epochs": 7}})
+    assert (colour.config.model.image_shape, colour.config.model.likelihood) == ((32, 64, 3), "gaussian")
+    assert colour.config.training.epochs == 7
+    assert colour.new_model().latents.heads[0].prior[0] > 0.8
+    given = Experiment.load({"dataset": str(tmp_path / "c.npz"), "model": {"class_prior": {"1": 3, "0": 1}}})
+    assert given.new_model().latents.heads[0].prior == (0.25, 0.75)
+
+
+def test_the_stored_config_is_the_same_run_wherever_the_images_move(run, photos, tmp_path, capsys):
+    moved = shutil.copytree(photos, tmp_path / "moved")
+    copy = shutil.copytree(run, tmp_path / "run")
+    command("train", f"--config={copy}/config.toml", f"--workdir={copy}", f"--dataset={moved}")
+    assert "has finished" in capsys.readouterr().err
+
+
+def test_calibration_finds_a_known_temperature_and_stays_modest_without_mistakes():
+    generator = np.random.default_rng(0)
+    logits = 2 * generator.standard_normal((5000, 4))
+    labels = (logits + generator.gumbel(size=logits.shape)).argmax(1)
+    assert calibration.temperature(3 * logits, labels) == pytest.approx(3, rel=0.05)
+    assert calibration.temperature(3 * logits[:29], labels[:29]) == 1
+    sure = 20 * np.eye(2)[np.arange(48) % 2]
+    assert special.softmax(sure[0] / calibration.temperature(sure, sure.argmax(1)))[0] == pytest.approx(0.98, abs=1e-3)
+
+
+def test_suggestions_are_uncertain_and_varied():
+    probs = np.repeat([[0.5, 0.5, 0], [0, 0.45, 0.55], [0.98, 0.01, 0.01]], [15, 5, 80], 0)
+    chosen = labelling.suggest(Code(probs, np.zeros((100, 2)), np.ones((100, 2))), 2)
+    assert chosen[0] < 15 <= chosen[1] < 20
+    assert len(set(labelling.suggest(Code(probs, np.zeros((100, 2)), None), 8))) == 8

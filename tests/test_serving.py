@@ -1,0 +1,141 @@
+import contextlib
+import io
+import json
+import runpy
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import free_ports, new_model, python
+from PIL import Image
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import prediction_log_pb2
+
+from ivvae_tf import IVVAE
+
+IMAGES = np.random.default_rng(0).integers(256, size=(3, 11, 20, 3), dtype=np.uint8)
+EXAMPLES = Path(__file__).parents[1] / "examples" / "serving"
+STRUCTURES = {
+    "short": {"classes": ["a", "b", "ü"], "network": "deep", "placement": True, "style": 4, "precision": "bfloat16"},
+    "named": {"classes": {"kind": 3, "size": 2}, "style": {"pose": 1, "ink": 2}, "conditional_style": True},
+}
+
+
+@pytest.fixture(scope="module", params=STRUCTURES)
+def exported(request, tmp_path_factory):
+    """The float32 twin of a model, and that model's export."""
+    model, folder = new_model(image_shape=(8, 12, 3), **STRUCTURES[request.param]), tmp_path_factory.mktemp("m") / "1"
+    model.calibration = (0.5,) * len(model.calibration)
+    model.export(folder)
+    twin = IVVAE.from_config({**model.get_config(), "precision": "float32"})
+    twin.set_weights(model.get_weights())
+    return twin, folder
+
+
+def keyed(name, value):
+    return {f"{name}_{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
+
+
+def ask_cpp(export, requests, folder):
+    """The answers to the warm-up requests and then to (signature, inputs) pairs."""
+    with tf.io.TFRecordWriter(str(folder / "requests")) as writer:
+        for record in tf.data.TFRecordDataset(export / "assets.extra" / "tf_serving_warmup_requests"):
+            writer.write(record.numpy())
+        for name, inputs in requests:
+            tensors = {key: tf.make_tensor_proto(value) for key, value in inputs.items()}
+            log = {"request": {"model_spec": {"signature_name": name}, "inputs": tensors}}
+            writer.write(prediction_log_pb2.PredictionLog(predict_log=log).SerializeToString())
+    loaded = python(Path(__file__).with_name("cpp_loader.py"), export, folder / "requests", folder / "answers")
+    assert loaded.returncode == 0, loaded.stderr
+    logs = [prediction_log_pb2.PredictionLog.FromString(r.numpy()) for r in tf.data.TFRecordDataset(folder / "answers")]
+    return [{key: tf.make_ndarray(value) for key, value in log.predict_log.response.outputs.items()} for log in logs]
+
+
+def test_every_signature_answers_through_the_cpp_loader_as_the_python_model_does(exported, tmp_path):
+    model, export = exported
+    code, heads = model.encode(IMAGES), model.latents.heads
+    ids, kept = (model.latents.by_head([np.int32(values)] * len(heads)) for values in ([1, 0, 1], [-1, 1, -1]))
+    sample = keyed("class_id", kept) | {"seed": np.int32([5, 6, 5])}
+    requests = [
+        ("serving_default", {"images": IMAGES}),
+        ("encode_bytes", {"image_bytes": [tf.io.encode_png(image).numpy() for image in IMAGES]}),
+        ("generate", keyed("class_id", ids) | keyed("style", code.style_mean)),
+        ("reconstruct", {"images": IMAGES} | keyed("class_id", kept)),
+        ("sample", sample),
+        ("sample", sample),
+    ]
+    *warm_ups, encoded, from_files, generated, redrawn, sampled, sampled_again = ask_cpp(export, requests, tmp_path)
+    assert len(warm_ups) == 5
+    expected = {key: part for name, value in code._asdict().items() for key, part in keyed(name, value).items()}
+    for key, value in (expected | keyed("class_id", model.classify(IMAGES))).items():
+        np.testing.assert_allclose(encoded[key], value, atol=1e-5)
+        np.testing.assert_allclose(from_files[key], value, atol=1e-5)
+    np.testing.assert_allclose(generated["images"], model.generate(ids, code.style_mean), atol=1e-5)
+    np.testing.assert_allclose(redrawn["images"], model.reconstruct(IMAGES, kept), atol=1e-5)
+    np.testing.assert_allclose(Image.open(io.BytesIO(redrawn["png_bytes"][0])), 255 * redrawn["images"][0], atol=0.51)
+
+    np.testing.assert_equal(sampled, sampled_again)
+    style = np.concatenate([sampled[key] for key in keyed("style", code.style_mean)], 1)
+    assert (style[0] == style[2]).all() and (style[0] != style[1]).all()
+    drawn_ids = np.stack([sampled[key] for key in keyed("class_id", ids)], 1)
+    assert (drawn_ids[1] == 1).all()
+    np.testing.assert_allclose(sampled["images"], model.generate(drawn_ids, style), atol=1e-5)
+    for answer in (encoded, from_files, generated, redrawn, sampled):
+        assert {len(value) for value in answer.values()} == {3}
+
+
+def test_an_export_keeps_to_the_rules_of_rest_and_of_a_server_without_xla(exported):
+    model, export = exported
+    content = (export / "saved_model.pb").read_bytes()
+    graph = saved_model_pb2.SavedModel.FromString(content).meta_graphs[0]
+    assert b"_XlaMustCompile" not in content
+    operations = {op.name for op in graph.meta_info_def.stripped_op_list.op}
+    assert not [name for name in operations if name.startswith(("Xla", "Random", "PyFunc", "EagerPyFunc", "AssignAdd"))]
+    nodes = [node for function in graph.graph_def.library.function for node in function.node_def]
+    assert not any(value.type == tf.bfloat16.as_datatype_enum for node in nodes for value in node.attr.values())
+    for name in ("serving_default", "encode_bytes", "generate", "reconstruct", "sample"):
+        signature = graph.signature_def[name]
+        assert len(signature.outputs) > 1, "a lone output loses its name"
+        for key, tensor in [*signature.inputs.items(), *signature.outputs.items()]:
+            assert tf.as_dtype(tensor.dtype) in (tf.float32, tf.int32, tf.uint8, tf.string)
+            assert tensor.tensor_shape.dim[0].size == -1, f"{key} has no batch axis"
+            is_binary = tf.as_dtype(tensor.dtype) == tf.string and not key.startswith("class_name")
+            assert key.endswith("_bytes") == is_binary
+    names = json.loads((export / "assets.extra" / "class_names.json").read_bytes())
+    assert names == {head.name: list(head.class_names) for head in model.latents.heads}
+
+
+@pytest.mark.parametrize("exported", ["short"], indirect=True)
+def test_a_class_out_of_range_is_refused(exported):
+    served = tf.saved_model.load(exported[1])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="class_id must be 0 to 2"):
+        served.signatures["generate"](class_id=tf.constant([3]), style=tf.zeros((1, 4)))
+
+
+@pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="TF Serving is not installed")
+@pytest.mark.parametrize("exported", ["short"], indirect=True)
+def test_the_example_clients_get_the_models_answer_from_a_real_server(exported, tmp_path):
+    (model, export), (grpc_port, rest_port) = exported, free_ports(2)
+    Image.fromarray(IMAGES[0]).save(tmp_path / "a.png")
+    (tmp_path / "config").write_text(
+        (EXAMPLES / "models.config").read_text().replace("/models/ivvae", str(export.parent))
+    )
+    flags = [f"--port={grpc_port}", f"--rest_api_port={rest_port}", f"--model_config_file={tmp_path}/config"]
+    probs = model.encode(IMAGES[:1]).class_probs[0]
+    expected = [(model.latents.heads[0].class_names[probs.argmax()], pytest.approx(probs.max(), abs=1e-4))]
+    rest, grpc = (runpy.run_path(EXAMPLES / f"{kind}_client.py")["classify"] for kind in ("rest", "grpc"))
+    with subprocess.Popen(["tensorflow_model_server", *flags]) as server:
+        try:
+            for _ in range(60):
+                with contextlib.suppress(OSError):
+                    rest(f"127.0.0.1:{rest_port}", [tmp_path / "a.png"])
+                    break
+                time.sleep(1)
+            assert rest(f"127.0.0.1:{rest_port}", [tmp_path / "a.png"]) == expected
+            assert grpc(f"127.0.0.1:{grpc_port}", [tmp_path / "a.png"]) == expected
+        finally:
+            server.kill()

@@ -1,0 +1,33 @@
+"""Compares `fit` on two logical devices with one. They have to be made before TensorFlow starts."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+from helpers import assert_same_weights, toy_images
+
+from ivvae_tf import IVVAE
+from ivvae_tf.devices import Devices
+
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_visible_devices([], "GPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+images, labels = toy_images(40)
+models, histories = [], []
+for name, replicas in (("one_device", 1), ("mirrored", 2)):
+    strategy = Devices.start(name).strategy
+    assert strategy.num_replicas_in_sync == replicas
+    with strategy.scope():
+        changes = {"image_shape": (8, 8), "classes": 3, "labelled_elbo_weight": 1, "pseudo_label_threshold": 0.34}
+        models.append(IVVAE.from_preset("mnist", **changes))
+        # Adam would hide a gradient of the wrong size.
+        models[-1].compile(keras.optimizers.SGD(1e-4))
+    # Neither stream divides evenly, and the last validation batch leaves one device nothing.
+    fitted = models[-1].fit(
+        images, np.where(np.arange(40) < 9, labels, -1), 16, 2, validation_data=(images[:14], labels[:14]), verbose=0
+    )
+    histories.append(fitted.history)
+assert_same_weights(*models, tolerance=1e-5)
+for key, values in histories[0].items():
+    # Replicas report the sum of their gradients' norms.
+    if key != "gradient_norm":
+        np.testing.assert_allclose(histories[1][key], values, rtol=1e-3, atol=1e-3, err_msg=key)
