@@ -72,6 +72,7 @@ class ModelConfig:
     class_prior: str | list[float] | dict[str, Any] = "even"
     network: str = _MODEL_DEFAULTS["network"]
     placement: bool = _MODEL_DEFAULTS["placement"]
+    class_gain: float = _MODEL_DEFAULTS["class_gain"]
     labelled_share: float = _MODEL_DEFAULTS["labelled_share"]
     labelled_elbo_weight: float = _MODEL_DEFAULTS["labelled_elbo_weight"]
     labelled_strength: float = _MODEL_DEFAULTS["labelled_strength"]

@@ -53,17 +53,20 @@ class Devices:
     def _total(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         if not self.is_cluster:
             return arrays
-        totals = self._sum_over_workers([tf.constant(array) for array in arrays])
-        return [total.numpy() for total in self.strategy.experimental_local_results(totals)[0]]
+        # One message. Float64 holds float32 and every count exactly.
+        packed = np.concatenate([array.ravel() for array in arrays], dtype=np.float64)
+        total = self.strategy.experimental_local_results(self._sum_over_workers(tf.constant(packed)))[0].numpy()
+        parts = np.split(total, np.cumsum([array.size for array in arrays])[:-1])
+        return [part.reshape(array.shape).astype(array.dtype) for part, array in zip(parts, arrays, strict=True)]
 
     @functools.cached_property
     def _sum_over_workers(self) -> Any:
-        def first_of_each(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        def from_first_devices(values: tf.Tensor) -> tf.Tensor:
             position = tf.distribute.get_replica_context().replica_id_in_sync_group
             is_first = position % len(self.strategy.extended.worker_devices) == 0
-            return replicas.total([tf.where(is_first, tensor, tf.zeros_like(tensor)) for tensor in tensors])
+            return replicas.total(tf.where(is_first, values, tf.zeros_like(values)))
 
-        return tf.function(lambda tensors: self.strategy.run(first_of_each, (tensors,)), autograph=False)
+        return tf.function(lambda values: self.strategy.run(from_first_devices, (values,)), autograph=False)
 
 
 def _check_cluster() -> None:

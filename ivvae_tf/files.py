@@ -46,6 +46,11 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", errors="replace", newline="")
 
 
+def needs_guard(text: str) -> bool:
+    """Whether a cell starts as a formula does. Apostrophes do not count, so that the guard can be taken off again."""
+    return text.lstrip("'").startswith(FORMULA_STARTS)
+
+
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
     """Returns the number of rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     rows = list(rows)
@@ -53,7 +58,7 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
     with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
         body = ([row.get(key) for key in header] for row in rows)
         csv.writer(file).writerows(
-            [f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in cells]
+            [f"'{cell}" if isinstance(cell, str) and needs_guard(cell) else cell for cell in cells]
             for cells in itertools.chain[list[Any]]([header], body)
         )
     return len(rows)

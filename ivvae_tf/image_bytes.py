@@ -12,6 +12,9 @@ def decode(file: tf.Tensor) -> tf.Tensor:
 
     def png() -> tf.Tensor:
         colour, alpha = tf.split(tf.cast(tf.io.decode_png(file, 4), tf.float32), [3, 1], -1)
+        # Where a file of under 8 bits a pixel has no transparency, TensorFlow fills in a wrong alpha.
+        has_alpha = (_first_byte(tf.strings.substr(file, 25, 1)) >= 4) | (_after(file, b"tRNS") != b"")
+        alpha = tf.where(has_alpha, alpha, 255.0)
         return tf.cast(tf.round(255 + (colour - 255) * alpha / 255), tf.uint8)
 
     def jpeg() -> tf.Tensor:
@@ -19,7 +22,7 @@ def decode(file: tf.Tensor) -> tf.Tensor:
         return tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE")
 
     image = tf.cond(tf.strings.substr(file, 0, 4) == b"\x89PNG", png, jpeg)
-    orientation = _orientation(file)
+    orientation = tf.maximum(*(_first_byte(_after(file, entry)) for entry in _ORIENTATION_ENTRIES))
 
     def is_among(*values: int) -> tf.Tensor:
         return tf.reduce_any(orientation == list(values))
@@ -29,11 +32,11 @@ def decode(file: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.reverse(turned, flipped_axes), (None, None, 3))
 
 
-def _orientation(file: tf.Tensor) -> tf.Tensor:
-    """EXIF's value from 1 to 8, or 0 without one."""
-    start = tf.strings.substr(file, 0, _METADATA_BYTES)
-    values = []
-    for entry in _ORIENTATION_ENTRIES:
-        after = tf.concat([tf.strings.split(start, entry, maxsplit=1), [b""]], 0)[1]
-        values.append(tf.io.decode_raw(tf.strings.substr(tf.strings.join([after, b"\0"]), 0, 1), tf.uint8)[0])
-    return tf.reduce_max(tf.cast(tf.stack(values), tf.int32))
+def _after(file: tf.Tensor, marker: bytes) -> tf.Tensor:
+    """What follows the first `marker` near the start of the file, or nothing."""
+    parts = tf.strings.split(tf.strings.substr(file, 0, _METADATA_BYTES), marker, maxsplit=1)
+    return tf.concat([parts, [b""]], 0)[1]
+
+
+def _first_byte(content: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.io.decode_raw(tf.strings.substr(tf.strings.join([content, b"\0"]), 0, 1), tf.uint8)[0], tf.int32)

@@ -10,7 +10,7 @@ import tensorflow_probability as tfp
 
 from ivvae_tf import likelihoods, pseudo_labels, replicas
 from ivvae_tf.augment import Augmentation
-from ivvae_tf.critic import Critic
+from ivvae_tf.dependence import class_in_style
 from ivvae_tf.errors import InputError, check_choice, check_integer, check_number
 from ivvae_tf.estimators import ESTIMATORS
 from ivvae_tf.kl_terms import KLTerms, decompose
@@ -23,8 +23,6 @@ Tallies = dict[str, Tally]
 
 
 class Networks(Protocol):
-    critic: Critic | None
-
     def posterior(self, images: tf.Tensor, training: bool = False) -> Posterior: ...
 
     def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor: ...
@@ -88,10 +86,6 @@ class Loss:
         decode = functools.partial(networks.decode, training=training)
         posteriors = self._encode(networks, batch, tf.random.fold_in(seed, 2), training)
         logs = self._unlabelled(decode, batch, posteriors, step, unlabelled_seed)
-        if networks.critic is not None:
-            logs["class_in_style"], own = networks.critic.losses_of(posteriors["unlabelled"])
-            # The critic's own loss gives its gradients and adds nothing to the value.
-            logs["unlabelled_loss"] += self.leakage_weight * logs["class_in_style"] + (own - tf.stop_gradient(own))
         tallies = {name: _tally(values) for name, values in logs.items()}
         judged = posteriors.get("labelled", posteriors.get("labelled_distorted"))
         if judged is not None:
@@ -146,6 +140,10 @@ class Loss:
         own = share.of(sample)
         reconstruction = self.log_likelihood(decode(own.style, own.classes), batch["images"])
         logs = {"unlabelled_loss": penalty - reconstruction, "reconstruction": reconstruction, **terms._asdict()}
+        if self.leakage_weight:
+            classes = posterior.likeliest_classes
+            logs["class_in_style"] = class_in_style(posterior.style(classes).loc, classes, share.rows)
+            logs["unlabelled_loss"] += self.leakage_weight * logs["class_in_style"]
         if "distorted" in posteriors:
             targets = [
                 share.of(

@@ -12,7 +12,6 @@ import tensorflow as tf
 from ivvae_tf import calibration, objectives, presets, replicas, serving
 from ivvae_tf import images as image_checks
 from ivvae_tf.augment import Augmentation
-from ivvae_tf.critic import Critic
 from ivvae_tf.data.batches import Batches
 from ivvae_tf.data.fit_input import FitInput
 from ivvae_tf.data.labels import as_labels
@@ -76,9 +75,10 @@ class IVVAE(keras.Model):
         pseudo_label_weight: of the loss that gives a distorted image the confident class of the clean one.
         pseudo_label_threshold: the least probability that counts as confident.
         pseudo_label_balance: rounds of scaling each batch's pseudo-labels toward the class prior.
-        leakage_weight: of the loss that keeps a small critic from guessing the class from the style.
+        leakage_weight: of a kernel measure of how much the style says about the class.
         network: "paper", or "deep" for the tuned recipe's encoder.
         placement: let the first three style dimensions move the drawn image right and down, and enlarge it.
+        class_gain: multiplies the class vectors that the decoder is given, so that it learns to use them first.
         encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
         decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
         precision: of the built-in networks: "float32", "bfloat16" or "auto". The loss is always float32.
@@ -109,6 +109,7 @@ class IVVAE(keras.Model):
         leakage_weight: float = 0.0,
         network: str = "paper",
         placement: bool = False,
+        class_gain: float = 1.0,
         encoder: keras.Layer | None = None,
         decoder: keras.Layer | None = None,
         precision: str = "float32",
@@ -142,7 +143,7 @@ class IVVAE(keras.Model):
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
 
         class_count, style_size = sum(self.latents.class_sizes), self.latents.style_size
-        self.placement = bool(placement)
+        self.placement, self.class_gain = bool(placement), check_number("class_gain", class_gain)
         if placement and style_size < POSE_SIZE:
             raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={style}.")
         outputs = class_count + 2 * style_size * (class_count if conditional_style else 1)
@@ -153,7 +154,6 @@ class IVVAE(keras.Model):
             if decoder is None
             else decoder
         )
-        self.critic = Critic(self.latents, self.seed, name="critic", dtype="float32") if leakage_weight else None
         drawn = tuple(self.decoder(tf.zeros((1, style_size + class_count))).shape[1:])
         if drawn != self.image_shape:
             raise InputError(f"The decoder must return logits of shape {self.image_shape}; it returned {drawn}.")
@@ -197,7 +197,8 @@ class IVVAE(keras.Model):
         pose = style[:, :POSE_SIZE]
         if self.placement:
             style = tf.concat([tf.zeros_like(pose), style[:, POSE_SIZE:]], -1)
-        logits = tf.cast(self.decoder(tf.concat([style, *classes], -1), training=training), tf.float32)
+        codes = tf.concat([style, *(self.class_gain * head for head in classes)], -1)
+        logits = tf.cast(self.decoder(codes, training=training), tf.float32)
         return place(logits, pose) if self.placement else logits
 
     # Training.
@@ -359,6 +360,11 @@ class IVVAE(keras.Model):
         # Endless, because Keras goes on with one iterator from epoch to epoch when it is told the steps.
         return replicas.distributed(batches.dataset.repeat(), self.distribute_strategy)
 
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        # Under a strategy Keras would average the replicas' first batches, which need not be of one size.
+        labels = self.latents.by_head([tf.zeros(1, tf.int32) for _ in self.latents.heads])
+        super()._maybe_symbolic_build(data_batch=(tf.zeros((1, *self.image_shape)), labels))
+
     def _split_off(self, x: Any, y: Any, fraction: float) -> tuple[Any, Any]:
         if isinstance(x, tf.data.Dataset):
             raise InputError("validation_split needs arrays. With a tf.data.Dataset, pass validation_data.")
@@ -473,6 +479,7 @@ class IVVAE(keras.Model):
             "conditional_style": self.conditional_style,
             "network": self.encoder.network,
             "placement": self.placement,
+            "class_gain": self.class_gain,
             "encoder": serialize(self.encoder.backbone),
             "decoder": None if type(self.decoder) is Decoder else serialize(self.decoder),
             "precision": self.precision,

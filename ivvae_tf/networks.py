@@ -15,8 +15,6 @@ from ivvae_tf.errors import check_choice
 
 HIDDEN_UNITS = 256
 NETWORKS = ("paper", "deep")
-GAIN = 2
-DEEP = [(Down, 48), (Level, 48), (Down, 64)]
 
 
 @keras.saving.register_keras_serializable("ivvae_tf")
@@ -147,9 +145,9 @@ class _Layers:
         check_choice("network", self.network, NETWORKS)
 
     def encoding(self, image_shape: Sequence[int]) -> list[keras.Layer]:
-        plan = [(Down, filters) for filters in _pyramid(image_shape)[0]]
+        plan: list[tuple[type, int]] = [(Down, filters) for filters in _pyramid(image_shape)[0]]
         if self.network == "deep":
-            plan[-2:] = DEEP
+            plan[-2:] = [(Down, 48), (Level, 48), (Down, 64)]
         inputs = [image_shape[2], *(filters for _, filters in plan)]
         return [
             kind(filters, self._kernel(channels * (16 if kind is Down else 9)), self.dtype)
@@ -169,7 +167,7 @@ class _Layers:
         return keras.layers.Dense(units, activation, kernel_initializer=kernel, bias_initializer=bias, dtype=self.dtype)
 
     def _kernel(self, inputs: int) -> keras.Initializer:
-        stddev = 0.02 if self.network == "paper" else math.sqrt(GAIN / inputs)
+        stddev = 0.02 if self.network == "paper" else math.sqrt(2 / inputs)
         return keras.initializers.RandomNormal(stddev=stddev, seed=self._seed())
 
     def _seed(self) -> int:

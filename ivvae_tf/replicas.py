@@ -46,7 +46,8 @@ def gather(tensors: Any) -> Any:
         def gradients(*whole: tf.Tensor) -> list[tf.Tensor]:
             return [tf.gather(part, rows) for part in total([tf.convert_to_tensor(part) for part in whole])]
 
-        return context.all_gather(list(own), 0), gradients
+        pairs = zip(context.all_gather(list(own), 0), own, strict=True)
+        return [tf.ensure_shape(whole, [None, *part.shape[1:]]) for whole, part in pairs], gradients
 
     return tf.nest.pack_sequence_as(tensors, tf.nest.flatten(gathered(*parts)))
 
@@ -64,7 +65,9 @@ def distributed(batches: tf.data.Dataset, strategy: tf.distribute.Strategy) -> A
 
     def part(batch: dict[str, tf.Tensor], index: tf.Tensor) -> dict[str, tf.Tensor]:
         def rows(tensor: tf.Tensor) -> tf.Tensor:
-            return tensor[length(tensor) * index // parts : length(tensor) * (index + 1) // parts]
+            start, end = length(tensor) * index // parts, length(tensor) * (index + 1) // parts
+            # Kernels refuse empty batches, so with fewer rows than replicas some rows count twice.
+            return tensor[start : tf.maximum(end, start + 1)]
 
         return {name: rows(tensor) if tensor.shape.rank else tensor for name, tensor in batch.items()}
 

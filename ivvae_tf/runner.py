@@ -73,7 +73,7 @@ def _calibrate(experiment: Experiment, model: IVVAE) -> None:
 
 def _check_workers_agree(experiment: Experiment, devices: Devices) -> None:
     identity = repr((configs.deciding(experiment.config), experiment.dataset.digest))
-    own = np.frombuffer(hashlib.sha256(identity.encode()).digest(), np.int64)
+    own = np.frombuffer(hashlib.sha256(identity.encode()).digest(), np.uint8)
     if devices.any(not np.array_equal(own, devices.from_chief([own])[0])):
         raise InputError("The workers have different settings or data. Give all of them the same command.")
 

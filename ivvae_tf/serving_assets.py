@@ -22,8 +22,8 @@ def write(export: Path, signatures: Mapping[str, Any], latents: Latents, image_s
         for name, function in signatures.items():
             log = prediction_log_pb2.PredictionLog()
             log.predict_log.request.model_spec.signature_name = name
-            for key, spec in function.structured_input_signature[1].items():
-                log.predict_log.request.inputs[key].CopyFrom(tf.make_tensor_proto(_example(spec, image_shape)))
+            for spec in tf.nest.flatten(function.structured_input_signature):
+                log.predict_log.request.inputs[spec.name].CopyFrom(tf.make_tensor_proto(_example(spec, image_shape)))
             records.write(log.SerializeToString())
 
 

@@ -5,7 +5,8 @@ import unicodedata
 
 import numpy as np
 import pytest
-from helpers import toy_images, write_folder
+import tensorflow as tf
+from helpers import read_csv, toy_images, write_folder
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -119,6 +120,7 @@ def test_files_read_as_a_viewer_shows_them(tmp_path):
         saved(Image.fromarray(np.dstack([PHOTO, PHOTO[..., 0]])), "PNG"),
         saved(Image.fromarray(PHOTO[..., :2]), "PNG"),
         saved(Image.fromarray(PHOTO).quantize(8), "PNG", transparency=2),
+        saved(Image.fromarray(PHOTO).quantize(4), "PNG"),
         saved(Image.fromarray(PHOTO[..., 0].astype(np.uint16) * 250), "PNG"),
         saved(Image.fromarray(PHOTO[..., 0] > 128), "PNG"),
     ],
@@ -206,7 +208,7 @@ def test_label_columns_become_heads(tree):
 def test_any_name_is_written_as_text_and_read_back(tmp_path_factory, name):
     table = tmp_path_factory.mktemp("table") / "t.csv"
     files.write_csv(table, [{"path": f"{name}.png", "label": f"{name}x"}])
-    assert not table.read_text("utf-8").splitlines()[1].lstrip('"').startswith(files.FORMULA_STARTS)
+    assert not any(cell.startswith(tuple("=+-@")) for cell in read_csv(table)[0].values())
     (row,) = label_table.read(table).rows
     assert (row.file, row.labels) == (f"{name}.png", {"label": f"{name}x"})
 
@@ -230,7 +232,7 @@ def test_any_prepared_tfds_classification_dataset_loads(tmp_path):
     images, labels = toy_images(30)
     kinds = {"image": tfds.features.Image(shape=(8, 8, 1)), "label": tfds.features.ClassLabel(names=["a", "b", "c"])}
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    examples = [{"image": image[..., None], "label": label} for image, label in zip(images, labels, strict=True)]
+    examples = tf.data.Dataset.from_tensor_slices({"image": images[..., None], "label": labels})
     tfds.dataset_builders.store_as_tfds_dataset(
         "bars", "1.0.0", tfds.features.FeaturesDict(kinds), {"train": examples}, data_dir=tmp_path
     )

@@ -14,7 +14,7 @@ class Recorder:
     """A model's networks, noting what the decoder is given."""
 
     def __init__(self, model):
-        self.model, self.posterior, self.critic, self.classes = model, model.posterior, None, []
+        self.model, self.posterior, self.classes = model, model.posterior, []
 
     def decode(self, style, classes, training=False):
         self.classes.append(np.concatenate(classes, 1))

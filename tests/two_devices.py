@@ -21,11 +21,12 @@ for name, replicas in (("one_device", 1), ("mirrored", 2)):
         models.append(IVVAE.from_preset("mnist", **changes))
         # Adam would hide a gradient of the wrong size.
         models[-1].compile(keras.optimizers.SGD(1e-4))
-    # Neither stream divides evenly, and the last validation batch leaves one device nothing.
+    # Neither stream divides evenly.
     fitted = models[-1].fit(
-        images, np.where(np.arange(40) < 9, labels, -1), 16, 2, validation_data=(images[:14], labels[:14]), verbose=0
+        images, np.where(np.arange(40) < 9, labels, -1), 16, 2, validation_data=(images[:15], labels[:15]), verbose=0
     )
     histories.append(fitted.history)
+assert np.isfinite(models[1].evaluate(images[:14], labels[:14], 16, verbose=0)).all(), "a last batch of one"
 assert_same_weights(*models, tolerance=1e-5)
 for key, values in histories[0].items():
     # Replicas report the sum of their gradients' norms.

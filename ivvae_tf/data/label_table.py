@@ -12,7 +12,7 @@ from ivvae_tf.data.assembly import UNLABELLED_NAMES
 from ivvae_tf.data.file_index import normal
 from ivvae_tf.data.image_files import SUFFIXES
 from ivvae_tf.errors import InputError, check_choice
-from ivvae_tf.files import FORMULA_STARTS
+from ivvae_tf.files import needs_guard
 
 SUGGESTION_COLUMN = "predicted"
 _FILE_HEADERS = r"(image|img|photo|picture)?(file)?(name|path|id)?"
@@ -103,7 +103,7 @@ def _cells(path: Path) -> list[tuple[int, list[str]]]:
 def _clean(cell: str) -> str:
     cell = normal(cell).strip()
     # `files.write_csv` guards such text with an apostrophe.
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+    return cell.removeprefix("'") if needs_guard(cell) else cell
 
 
 def _key(header: str) -> str:

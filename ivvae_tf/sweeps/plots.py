@@ -47,7 +47,9 @@ def independence(sweep: Sweep, results: tables.Results) -> Figure:
         for colour, (name, group) in enumerate(groups.items()):
             points = np.array(list(_medians(results, group, score))).reshape(-1, 2)
             axes.plot(*points.T, color=f"C{colour}", alpha=0.4)
-            axes.scatter(*points.T, np.linspace(25, 140, len(points)), f"C{colour}", alpha=0.7, label=name)
+            axes.scatter(
+                points[:, 0], points[:, 1], np.linspace(25, 140, len(points)), f"C{colour}", alpha=0.7, label=name
+            )
         axes.set_xlabel("vector independence, nats", fontsize=8)
         _dress(axes, title)
         if score == "error":

@@ -1,0 +1,34 @@
+"""A kernel measure of how much the style says about the class (HSIC; Song et al. 2012).
+
+A batch of B images cannot show more than log B nats, so the estimate of vector independence goes blind
+once the style is rich enough to tell every image from the others. Wide kernels still see whole classes.
+"""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+# The kernels' variances, for each style dimension.
+BANDWIDTHS = (0.1, 0.4)
+
+
+def class_in_style(style: tf.Tensor, classes: Sequence[tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
+    """Terms [R] whose mean over the batch is the unbiased HSIC, times each head's number of classes.
+
+    It is 0 on average when class and style are independent, and always for fewer than four images.
+
+    Args:
+        style: the batch's style means, [B, J].
+        classes: for each head, its one-hot vectors, [B, C].
+        rows: the images whose terms are wanted, int32 [R].
+    """
+    count = tf.cast(tf.shape(style)[0], tf.float32)
+    norms = tf.reduce_sum(tf.square(style), 1)
+    distances = tf.maximum(norms[:, None] + norms - 2 * tf.matmul(style, style, transpose_b=True), 0)
+    others = 1 - tf.eye(tf.shape(style)[0])
+    kernel = others * tf.add_n([tf.exp(-distances / (2 * style.shape[1] * width)) for width in BANDWIDTHS])
+    means = tf.reduce_sum(kernel, 1) / tf.maximum(count - 2, 1)
+    centred = others * (kernel - means - means[:, None] + tf.reduce_sum(means) / tf.maximum(count - 1, 1))
+    same_class = tf.add_n([head.shape[1] * tf.matmul(head, head, transpose_b=True) for head in classes])
+    terms = tf.reduce_sum(centred * same_class, 1) * tf.math.divide_no_nan(1.0, tf.maximum(count - 3, 0))
+    return tf.gather(terms, rows)

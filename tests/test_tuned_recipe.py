@@ -1,0 +1,73 @@
+import itertools
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import python
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ivvae_tf import IVVAE, dependence, optimizers, placement, precision
+
+
+@given(st.integers(0, 999), st.integers(4, 6))
+def test_class_in_style_is_the_u_statistic_of_hsic(seed, count):
+    generator = np.random.default_rng(seed)
+    style, classes = generator.normal(0, 0.4, (count, 2)), np.eye(3)[generator.integers(3, size=count)]
+    distances = np.square(style[:, None] - style).sum(-1)
+    near, same = sum(np.exp(-distances / (4 * width)) for width in dependence.BANDWIDTHS), 3 * classes @ classes.T
+    # Gretton et al. (2005), over all draws of four distinct images.
+    draws = itertools.permutations(range(count), 4)
+    expected = np.mean([near[i, j] * (same[i, j] + same[q, r] - 2 * same[i, q]) for i, j, q, r in draws])
+    terms = dependence.class_in_style(tf.constant(style, tf.float32), [tf.constant(classes, tf.float32)], range(count))
+    assert np.mean(terms) == pytest.approx(expected, abs=1e-5)
+
+
+def test_class_in_style_is_zero_for_too_few_images():
+    assert not np.any(dependence.class_in_style(tf.eye(3), [tf.eye(3)], [0, 1, 2]))
+
+
+def test_placement_moves_and_enlarges():
+    image = np.zeros((1, 20, 40, 1), np.float32)
+    image[:, 8:12, 18:22] = 1
+    np.testing.assert_allclose(
+        placement.place(image, tf.constant([[1.0, -1, 0]])), np.roll(image, (-3, 6), (1, 2)), atol=1e-5
+    )
+    assert np.sum(placement.place(image, tf.constant([[0, 0, 5 * np.log(2)]], tf.float32))) == pytest.approx(
+        64, rel=0.01
+    )
+
+
+def test_the_schedule_warms_up_and_ends_at_zero():
+    optimizer, rates = optimizers.adam(100, 0.01), []
+    for step in (0, 5, 100):
+        optimizer.iterations.assign(step)
+        rates.append(float(optimizer.learning_rate))
+    assert rates == pytest.approx([0.01 / 6, 0.01, 0], abs=1e-8)
+
+
+@pytest.mark.parametrize(("has_it", "policy"), [(True, "mixed_bfloat16"), (False, "float32")])
+def test_auto_takes_bfloat16_only_with_its_instructions(monkeypatch, has_it, policy):
+    monkeypatch.setitem(np._core._multiarray_umath.__cpu_features__, "AVX512BF16", has_it)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: [])
+    assert precision.policy("auto") == policy
+
+
+def test_the_default_recipe_is_tuned_and_the_papers_has_no_addition():
+    tuned, paper = IVVAE.from_preset("mnist").get_config(), IVVAE.from_preset("mnist", "paper").get_config()
+    assert tuned["pseudo_label_weight"] and tuned["leakage_weight"]
+    assert paper | {"name": ""} == IVVAE((32, 32, 1), 10).get_config() | {"name": ""}
+
+
+def test_importing_and_using_the_package_leaves_the_hosts_settings_alone():
+    script = """
+import os, keras, tensorflow as tf
+state = lambda: (dict(os.environ), keras.config.dtype_policy().name, tf.config.threading.get_inter_op_parallelism_threads())
+before = state()
+import ivvae_tf
+ivvae_tf.IVVAE((8, 8), 2, precision="bfloat16")
+assert state() == before
+"""
+    finished = python("-c", script, env={key: value for key, value in os.environ.items() if not key.startswith("TF_")})
+    assert finished.returncode == 0, finished.stderr
