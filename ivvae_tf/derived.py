@@ -13,7 +13,7 @@ from ivvae_tf.data import Dataset, batches, storage
 _MNIST_NATS = 170
 # A photograph's pixels would otherwise outweigh the prior so far that samples from it mean nothing.
 _MOST_GAUSSIAN_NATS = 1000
-_PASSES, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 40, 800, 6000, 200
+_PASSES, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 25, 800, 6000, 200
 _SCALED_WEIGHTS = ("classification_weight", "pseudo_label_weight", "leakage_weight")
 
 

@@ -63,7 +63,8 @@ def test_the_default_recipe_is_tuned_and_the_papers_has_no_addition():
 def test_importing_and_using_the_package_leaves_the_hosts_settings_alone():
     script = """
 import os, keras, tensorflow as tf
-state = lambda: (dict(os.environ), keras.config.dtype_policy().name, tf.config.threading.get_inter_op_parallelism_threads())
+threads = tf.config.threading.get_inter_op_parallelism_threads
+state = lambda: (dict(os.environ), keras.config.dtype_policy().name, threads())
 before = state()
 import ivvae_tf
 ivvae_tf.IVVAE((8, 8), 2, precision="bfloat16")
