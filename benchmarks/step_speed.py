@@ -27,7 +27,7 @@ def main(torch_python: str, dataset: str, precision: str, steps: int, rounds: in
     jit_compile = bool(tf.config.get_visible_devices("GPU"))
     train_step = tf.function(experiment.new_model(precision).train_step, jit_compile=jit_compile, autograph=False)
     test_step = tf.function(
-        experiment.new_model("float32").test_step, [validation.dataset.element_spec], autograph=False
+        experiment.new_model(precision).test_step, [validation.dataset.element_spec], autograph=False
     )
     stream = iter(training.dataset)
 

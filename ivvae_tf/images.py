@@ -72,8 +72,18 @@ def preprocess(images: tf.Tensor, image_shape: Sequence[int]) -> tf.Tensor:
     if images.shape[3] != channels:
         images = (tf.image.rgb_to_grayscale if channels == 1 else tf.image.grayscale_to_rgb)(images)
     given_height, given_width = images.shape[1:3]
-    if (given_height, given_width) != (height, width):
-        # Antialiasing changes nothing when enlarging, and XLA cannot compile it.
-        enlarging = None not in (given_height, given_width) and given_height <= height and given_width <= width
-        images = tf.image.resize(images, (height, width), antialias=not enlarging)
-    return images
+    if (given_height, given_width) == (height, width):
+        return images
+    if None in (given_height, given_width) or tf.executing_eagerly():
+        return tf.image.resize(images, (height, width), antialias=True)
+    if given_height <= height and given_width <= width:
+        return tf.image.resize(images, (height, width))
+    # XLA has no antialiased resize, which matters only when shrinking.
+    images = tf.einsum("yh,bhwc->bywc", _resize_matrix(given_height, height), images)
+    return tf.einsum("xw,bywc->byxc", _resize_matrix(given_width, width), images)
+
+
+def _resize_matrix(given: int, size: int) -> np.ndarray:
+    """What `tf.image.resize` does along one axis, [size, given]."""
+    with tf.init_scope():
+        return tf.image.resize(tf.eye(given)[..., None], (size, given), antialias=True).numpy()[..., 0]

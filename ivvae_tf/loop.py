@@ -116,10 +116,10 @@ class Loop:
         if not self.devices.is_chief:
             return
         progress, start, values = self._progress, time.monotonic(), _values(self._model)
-        _assign(self._spare_model, values)
+        _assign(self._validating_model, values)
         for batch in self.validation.dataset:
             validation_logs = self._test_step(batch)
-        self._spare_model.tracker.check_finite()
+        self._validating_model.tracker.check_finite()
         validation_logs = {name: float(value) for name, value in validation_logs.items()}
         seconds = time.monotonic() - start
 
@@ -143,7 +143,12 @@ class Loop:
 
     @functools.cached_property
     def _test_step(self) -> Callable[[Any], dict[str, tf.Tensor]]:
-        return tf.function(self._spare_model.test_step, [self.validation.dataset.element_spec], autograph=False)
+        return tf.function(self._validating_model.test_step, [self.validation.dataset.element_spec], autograph=False)
+
+    @functools.cached_property
+    def _validating_model(self) -> IVVAE:
+        # A copy on one device, so that the other workers need no part in validation.
+        return self.new_model()
 
     @functools.cached_property
     def _curve_writers(self) -> dict[str, Any]:
@@ -166,13 +171,13 @@ class Loop:
     def _write_outputs(self) -> None:
         files.write_csv(self.run.history_file, self._progress.history)
         if self._written_best is not (best := self._progress.best_variables):
-            _assign(self._spare_model, best)
-            self.run.write_model(self._spare_model)
+            _assign(self._stored_model, best)
+            self.run.write_model(self._stored_model)
             self._written_best = best
 
     @functools.cached_property
-    def _spare_model(self) -> IVVAE:
-        # For validation and for the stored model: on one device, and in float32 as the served model is.
+    def _stored_model(self) -> IVVAE:
+        # In float32, so that it answers as the served model does, on any machine.
         return self.new_model(precision="float32")
 
 

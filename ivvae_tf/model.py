@@ -163,7 +163,8 @@ class IVVAE(keras.Model):
     def from_preset(cls, name: str, recipe: str = presets.DEFAULT_RECIPE, **changes: Any) -> Self:
         """The model of a preset, such as "mnist". `changes` are arguments of the constructor."""
         preset = presets.load(name, recipe)
-        settings = {"objective": "iv_vae", **preset["model"], **changes}
+        # A prior "from the labels" needs the data, which only a run has.
+        settings = {"objective": "iv_vae", **preset["model"], "class_prior": None, **changes}
         if isinstance(objective := settings["objective"], str):
             settings["objective"] = objectives.get(objective, **preset.get("objectives", {}).get(objective, {}))
         return cls(**settings)

@@ -1,10 +1,13 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import new_model, toy_images
 
-from ivvae_tf import IVVAE, InputError, evaluation, figures
+from ivvae_tf import IVVAE, InputError, evaluation, figures, presets
+from ivvae_tf.images import preprocess
 
 IMAGES, LABELS = toy_images(300, seed=2)
 
@@ -107,3 +110,18 @@ def test_several_heads_and_vectors_with_a_conditional_style_do_everything(tmp_pa
     np.testing.assert_allclose(answer["style_mean_ink"], code.style_mean["ink"], atol=1e-5)
     redrawn = served["reconstruct"](images=images, class_id_row=tf.fill([300], 2), class_id_long=tf.fill([300], -1))
     np.testing.assert_allclose(redrawn["images"], model.reconstruct(IMAGES, {"row": "bottom"}), atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [(20, 13), (5, 30), (4, 7)])
+def test_resizing_is_the_same_under_xla_and_at_any_size(size):
+    images = np.random.default_rng(0).integers(256, size=(2, *size, 3), dtype=np.uint8)
+    resize = functools.partial(preprocess, image_shape=(8, 8, 1))
+    served = tf.function(resize, [tf.TensorSpec((None, None, None, 3), tf.uint8)])
+    for other in (tf.function(resize, jit_compile=True), served):
+        np.testing.assert_allclose(other(images), resize(images), atol=1e-5)
+
+
+@pytest.mark.parametrize("recipe", presets.RECIPES)
+@pytest.mark.parametrize("name", presets.names())
+def test_every_preset_makes_a_model(name, recipe):
+    assert IVVAE.from_preset(name, recipe, image_shape=(8, 8)).generate(1).shape == (1, 8, 8, 1)
