@@ -1,7 +1,7 @@
 """Takes one addition at a time out of the tuned recipe, and scores short runs on the validation split.
 
-python benchmarks/ablation.py mnist --epochs=3 --set data.labels_per_class=10
-python benchmarks/ablation.py dsprites_grid.npz --epochs=3 --changes model.placement=false
+python benchmarks/ablation.py mnist --epochs=2 --set data.labels_per_class=10
+python benchmarks/ablation.py dsprites_grid.npz --epochs=2 --changes model.placement=false
 """
 
 import argparse

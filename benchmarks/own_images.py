@@ -2,7 +2,7 @@
 
 python benchmarks/own_images.py --workdir=runs/own_images [--cases even unbalanced colour small suggest]
 
-even: 20,000 images, 2% labelled. unbalanced: five classes cut to a tenth. colour: tinted, on coloured
+even: 12,000 images, 2% labelled. unbalanced: five classes cut to a tenth. colour: tinted, on coloured
 grounds, in mixed sizes. small: 1,000 images, 200 labelled. suggest: `even` with 100 more labels, chosen
 by `predict --suggest` or at random. "Unlabelled" is the error on the files that had no label.
 """
@@ -43,7 +43,7 @@ def write_case(case: str, folder: Path, fashion: data.Dataset) -> dict[str, str]
     """Writes the images, and returns the true class of each, in random order."""
     generator, split, truth = np.random.default_rng(0), fashion.train, {}
     folder.mkdir(parents=True, exist_ok=True)
-    for row in range(1000 if case == "small" else 36_000 if case == "unbalanced" else 20_000):
+    for row in range(1000 if case == "small" else 22_000 if case == "unbalanced" else 12_000):
         image, label = split.images[row], split.labels[row]
         if case != "unbalanced" or label % 2 or generator.random() < 0.1:
             picture = coloured(image, generator) if case == "colour" else Image.fromarray(image[..., 0])

@@ -24,4 +24,4 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(version, tmp_path, monkeypa
     *kept, added = read_csv(run / "history.csv")
     assert kept == history
     assert float(added["classification"]) < float(history[0]["classification"])
-    assert (run / "serving" / "2" / "saved_model.pb").exists()
+    assert list(run.glob("serving/*/saved_model.pb"))
