@@ -43,7 +43,15 @@ setup(
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW_VERSIONS}"],
-        "test": ["pytest>=9", "pytest-xdist>=3.8", "hypothesis>=6.177", "playwright>=1.66"],
+        "test": [
+            "pytest>=9",
+            "pytest-xdist>=3.8",
+            "hypothesis>=6.177",
+            "playwright>=1.66",
+            "nbclient>=0.11",
+            "nbformat>=5.11",
+            "ipykernel>=7.4",
+        ],
         "lint": ["ruff>=0.17,<0.18", "mypy>=2.5,<2.6"],
     },
 )
