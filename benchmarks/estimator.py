@@ -28,7 +28,7 @@ def gradients(posterior: Posterior) -> Posterior:
     with tf.GradientTape() as tape:
         tape.watch(posterior)
         sample = posterior.sample(loss.temperature, tf.constant([0, 0]))
-        penalty, _ = loss._penalty(posterior, sample, tf.range(BATCH), tf.ones(BATCH, tf.bool), 50_000, 0.0)
+        penalty, _ = loss.penalty(posterior, sample, tf.range(BATCH), tf.ones(BATCH, tf.bool), 50_000, 0.0)
     return tape.gradient(penalty, posterior)
 
 

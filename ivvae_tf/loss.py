@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from ivvae_tf import likelihoods, pseudo_labels, replicas
+from ivvae_tf import likelihoods, pseudo_labels, replicas, row_chunks
 from ivvae_tf.augment import Augmentation
 from ivvae_tf.dependence import class_in_style
 from ivvae_tf.errors import InputError, check_choice, check_integer, check_number
@@ -136,7 +136,7 @@ class Loss:
         # Every replica draws the whole batch's noise, so the number of replicas changes nothing.
         sample = posterior.sample(self.temperature, seed)
         present = tf.ones([share.count], tf.bool)
-        penalty, terms = self._penalty(posterior, sample, share.rows, present, batch["image_count"], step)
+        penalty, terms = self.penalty(posterior, sample, share.rows, present, batch["image_count"], step)
         own = share.of(sample)
         reconstruction = self.log_likelihood(decode(own.style, own.classes), batch["images"])
         logs = {"unlabelled_loss": penalty - reconstruction, "reconstruction": reconstruction, **terms._asdict()}
@@ -177,7 +177,7 @@ class Loss:
             share, posterior = replicas.share(labels), replicas.gather(posteriors["labelled"])
             sample = posterior.sample(self.temperature, sample_seed)
             all_present = replicas.gather(tf.cast(present, tf.int32)) > 0
-            penalty, _ = self._penalty(posterior, sample, share.rows, all_present, batch["labelled_count"], step)
+            penalty, _ = self.penalty(posterior, sample, share.rows, all_present, batch["labelled_count"], step)
             # The decoder sees the true class (Eq. 17), so a style that depends on the class must see it too.
             classes = [
                 tf.where(tf.reduce_any(known > 0, -1, keepdims=True), known, sampled)
@@ -189,20 +189,40 @@ class Loss:
             loss += self.labelled_elbo_weight * (penalty - reconstruction)
         return {"labelled_loss": _tally(loss, present), "classification": _tally(classification, present)}
 
+    def penalty(
+        self,
+        posterior: Posterior,
+        sample: Sample,
+        rows: tf.Tensor,
+        present: tf.Tensor,
+        dataset_size: tf.Tensor,
+        step: tf.Tensor,
+    ) -> tuple[tf.Tensor, KLTerms]:
+        """The objective and the KL terms of R `rows`, each [R], against the B images that are `present`."""
+        if row_chunks.fits(rows, present):
+            return self._fused_penalty(posterior, sample, rows, present, dataset_size, step)
+        stacked = row_chunks.apply(
+            lambda inputs, chunk: tf.stack(self._terms(*inputs, chunk, present, dataset_size), -1),
+            (posterior, sample),
+            rows,
+            present,
+        )
+        terms = KLTerms(*tf.unstack(stacked, axis=-1))
+        return self.objective(terms, step), terms
+
+    def _terms(
+        self, posterior: Posterior, sample: Sample, rows: tf.Tensor, present: tf.Tensor, dataset_size: tf.Tensor
+    ) -> KLTerms:
+        log_weights = ESTIMATORS[self.estimator](rows, present, dataset_size)
+        return decompose(self.latents, self.temperature, posterior, sample, rows, log_weights)
+
     @functools.cached_property
-    def _penalty(self) -> Callable[..., tuple[tf.Tensor, KLTerms]]:
+    def _fused_penalty(self) -> Callable[..., tuple[tf.Tensor, KLTerms]]:
         # XLA fuses the [J, B, B] arithmetic. On a CPU it is slower at convolutions, so they stay outside.
         @tf.function(jit_compile=True, autograph=False)
-        def penalty(
-            posterior: Posterior,
-            sample: Sample,
-            rows: tf.Tensor,
-            present: tf.Tensor,
-            dataset_size: tf.Tensor,
-            step: tf.Tensor,
-        ) -> tuple[tf.Tensor, KLTerms]:
-            log_weights = ESTIMATORS[self.estimator](rows, present, dataset_size)
-            terms = decompose(self.latents, self.temperature, posterior, sample, rows, log_weights)
+        def penalty(*arguments: Any) -> tuple[tf.Tensor, KLTerms]:
+            *batch, step = arguments
+            terms = self._terms(*batch)
             # The terms leave only to be logged, and so need no backward pass of their own.
             return self.objective(terms, step), tf.nest.map_structure(tf.stop_gradient, terms)
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 from helpers import new_model, toy_images
 from scipy import special, stats
 
-from ivvae_tf import likelihoods, objectives, pseudo_labels
+from ivvae_tf import likelihoods, objectives, pseudo_labels, row_chunks
 from ivvae_tf.images import preprocess
 
 SEED = tf.constant([0, 0])
@@ -88,3 +88,44 @@ def test_balancing_takes_pseudo_labels_from_a_class_that_is_beyond_its_prior():
     assert plain[0] > 5 * plain[1]
     assert even[0] == pytest.approx(even[1], abs=2)
     assert as_prior[0] > 5 * as_prior[1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "compiled"),
+    [({"objective": "joint_vae"}, False), ({"conditional_style": True, "estimator": "stratified"}, True)],
+)
+def test_a_batch_taken_in_chunks_has_the_same_loss_and_gradients(settings, compiled, monkeypatch):
+    model = new_model(classes={"a": 3, "b": 2}, **settings)
+    batch = batch_of([[0, 1], [2, -1], [-1, -1], [1, 1]])
+    model.posterior(batch["images"])
+
+    def loss_and_gradients():
+        with tf.GradientTape() as tape:
+            loss, tallies, _ = model.stream_loss(model, batch, tf.constant(0.0), SEED, False)
+        return [loss, tallies, tape.gradient(loss, model.trainable_variables)]
+
+    whole = tf.function(loss_and_gradients, jit_compile=compiled, autograph=False)
+    expected = whole()
+    # Four labelled rows become two chunks of two, and six unlabelled rows six of one.
+    monkeypatch.setattr(row_chunks, "MAX_PAIRS", 11)
+    chunked = tf.function(lambda: loss_and_gradients(), jit_compile=compiled, autograph=False)
+    for found, wanted in zip(tf.nest.flatten(chunked()), tf.nest.flatten(expected), strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 3, 7, 10])
+def test_chunks_cover_every_row_once_and_stay_within_the_limit(count, monkeypatch):
+    monkeypatch.setattr(row_chunks, "MAX_PAIRS", 30)
+    values, sizes = tf.range(10.0), []
+
+    def squares(inputs, rows):
+        sizes.append(rows.shape[0])
+        return tf.gather(inputs, rows)[:, None] ** 2
+
+    with tf.GradientTape() as tape:
+        tape.watch(values)
+        found = row_chunks.apply(squares, values, tf.range(10 - count, 10), values)
+    np.testing.assert_array_equal(found[:, 0], np.arange(10 - count, 10) ** 2)
+    gradient = tf.convert_to_tensor(tape.gradient(found, values))
+    np.testing.assert_array_equal(gradient, 2 * np.arange(10) * (np.arange(10) >= 10 - count))
+    assert max(sizes) <= 3
