@@ -202,7 +202,7 @@ class Loss:
         if row_chunks.fits(rows, present):
             return self._fused_penalty(posterior, sample, rows, present, dataset_size, step)
         stacked = row_chunks.apply(
-            lambda inputs, chunk: tf.stack(self._terms(*inputs, chunk, present, dataset_size), -1),
+            lambda pair, chunk: tf.stack(self._terms(pair[0], pair[1], chunk, present, dataset_size), -1),
             (posterior, sample),
             rows,
             present,
