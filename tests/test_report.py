@@ -41,7 +41,8 @@ def test_the_explorer_shows_what_the_model_draws_and_names_stay_text(browser, tr
     model = IVVAE((8, 8, 1), NAMES, 2)
     model.set_weights(trained.get_weights())
     images, labels = toy_images(600)
-    metrics = {"recipe": "paper", "train_seconds": 1, "labels_used": {"train": 1, "validation": 0}}
+    metrics = {"recipe": "paper", "train_seconds": 1, "held_out": False, "labels_used": {"train": 1, "validation": 0}}
+    metrics["skipped_files"] = []
     metrics["test"] = evaluation.evaluate(model, images, labels) | {"predicted_counts": [0, 1, 1]}
     (tmp_path / "report.html").write_text(report.render(NAMES[0], model, metrics, NAMES[2], images[:3], []), "utf-8")
     page, trouble = opened(browser, tmp_path / "report.html")
