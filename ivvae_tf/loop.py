@@ -98,10 +98,10 @@ class Loop:
                 now = time.monotonic()
                 progress.epoch_seconds += now - last_step
                 if progress.step % training.steps == 0:
-                    self._end_epoch(self._finite(logs))
+                    self._end_epoch(self._model.tracker.measured(logs))
                 elif now - last_update >= _SECONDS_BETWEEN_UPDATES:
                     last_update = now
-                    bar.set_postfix_str(f"loss {self._finite(logs)['loss']:.1f}", refresh=False)
+                    bar.set_postfix_str(f"loss {self._model.tracker.measured(logs)['loss']:.1f}", refresh=False)
                 if now - self._last_save >= self.settings.checkpoint_seconds:
                     self._save()
                 last_step = time.monotonic()
@@ -119,8 +119,7 @@ class Loop:
         _assign(self._validating_model, values)
         for batch in self.validation.dataset:
             validation_logs = self._test_step(batch)
-        self._validating_model.tracker.check_finite()
-        validation_logs = {name: float(value) for name, value in validation_logs.items()}
+        validation_logs = self._validating_model.tracker.measured(validation_logs)
         seconds = time.monotonic() - start
 
         epoch, epochs = len(progress.history) + 1, self.settings.epochs
@@ -154,10 +153,6 @@ class Loop:
     def _curve_writers(self) -> dict[str, Any]:
         folder = self.run.tensorboard_folder
         return {name: tf.summary.create_file_writer(str(folder / name)) for name in ("train", "validation")}
-
-    def _finite(self, logs: Mapping[str, tf.Tensor]) -> dict[str, float]:
-        self._model.tracker.check_finite()
-        return {name: float(value) for name, value in logs.items()}
 
     def _save(self) -> None:
         self._model.tracker.check_finite()
@@ -212,7 +207,7 @@ def _describe(row: Mapping[str, float], epochs: int) -> str:
     errors = "".join(
         f"  {name.replace('val_', 'validation ', 1)} {value:.1%}"
         for name, value in row.items()
-        if name.startswith("val_error") and row["val_labelled_loss"]
+        if name.startswith("val_error")
     )
     left = tqdm.format_interval(row["seconds"] * (epochs - row["epoch"]))
     losses = f"loss {row['loss']:.1f}  validation loss {row['val_loss']:.1f}"

@@ -178,11 +178,13 @@ class RunDir:
             ) from error
 
     def read_history(self) -> dict[str, list[float]]:
-        """Each logged value by epoch."""
+        """Each logged value by epoch, NaN where the epoch had no example for it."""
         with self._existing(self.history_file).open(encoding="utf-8-sig", newline="") as file:
             try:
                 rows = list(csv.DictReader(file))
-                return {key: [float(row[key]) for row in rows] for key in ["seconds", *rows[0]]}
+                return {
+                    key: [float("nan" if row[key] == "" else row[key]) for row in rows] for key in ["seconds", *rows[0]]
+                }
             except (TypeError, ValueError, LookupError) as error:
                 raise InputError(f"{self.history_file} is not as the run wrote it: {error}.") from error
 

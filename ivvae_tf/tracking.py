@@ -41,6 +41,12 @@ class Tracker(keras.metrics.Metric):
         means = dict(zip(self.names, tf.unstack(tf.math.divide_no_nan(self.sums, self.counts)), strict=True))
         return {"loss": means["unlabelled_loss"] + means["labelled_loss"], **means}
 
+    def measured(self, logs: Mapping[str, tf.Tensor]) -> dict[str, float]:
+        """The logs without the means of no example, since an error of 0 over no labels would pass for a result."""
+        self.check_finite()
+        empty = {name for name, count in zip(self.names, replicas.read(self.counts), strict=True) if not count}
+        return {name: float(value) for name, value in logs.items() if name not in empty}
+
     def check_finite(self) -> None:
         """Raises if a step since the last reset was not finite."""
         steps = replicas.read(self.broken_at)

@@ -2,7 +2,7 @@ import csv
 
 import numpy as np
 import pytest
-from helpers import command, folder_content
+from helpers import command, folder_content, read_csv
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -72,6 +72,8 @@ def test_shards_fill_one_table_and_finished_runs_are_kept(sprites, tmp_path, cap
     assert "1 of 2 runs have finished" in capsys.readouterr().out
     unsupervised = folder_content(workdir / "labels_per_class=0")
     assert b'"validation": 0' in (workdir / "labels_per_class=0/seed=3/metrics.json").read_bytes()
+    (logged,) = read_csv(workdir / "labels_per_class=0/seed=3/history.csv")
+    assert {"loss", "val_loss", "error", "val_error"} & set(logged) == {"loss", "val_loss"}
     command("sweep", f"--config={file}", f"--workdir={workdir}")
     assert folder_content(workdir / "labels_per_class=0") == unsupervised
     with (workdir / "summary.csv").open() as summary:
