@@ -170,7 +170,11 @@ class Loss:
         one_hots = [tf.one_hot(labels[:, index], size) for index, size in enumerate(self.latents.class_sizes)]
         views = ["labelled"] * bool(self.labelled_elbo_weight or not self.augmentation)
         views += ["labelled_distorted"] * bool(self.augmentation)
-        classification = sum(cross_entropy(one_hots, posteriors[view]) for view in views) / len(views)
+        # Each head's term is a mean over its own labels, so a head with few of them weighs as much as the others.
+        counts = replicas.total(tf.reduce_sum(tf.cast(labels >= 0, tf.float32), 0))
+        scales = tf.math.divide_no_nan(replicas.total(tf.reduce_sum(tf.cast(present, tf.float32))), counts)
+        targets = [scales[index] * one_hot for index, one_hot in enumerate(one_hots)]
+        classification = sum(cross_entropy(targets, posteriors[view]) for view in views) / len(views)
         loss = self.classification_weight * classification
         if self.labelled_elbo_weight:
             sample_seed, style_seed = tfp.random.split_seed(seed)

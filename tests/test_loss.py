@@ -29,16 +29,14 @@ def batch_of(labels):
 
 def test_the_loss_is_equation_21_and_labelled_images_are_decoded_from_their_labels():
     model = new_model(classes={"a": 3, "b": 2}, classification_weight=7, objective="vae")
-    batch, networks = batch_of([[0, 1], [2, -1], [-1, 0], [1, 1]]), Recorder(model)
+    batch, networks = batch_of([[0, 1], [2, -1], [-1, -1], [1, 1]]), Recorder(model)
     loss, tallies, _ = model.stream_loss(networks, batch, tf.constant(0.0), SEED, False)
     means = {name: float(total / count) for name, (total, count) in tallies.items()}
     assert float(loss) == pytest.approx(means["unlabelled_loss"] + means["labelled_loss"])
     assert means["unlabelled_loss"] == pytest.approx(means["kl_style"] + means["kl_class"] - means["reconstruction"])
     a, b = (special.log_softmax(logits, 1) for logits in model.posterior(batch["labelled_images"]).class_logits)
-    assert means["classification"] == pytest.approx(
-        -(a[[0, 1, 3], [0, 2, 1]].sum() + b[[0, 2, 3], [1, 0, 1]].sum()) / 4
-    )
-    assert [int(tallies[name][1]) for name in ("error_a", "error_b")] == [3, 3]
+    assert means["classification"] == pytest.approx(-a[[0, 1, 3], [0, 2, 1]].mean() - b[[0, 3], [1, 1]].mean())
+    assert [int(tallies[name][1]) for name in ("error_a", "error_b")] == [3, 2]
 
     unlabelled, labelled = networks.classes
     assert ((unlabelled > 0) & (unlabelled < 1)).all()
