@@ -80,6 +80,7 @@ class ModelConfig:
     pseudo_label_threshold: float = _MODEL_DEFAULTS["pseudo_label_threshold"]
     pseudo_label_balance: int = _MODEL_DEFAULTS["pseudo_label_balance"]
     leakage_weight: float = _MODEL_DEFAULTS["leakage_weight"]
+    leakage_standardised: bool = _MODEL_DEFAULTS["leakage_standardised"]
     augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
 
 

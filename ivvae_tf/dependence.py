@@ -10,6 +10,12 @@ import tensorflow as tf
 
 # The kernels' variances, for each style dimension.
 BANDWIDTHS = (0.1, 0.4)
+_VARIANCE_FLOOR = 1e-3
+
+
+def standardised(style: tf.Tensor) -> tf.Tensor:
+    """Style means [B, J] at about unit variance, since the kernels overlook a dimension that barely varies."""
+    return style * tf.stop_gradient(tf.math.rsqrt(tf.math.reduce_variance(style, 0) + _VARIANCE_FLOOR))
 
 
 def class_in_style(style: tf.Tensor, classes: Sequence[tf.Tensor], rows: tf.Tensor) -> tf.Tensor:

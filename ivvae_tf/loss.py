@@ -10,7 +10,7 @@ import tensorflow_probability as tfp
 
 from ivvae_tf import likelihoods, pseudo_labels, replicas, row_chunks
 from ivvae_tf.augment import Augmentation
-from ivvae_tf.dependence import class_in_style
+from ivvae_tf.dependence import class_in_style, standardised
 from ivvae_tf.errors import InputError, check_choice, check_integer, check_number
 from ivvae_tf.estimators import ESTIMATORS
 from ivvae_tf.kl_terms import KLTerms, decompose
@@ -46,6 +46,7 @@ class Loss:
     pseudo_label_threshold: float
     pseudo_label_balance: int
     leakage_weight: float
+    leakage_standardised: bool
 
     def __post_init__(self) -> None:
         check_choice("estimator", self.estimator, ESTIMATORS)
@@ -142,7 +143,9 @@ class Loss:
         logs = {"unlabelled_loss": penalty - reconstruction, "reconstruction": reconstruction, **terms._asdict()}
         if self.leakage_weight:
             classes = posterior.likeliest_classes
-            logs["class_in_style"] = class_in_style(posterior.style(classes).loc, classes, share.rows)
+            means = posterior.style(classes).loc
+            means = standardised(means) if self.leakage_standardised else means
+            logs["class_in_style"] = class_in_style(means, classes, share.rows)
             logs["unlabelled_loss"] += self.leakage_weight * logs["class_in_style"]
         if "distorted" in posteriors:
             targets = [

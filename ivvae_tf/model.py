@@ -76,6 +76,7 @@ class IVVAE(keras.Model):
         pseudo_label_threshold: the least probability that counts as confident.
         pseudo_label_balance: rounds of scaling each batch's pseudo-labels toward the class prior.
         leakage_weight: of a kernel measure of how much the style says about the class.
+        leakage_standardised: take that measure with every style dimension at unit variance, so that faint ones count.
         network: "paper", or "deep" for the tuned recipe's encoder.
         placement: let the first three style dimensions move the drawn image right and down, and enlarge it.
         class_gain: multiplies the class vectors that the decoder is given, so that it learns to use them first.
@@ -107,6 +108,7 @@ class IVVAE(keras.Model):
         pseudo_label_threshold: float = 0.9,
         pseudo_label_balance: int = 0,
         leakage_weight: float = 0.0,
+        leakage_standardised: bool = False,
         network: str = "paper",
         placement: bool = False,
         class_gain: float = 1.0,
@@ -139,6 +141,7 @@ class IVVAE(keras.Model):
             pseudo_label_threshold=pseudo_label_threshold,
             pseudo_label_balance=pseudo_label_balance,
             leakage_weight=leakage_weight,
+            leakage_standardised=bool(leakage_standardised),
         )
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
 

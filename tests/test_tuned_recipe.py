@@ -28,6 +28,16 @@ def test_class_in_style_is_zero_for_too_few_images():
     assert not np.any(dependence.class_in_style(tf.eye(3), [tf.eye(3)], [0, 1, 2]))
 
 
+def test_a_faint_dimension_that_gives_the_class_away_counts_once_standardised():
+    classes = tf.one_hot(np.arange(200) % 2, 2)
+    style = tf.concat([tf.random.stateless_normal([200, 1], [0, 0]), 0.2 * classes[:, :1]], 1)
+    plain, standardised = (
+        np.mean(dependence.class_in_style(means, [classes], range(200)))
+        for means in (style, dependence.standardised(style))
+    )
+    assert standardised > 10 * abs(plain)
+
+
 def test_placement_moves_and_enlarges():
     image = np.zeros((1, 20, 40, 1), np.float32)
     image[:, 8:12, 18:22] = 1
