@@ -18,7 +18,7 @@ for run in (RunDir(Path(workdir)) for workdir in sys.argv[2:]):
     label = f"{config.recipe} recipe, {config.training.epochs} epochs"
     axes.plot(np.cumsum(history["seconds"]) / 60, 100 * np.array(history["val_error"]), ".-", label=label)
 axes.set(xlabel="minutes of training", ylabel="validation error, %", yscale="log", xlim=(0, None))
-axes.set_yticks(ticks := [1, 2, 5, 10, 20, 50], map(str, ticks))
+axes.set_yticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], map(str, ticks))
 axes.grid(alpha=0.3)
 axes.legend()
 figure.savefig(sys.argv[1])
