@@ -174,8 +174,9 @@ class Loss:
         views = ["labelled"] * bool(self.labelled_elbo_weight or not self.augmentation)
         views += ["labelled_distorted"] * bool(self.augmentation)
         # Each head's term is a mean over its own labels, so a head with few of them weighs as much as the others.
-        counts = replicas.total(tf.reduce_sum(tf.cast(labels >= 0, tf.float32), 0))
-        scales = tf.math.divide_no_nan(replicas.total(tf.reduce_sum(tf.cast(present, tf.float32))), counts)
+        own_counts = [tf.reduce_sum(tf.cast(mask, tf.float32), 0) for mask in (present, labels >= 0)]
+        labelled_rows, labels_by_head = replicas.total(own_counts)
+        scales = tf.math.divide_no_nan(labelled_rows, labels_by_head)
         targets = [scales[index] * one_hot for index, one_hot in enumerate(one_hots)]
         classification = sum(cross_entropy(targets, posteriors[view]) for view in views) / len(views)
         loss = self.classification_weight * classification
