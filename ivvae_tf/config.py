@@ -75,7 +75,7 @@ class ModelConfig:
     class_gain: float = _MODEL_DEFAULTS["class_gain"]
     labelled_share: float = _MODEL_DEFAULTS["labelled_share"]
     labelled_elbo_weight: float = _MODEL_DEFAULTS["labelled_elbo_weight"]
-    labelled_strength: float = _MODEL_DEFAULTS["labelled_strength"]
+    labelled_augmentation_scale: float = _MODEL_DEFAULTS["labelled_augmentation_scale"]
     pseudo_label_weight: float = _MODEL_DEFAULTS["pseudo_label_weight"]
     pseudo_label_threshold: float = _MODEL_DEFAULTS["pseudo_label_threshold"]
     pseudo_label_balance: int = _MODEL_DEFAULTS["pseudo_label_balance"]

@@ -17,7 +17,7 @@ def train(model: IVVAE, batches: tf.data.Dataset) -> None:
         images = preprocess(images, model.image_shape)
         if loss.augmentation:
             seed = tf.stack([model.seed, tf.cast(model.optimizer.iterations, tf.int32)])
-            images = loss.augmentation(images, replicas.share(images), seed, loss.labelled_strength)
+            images = loss.augmentation(images, replicas.share(images), seed, loss.labelled_augmentation_scale)
         targets = [tf.one_hot(labels[:, index], size) for index, size in enumerate(model.latents.class_sizes)]
         with tf.GradientTape() as tape:
             value = tf.reduce_mean(cross_entropy(targets, model.posterior(images, training=True)))

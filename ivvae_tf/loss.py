@@ -41,7 +41,7 @@ class Loss:
     pixel_stddev: float
     labelled_elbo_weight: float
     augmentation: Augmentation
-    labelled_strength: float
+    labelled_augmentation_scale: float
     pseudo_label_weight: float
     pseudo_label_threshold: float
     pseudo_label_balance: int
@@ -111,8 +111,8 @@ class Loss:
             if "labelled_images" in batch and (self.labelled_elbo_weight or not self.augmentation):
                 views["labelled"] = labelled
             if self.augmentation:
-                share = replicas.share(labelled)
-                views["labelled_distorted"] = self.augmentation(labelled, share, seeds[0], self.labelled_strength)
+                share, scale = replicas.share(labelled), self.labelled_augmentation_scale
+                views["labelled_distorted"] = self.augmentation(labelled, share, seeds[0], scale)
             if self._uses_pseudo_labels:
                 views["distorted"] = self.augmentation(batch["images"], replicas.share(batch["images"]), seeds[1])
         # One pass for all views: fewer and larger kernels, and one set of statistics for any batch normalisation.

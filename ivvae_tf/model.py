@@ -71,7 +71,7 @@ class IVVAE(keras.Model):
         labelled_share: the labelled stream's share of a batch.
         labelled_elbo_weight: of the labelled stream's reconstruction and KL terms. At 0 it is only classified.
         augmentation: an `Augmentation` or a dict of its settings. Only the classifier sees distorted images.
-        labelled_strength: scales the augmentation of the labelled stream.
+        labelled_augmentation_scale: multiplies the augmentation's limits for the labelled stream.
         pseudo_label_weight: of the loss that gives a distorted image the confident class of the clean one.
         pseudo_label_threshold: the least probability that counts as confident.
         pseudo_label_balance: rounds of scaling each batch's pseudo-labels toward the class prior.
@@ -103,7 +103,7 @@ class IVVAE(keras.Model):
         labelled_share: float = 0.5,
         labelled_elbo_weight: float = 1.0,
         augmentation: Augmentation | Mapping[str, Any] | None = None,
-        labelled_strength: float = 1.0,
+        labelled_augmentation_scale: float = 1.0,
         pseudo_label_weight: float = 0.0,
         pseudo_label_threshold: float = 0.9,
         pseudo_label_balance: int = 0,
@@ -136,7 +136,7 @@ class IVVAE(keras.Model):
             pixel_stddev=pixel_stddev,
             labelled_elbo_weight=labelled_elbo_weight,
             augmentation=Augmentation.parse(augmentation),
-            labelled_strength=labelled_strength,
+            labelled_augmentation_scale=labelled_augmentation_scale,
             pseudo_label_weight=pseudo_label_weight,
             pseudo_label_threshold=pseudo_label_threshold,
             pseudo_label_balance=pseudo_label_balance,
