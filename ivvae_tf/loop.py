@@ -98,10 +98,10 @@ class Loop:
                 now = time.monotonic()
                 progress.epoch_seconds += now - last_step
                 if progress.step % training.steps == 0:
-                    self._end_epoch(self._model.tracker.measured(logs))
+                    self._end_epoch(_checked(self._model, logs))
                 elif now - last_update >= _SECONDS_BETWEEN_UPDATES:
                     last_update = now
-                    bar.set_postfix_str(f"loss {self._model.tracker.measured(logs)['loss']:.1f}", refresh=False)
+                    bar.set_postfix_str(f"loss {_checked(self._model, logs)['loss']:.1f}", refresh=False)
                 if now - self._last_save >= self.settings.checkpoint_seconds:
                     self._save()
                 last_step = time.monotonic()
@@ -119,7 +119,7 @@ class Loop:
         _assign(self._validating_model, values)
         for batch in self.validation.dataset:
             validation_logs = self._test_step(batch)
-        validation_logs = self._validating_model.tracker.measured(validation_logs)
+        validation_logs = _checked(self._validating_model, validation_logs)
         seconds = time.monotonic() - start
 
         epoch, epochs = len(progress.history) + 1, self.settings.epochs
@@ -174,6 +174,11 @@ class Loop:
     def _stored_model(self) -> IVVAE:
         # In float32, so that it answers as the served model does, on any machine.
         return self.new_model(precision="float32")
+
+
+def _checked(model: IVVAE, logs: Mapping[str, tf.Tensor]) -> dict[str, float]:
+    model.tracker.check_finite()
+    return model.tracker.measured(logs)
 
 
 def _variables(model: IVVAE) -> list[keras.Variable]:

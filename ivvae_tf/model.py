@@ -271,13 +271,16 @@ class IVVAE(keras.Model):
         return_dict: bool = False,
         **kwargs: Any,
     ) -> Any:
-        """The training loss and its terms on these data. The arguments are those of `fit`."""
+        """The training loss and its terms on these data. The arguments are those of `fit`.
+
+        A term that needs labels and has none is left out of the dict, and is NaN in the list.
+        """
         _refuse_weights(kwargs)
         if not _is_streams(getattr(x, "element_spec", None)):
             validation = self._input.for_validation(x, y, batch_size or DEFAULT_BATCH_SIZE, steps)
             x, steps = self._for_keras(validation), validation.steps
         logs = super().evaluate(x, verbose=verbose, steps=steps, return_dict=True, **kwargs)
-        return logs if return_dict else [logs[name] for name in self.metrics_names]
+        return logs if return_dict else [logs.get(name, np.nan) for name in self.metrics_names]
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Class probabilities [N, C], of images or of a `tf.data.Dataset`."""
@@ -298,8 +301,7 @@ class IVVAE(keras.Model):
         # An XLA cluster may not span devices.
         update = self._compiled_update if self.optimizer.built and not tf.distribute.has_strategy() else self._update
         norm = update([tf.convert_to_tensor(gradient) for gradient in gradients])
-        self.tracker.update_state(tallies | {"gradient_norm": (norm, 1.0)}, step + 1)
-        return self.get_metrics_result()
+        return self._logs(tallies | {"gradient_norm": (norm, 1.0)}, step + 1)
 
     def _update(self, gradients: list[tf.Tensor]) -> tf.Tensor:
         """Applies this replica's gradients, and returns their norm."""
@@ -319,8 +321,17 @@ class IVVAE(keras.Model):
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         step = self._steps_taken()
-        self.tracker.update_state(self._loss(data, step, training=False)[1], tf.maximum(step, 1))
-        return {name: value for name, value in self.get_metrics_result().items() if name != "gradient_norm"}
+        return self._logs(self._loss(data, step, training=False)[1], tf.maximum(step, 1))
+
+    def _logs(self, tallies: Mapping[str, Tally], step: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Adds a step's tallies, and returns the running means of the terms that this kind of step has."""
+        self.tracker.update_state(tallies, step)
+        absent = set(self.tracker.names) - set(tallies)
+        return {name: value for name, value in self.get_metrics_result().items() if name not in absent}
+
+    def _get_metrics_result_or_logs(self, logs: Mapping[str, Any]) -> dict[str, float]:
+        # Keras asks this for an epoch's logs. Only then is it known whether some head met no label.
+        return self.tracker.measured(super()._get_metrics_result_or_logs(logs))
 
     def _loss(self, data: Any, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, Tally]]:
         """Eq. 21, negated, and its logs."""

@@ -43,7 +43,6 @@ class Tracker(keras.metrics.Metric):
 
     def measured(self, logs: Mapping[str, tf.Tensor]) -> dict[str, float]:
         """The logs without the means of no example, since an error of 0 over no labels would pass for a result."""
-        self.check_finite()
         empty = {name for name, count in zip(self.names, replicas.read(self.counts), strict=True) if not count}
         return {name: float(value) for name, value in logs.items() if name not in empty}
 

@@ -52,10 +52,10 @@ def test_the_information_matrix_marks_each_factors_top_two():
     assert marks == [(1, 0), (2, 0), (0, 1), (1, 1)]
 
 
-def test_learning_curves_draw_only_the_terms_that_apply():
+def test_learning_curves_draw_a_true_zero_but_no_term_that_cannot_vary():
     history = {"loss": [2, 1], "val_loss": [3, 2], "tc_class": [0, 0], "error": [0.5, 0], "val_error": [0, 0]}
     curves = {axes.get_title(): len(axes.lines) for axes in figures.learning_curves(history).axes}
-    assert curves == {"loss": 2, "error": 1}
+    assert curves == {"loss": 2, "error": 2}
 
 
 def test_names_that_look_like_formulas_are_drawn_as_text():

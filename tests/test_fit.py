@@ -61,6 +61,17 @@ def test_keras_validation_callbacks_and_metrics(toy, tmp_path, capsys):
     assert f"{model.count_params():,}" in capsys.readouterr().out
 
 
+def test_an_error_over_no_labels_is_not_logged_as_zero(toy, capsys):
+    images, labels = toy[0][:30], toy[1][:30]
+    model = new_model(classes={"row": 3, "other": 2})
+    history = model.fit(images, {"row": labels, "other": np.full(30, -1)}, validation_data=images, verbose=0).history
+    assert [name for name in history if "error" in name or "classification" in name] == ["classification", "error_row"]
+    listed = dict(zip(model.metrics_names, model.evaluate(images, verbose=1), strict=True))
+    assert np.isnan(listed["error_row"])
+    assert listed["loss"] == listed["unlabelled_loss"] > 0
+    assert "error" not in capsys.readouterr().out
+
+
 def test_a_dataset_with_a_last_batch_of_one(toy):
     images, labels, some = toy
     training = tf.data.Dataset.from_tensor_slices((images[:65], some[:65])).batch(32)

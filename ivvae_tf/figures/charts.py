@@ -47,16 +47,16 @@ def confusion_matrix(counts: Any, class_names: Sequence[str]) -> Figure:
 def learning_curves(history: Any) -> Figure:
     """Each logged term over the epochs, from the `History` that `fit` returns or a dict of lists like its own."""
     columns: Mapping[str, Sequence[float]] = getattr(history, "history", history)
-    # A term that is always zero does not apply, as the TC of one class head or the error over no labels.
     names = [name for name in columns if name not in _NOT_CURVES and not name.startswith("val_")]
-    names = [name for name in names if np.any(columns[name]) or np.any(columns.get(f"val_{name}", 0))]
+    # One class head, or one style dimension, has no total correlation.
+    names = [name for name in names if not name.startswith("tc_") or np.any(columns[name])]
     across = 4
     down = max(math.ceil(len(names) / across), 1)
     figure = Figure(2.6 * across, 1.8 * down + 0.3)
     for index, name in enumerate(names):
         axes = figure.add_subplot(down, across, index + 1)
         for key, label in {name: "training", f"val_{name}": "validation"}.items():
-            if np.any(columns.get(key, 0)):
+            if key in columns:
                 values = columns[key]
                 axes.plot(np.arange(len(values)) + 1, values, marker="." if len(values) < 15 else "", label=label)
         axes.set_title(name, fontsize=9)
