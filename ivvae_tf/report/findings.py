@@ -37,8 +37,13 @@ GROUPS = {
         Score("active_dimensions", "Active dimensions", "Style dimensions that vary between images.", "d"),
     ],
     "Independence": [
-        Score("vector_independence", "Vector independence", "Nats that class and style share. 0 is independent."),
-        Score("tc_style", "Style TC", "Nats that the dimensions of a style vector share. 0 is independent."),
+        Score(
+            "vector_independence",
+            "Vector independence",
+            "Nats that class and style share. It reads high whenever the style alone tells these images apart, "
+            "so judge a rich style by its leakage.",
+        ),
+        Score("tc_style", "Style TC", "Nats that a style vector's dimensions share. It reads high in the same way."),
         Score("tc_class", "Class TC", "Nats that the class heads share. It is 0 with one head."),
         Score("tc_collective", "Collective TC", "The sum of the three above."),
         Score(
