@@ -9,12 +9,13 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from ivvae_tf import estimators, metrics
+from ivvae_tf.batching import in_batches
 from ivvae_tf.data.labels import as_labels
 from ivvae_tf.errors import InputError, check_seed
 from ivvae_tf.images import as_batch, preprocess
 from ivvae_tf.kl_terms import KLTerms, class_kl, decompose
 from ivvae_tf.latents import ClassHead, head_key
-from ivvae_tf.model import IVVAE, in_batches
+from ivvae_tf.model import IVVAE
 from ivvae_tf.posterior import Posterior, tfd
 
 __all__ = ["evaluate"]

@@ -7,11 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.batching import in_batches
 from ivvae_tf.data import batches
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.errors import InputError
 from ivvae_tf.images import preprocess
-from ivvae_tf.model import IVVAE, in_batches
+from ivvae_tf.model import IVVAE
 
 _STEPS, _BATCH_SIZE = 1500, 64
 _IMAGES_REDRAWN = 1000

@@ -12,20 +12,20 @@ import tensorflow as tf
 from ivvae_tf import calibration, objectives, presets, replicas, serving
 from ivvae_tf import images as image_checks
 from ivvae_tf.augment import Augmentation
-from ivvae_tf.data.batches import Batches
-from ivvae_tf.data.fit_input import FitInput
+from ivvae_tf.batching import in_batches
+from ivvae_tf.data.batches import Batches, is_streams
+from ivvae_tf.data.fit_input import FitInput, images_and_labels, refuse_weights
 from ivvae_tf.data.labels import as_labels
 from ivvae_tf.errors import InputError, check_number, check_seed
 from ivvae_tf.latents import Classes, Latents, Style
 from ivvae_tf.loss import Loss, Penalty
 from ivvae_tf.networks import Decoder, Encoder
 from ivvae_tf.placement import POSE_SIZE, place
-from ivvae_tf.posterior import Posterior
+from ivvae_tf.posterior import Posterior, replace_classes
 from ivvae_tf.precision import policy
 from ivvae_tf.tracking import StopOnNonFinite, Tally, Tracker
 
 DEFAULT_BATCH_SIZE = 512
-_INFERENCE_BATCH_SIZE = 256
 
 
 class Code(NamedTuple):
@@ -234,22 +234,16 @@ class IVVAE(keras.Model):
 
         The other arguments are Keras's. Arrays are always shuffled, and sample weights are not supported.
         """
-        _refuse_weights(kwargs)
+        refuse_weights(kwargs)
         batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
         if validation_split and validation_data is None:
-            (x, y), validation_data = self._split_off(x, y, validation_split)
+            (x, y), validation_data = self._input.split_off(x, y, validation_split)
         training = self._input.for_training(
             x, y, batch_size, steps_per_epoch, self.seed, lambda: self._steps_taken().numpy().item()
         )
         if validation_data is not None:
-            is_pair = isinstance(validation_data, tuple | list) and len(validation_data) <= 3
-            images, labels, weights = keras.utils.unpack_x_y_sample_weight(
-                tuple(validation_data) if is_pair else (validation_data,)
-            )
-            _refuse_weights({"sample_weight": weights})
-            validation = self._input.for_validation(
-                images, labels, validation_batch_size or batch_size, validation_steps
-            )
+            size = validation_batch_size or batch_size
+            validation = self._input.for_validation(*images_and_labels(validation_data), size, validation_steps)
             kwargs |= {"validation_data": self._for_keras(validation), "validation_steps": validation.steps}
         return super().fit(
             self._for_keras(training),
@@ -275,8 +269,8 @@ class IVVAE(keras.Model):
 
         A term that needs labels and has none is left out of the dict, and is NaN in the list.
         """
-        _refuse_weights(kwargs)
-        if not _is_streams(getattr(x, "element_spec", None)):
+        refuse_weights(kwargs)
+        if not is_streams(getattr(x, "element_spec", None)):
             validation = self._input.for_validation(x, y, batch_size or DEFAULT_BATCH_SIZE, steps)
             x, steps = self._for_keras(validation), validation.steps
         logs = super().evaluate(x, verbose=verbose, steps=steps, return_dict=True, **kwargs)
@@ -335,7 +329,7 @@ class IVVAE(keras.Model):
 
     def _loss(self, data: Any, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, Tally]]:
         """Eq. 21, negated, and its logs."""
-        batch = data if _is_streams(data) else self._as_streams(data)
+        batch = data if is_streams(data) else self._input.as_streams(data)
         images = {name: image_checks.preprocess(batch[name], self.image_shape) for name in batch if "images" in name}
         # Noise is a function of the step, so that training resumes exactly. Validation draws from its
         # pixels instead, so that every epoch is judged on the same noise.
@@ -347,17 +341,6 @@ class IVVAE(keras.Model):
             self._update_compiled_metrics(batch["labels"], judged)
         # Regularisers in a user's own networks.
         return loss + sum(tf.cast(extra, tf.float32) for extra in self.losses) / replicas.count(), tallies
-
-    def _as_streams(self, data: Any) -> dict[str, tf.Tensor]:
-        images, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
-        # A plain batch says nothing of its dataset; a size of 0 makes the estimators take the batch for it.
-        batch = {"images": images, "image_count": tf.constant(0, tf.int64)}
-        if labels is None:
-            return batch
-        if isinstance(labels, Mapping):
-            labels = tf.stack([tf.cast(labels[head.name], tf.int32) for head in self.latents.heads], -1)
-        labels = tf.reshape(tf.cast(labels, tf.int32), (-1, len(self.latents.heads)))
-        return batch | {"labels": labels, "labelled_count": batch["image_count"]}
 
     def _update_compiled_metrics(self, labels: tf.Tensor, posterior: Posterior) -> None:
         if any(metric.name == "compile_metrics" for metric in self.metrics):
@@ -379,15 +362,6 @@ class IVVAE(keras.Model):
         # Under a strategy Keras would average the replicas' first batches, which need not be of one size.
         labels = self.latents.by_head([tf.zeros(1, tf.int32) for _ in self.latents.heads])
         super()._maybe_symbolic_build(data_batch=(tf.zeros((1, *self.image_shape)), labels))
-
-    def _split_off(self, x: Any, y: Any, fraction: float) -> tuple[Any, Any]:
-        if isinstance(x, tf.data.Dataset):
-            raise InputError("validation_split needs arrays. With a tf.data.Dataset, pass validation_data.")
-        images = image_checks.as_batch(x, self.image_shape)
-        labels, end = as_labels(y, self.latents.heads, len(images)), int(len(images) * (1 - fraction))
-        if not 0 < end < len(images):
-            raise InputError(f"validation_split={fraction} leaves one side of {len(images)} images empty.")
-        return (images[:end], labels[:end]), (images[end:], labels[end:])
 
     @property
     def _input(self) -> FitInput:
@@ -456,7 +430,7 @@ class IVVAE(keras.Model):
         def redraw(batch: np.ndarray, ids: np.ndarray) -> tf.Tensor:
             posterior = self.posterior(batch)
             own = posterior.class_probs if soft else posterior.likeliest_classes
-            return tf.sigmoid(self.decode(posterior.style(own).loc, serving.replace_classes(own, list(ids.T))))
+            return tf.sigmoid(self.decode(posterior.style(own).loc, replace_classes(own, list(ids.T))))
 
         images = self._checked(images)
         return in_batches(redraw, images, as_labels(classes, self.latents.heads, len(images)))
@@ -510,22 +484,3 @@ class IVVAE(keras.Model):
         model = cls(**arguments)
         model.calibration = temperatures
         return model
-
-
-def in_batches(function: Callable[..., Any], *arrays: Any) -> Any:
-    """Applies a function of tensors to arrays of N rows in bounded memory, and joins its results as arrays."""
-    results = [
-        function(*(array[start : start + _INFERENCE_BATCH_SIZE] for array in arrays))
-        for start in range(0, len(arrays[0]), _INFERENCE_BATCH_SIZE)
-    ]
-    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
-
-
-def _is_streams(batch: Any) -> bool:
-    return isinstance(batch, Mapping) and "image_count" in batch
-
-
-def _refuse_weights(arguments: Mapping[str, Any]) -> None:
-    for name in ("sample_weight", "class_weight"):
-        if arguments.get(name) is not None:
-            raise InputError(f"{name} is not supported: the KL terms belong to a whole batch, not to one image.")

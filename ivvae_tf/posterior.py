@@ -83,6 +83,14 @@ class Posterior(NamedTuple):
         return normal.loc, normal.scale
 
 
+def replace_classes(own: Sequence[tf.Tensor], ids: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """For each head, the one-hot vectors of `ids` [N], or `own` [N, C] where the id is -1."""
+    return [
+        tf.where(asked[:, None] >= 0, tf.one_hot(asked, kept.shape[-1]), kept)
+        for kept, asked in zip(own, ids, strict=True)
+    ]
+
+
 def _normal(mean: tf.Tensor, log_stddev: tf.Tensor) -> tfd.Normal:
     return tfd.Normal(mean, tf.exp(tf.clip_by_value(log_stddev, *LOG_STDDEV_LIMITS)))
 

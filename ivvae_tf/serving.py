@@ -11,9 +11,12 @@ from ivvae_tf import serving_assets
 from ivvae_tf.image_bytes import decode as decode_file
 from ivvae_tf.images import preprocess
 from ivvae_tf.latents import ONLY_VECTOR, Latents, head_key
-from ivvae_tf.posterior import Posterior
+from ivvae_tf.posterior import Posterior, replace_classes
 
 Outputs = dict[str, tf.Tensor]
+
+# The channel counts that a PNG file can hold.
+_FILE_CHANNELS = (1, 3, 4)
 
 
 class Servable(Protocol):
@@ -81,18 +84,6 @@ def export(model: Servable, path: str | Path) -> None:
     root.weights = [weight.value for weight in model.weights]
     tf.saved_model.save(root, str(path), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
     serving_assets.write(Path(path), signatures, latents, model.image_shape)
-
-
-def replace_classes(own: Sequence[tf.Tensor], ids: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """For each head, the one-hot vectors of `ids` [N], or `own` [N, C] where the id is -1."""
-    return [
-        tf.where(asked[:, None] >= 0, tf.one_hot(asked, kept.shape[-1]), kept)
-        for kept, asked in zip(own, ids, strict=True)
-    ]
-
-
-# The channel counts that a PNG file can hold.
-_FILE_CHANNELS = (1, 3, 4)
 
 
 def _trace(function: Callable[..., Outputs], inputs: dict[str, tf.TensorSpec]) -> Any:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,11 @@ class Batches:
 
     dataset: tf.data.Dataset
     steps: int
+
+
+def is_streams(batch: Any) -> bool:
+    """Whether a batch, or its spec, is one of those made here."""
+    return isinstance(batch, Mapping) and "image_count" in batch
 
 
 def training_batches(

@@ -1,9 +1,10 @@
 """Turns what users pass to `fit` and `evaluate`, arrays or a `tf.data.Dataset`, into the step's batches."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -59,6 +60,27 @@ class FitInput:
             made = batches.validation_batches(*self._arrays(x, y), batch_size, self.labelled_share)
         return batches.Batches(made.dataset.take(steps or -1), min(steps or made.steps, made.steps))
 
+    def split_off(self, x: Any, y: Any, fraction: float) -> tuple[Any, Any]:
+        """(images, labels) for training, and the last `fraction` of them for validation."""
+        if isinstance(x, tf.data.Dataset):
+            raise InputError("validation_split needs arrays. With a tf.data.Dataset, pass validation_data.")
+        images, labels = self._arrays(x, y)
+        if not 0 < (end := int(len(images) * (1 - fraction))) < len(images):
+            raise InputError(f"validation_split={fraction} leaves one side of {len(images)} images empty.")
+        return (images[:end], labels[:end]), (images[end:], labels[end:])
+
+    def as_streams(self, data: Any) -> batches.Batch:
+        """One plain batch of tensors, as `train_on_batch` or a user's own loop passes it."""
+        images, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
+        # A plain batch says nothing of its dataset; a size of 0 makes the estimators take the batch for it.
+        batch = {"images": images, "image_count": tf.constant(0, tf.int64)}
+        if labels is None:
+            return batch
+        if isinstance(labels, Mapping):
+            labels = tf.stack([tf.cast(labels[head.name], tf.int32) for head in self.heads], -1)
+        labels = tf.reshape(tf.cast(labels, tf.int32), (-1, len(self.heads)))
+        return batch | {"labels": labels, "labelled_count": batch["image_count"]}
+
     def _arrays(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         images = image_checks.as_batch(x, self.image_shape)
         image_checks.check_brightness(images.max(), training=True)
@@ -88,6 +110,20 @@ class FitInput:
             yield images, as_labels(labels, self.heads, len(images))
         if is_empty:
             raise InputError("The dataset is empty.")
+
+
+def images_and_labels(validation_data: Any) -> tuple[Any, Any]:
+    """The `x` and `y` of Keras's `validation_data`."""
+    is_pair = isinstance(validation_data, tuple | list) and len(validation_data) <= 3
+    x, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(validation_data) if is_pair else (validation_data,))
+    refuse_weights({"sample_weight": weights})
+    return x, y
+
+
+def refuse_weights(arguments: Mapping[str, Any]) -> None:
+    for name in ("sample_weight", "class_weight"):
+        if arguments.get(name) is not None:
+            raise InputError(f"{name} is not supported: the KL terms belong to a whole batch, not to one image.")
 
 
 def _check_one_size(image_batches: Sequence[np.ndarray]) -> None:
