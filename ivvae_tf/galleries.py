@@ -27,7 +27,7 @@ def of_labels(latents: Latents, dataset: Dataset, code: Code, labels: np.ndarray
         galleries.append(Gallery("Images to label next", caption, cards))
     for head, own, given in zip(latents.heads, probs, labels.T, strict=True):
         cards = []
-        for row in labelling.doubted(own, given, _CARDS):
+        for row in labelling.doubtful_labels(own, given, _CARDS):
             note = f"Labelled {head.class_names[given[row]]} ({own[row, given[row]]:.0%})"
             rival = "" if own[row].argmax() == given[row] else f", seen as {guess(head, own[row])}"
             cards.append(_card(dataset, row, note + rival))

@@ -41,7 +41,7 @@ def main() -> None:
     model = run.read_model()
     figure: figures.Figure | figures.Animation
     if kind == "samples":
-        figure = figures.prior_samples(model, _classes(model), FLAGS.count, FLAGS.seed)
+        figure = figures.samples(model, _classes(model), FLAGS.count, FLAGS.seed)
     elif kind == "styles":
         figure = figures.styles(model, _images(model, run), _classes(model))
     elif kind == "reconstructions":

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ivvae_tf.errors import check_integer
 from ivvae_tf.model import Code
 
-__all__ = ["doubted", "suggest"]
+__all__ = ["doubtful_labels", "suggest"]
 
 _CANDIDATES_FOR_EACH = 10
 
@@ -36,7 +36,7 @@ def suggest(code: Code, count: int, seed: int = 0) -> np.ndarray:
     return candidates[is_chosen]
 
 
-def doubted(class_probs: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+def doubtful_labels(class_probs: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     """The positions of the `count` labels [N] that probabilities [N, C] support least. A -1 is never among them."""
     rows = np.flatnonzero(labels >= 0)
     return rows[np.argsort(class_probs[rows, labels[rows]], kind="stable")[:count]]

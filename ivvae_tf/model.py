@@ -70,7 +70,7 @@ class IVVAE(keras.Model):
         class_prior: each class's share of the data, [C], or a dict of them by head. Even by default.
         labelled_share: the labelled stream's share of a batch.
         labelled_elbo_weight: of the labelled stream's reconstruction and KL terms. At 0 it is only classified.
-        augmentation: an `Augmentation` or a dict of its settings. Only the classifier sees distorted images.
+        augmentation: a dict of limits, as in `docs/settings.md`. Only the classifier sees distorted images.
         labelled_augmentation_scale: multiplies the augmentation's limits for the labelled stream.
         pseudo_label_weight: of the loss that gives a distorted image the confident class of the clean one.
         pseudo_label_threshold: the least probability that counts as confident.
@@ -172,7 +172,12 @@ class IVVAE(keras.Model):
             settings["objective"] = objectives.get(objective, **preset.get("objectives", {}).get(objective, {}))
         return cls(**settings)
 
-    # Tensors in and out.
+    @property
+    def class_names(self) -> Any:
+        """The name of each class id; with named heads, a dict of such lists."""
+        return self.latents.by_head([list(head.class_names) for head in self.latents.heads])
+
+    # Tensors in and out, for the loss and the exports. These are not public.
 
     def build(self, input_shape: Any) -> None:
         """Nothing to do: the constructor builds the networks."""

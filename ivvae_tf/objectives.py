@@ -76,7 +76,7 @@ class BetaVAE(_PaperObjective):
         return self.beta * (terms.kl_class + terms.kl_style)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class BetaTCVAE(_PaperObjective):
     """β-TCVAE-1: Eq. 4 applied to y and to z separately."""
 
@@ -88,7 +88,7 @@ class BetaTCVAE(_PaperObjective):
     mi_class: float = 0.0  # δ_y
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CollectiveBetaTCVAE(_PaperObjective):
     """β-TCVAE-2: Eq. 4 applied to [y; z] as one vector."""
 
@@ -98,7 +98,7 @@ class CollectiveBetaTCVAE(_PaperObjective):
     mi_joint: float = 0.0  # δ
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class IndependentVectors(_PaperObjective):
     """IV-VAE-1, Eq. 20."""
 
@@ -110,14 +110,14 @@ class IndependentVectors(_PaperObjective):
     mi_joint: float = 0.0  # δ
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CollectiveIndependentVectors(CollectiveBetaTCVAE):
     """IV-VAE-2: Eq. 20 with the collective TC of Eq. 13 in place of the separate ones."""
 
     vector_independence: float = 0.5  # λ
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class JointVAE(_PaperObjective):
     """JointVAE (Dupont 2018): holds each KL at a capacity that rises linearly from 0 over its steps."""
 

@@ -54,7 +54,7 @@ def _figures(
     caption = "A soft class blurs an image whose class is in doubt. A hard class commits to the likeliest."
     yield "reconstructions.png", "Reconstructions", caption, figures.reconstructions(model, images)
     caption = "New images. Each row is one random style."
-    yield "prior_samples.png", "Samples", caption, figures.prior_samples(model)
+    yield "samples.png", "Samples", caption, figures.samples(model)
     caption = "Each row moves one dimension of one image's style. A row that stays the same is an unused dimension."
     yield "traversals.png", "Traversals", caption, figures.traversals(model, images[0])
     caption = "A dimension should do the same to every image."

@@ -61,7 +61,7 @@ def test_learning_curves_draw_a_true_zero_but_no_term_that_cannot_vary():
 def test_names_that_look_like_formulas_are_drawn_as_text():
     names = [r"$\nonsense{$", "a$b$", "<b>"]
     for figure in (
-        figures.prior_samples(new_model(classes=names), count=2),
+        figures.samples(new_model(classes=names), count=2),
         figures.confusion_matrix(np.eye(3, dtype=int), names),
     ):
         assert figure._repr_png_().startswith(b"\x89PNG")

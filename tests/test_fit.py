@@ -14,6 +14,7 @@ from ivvae_tf.data import batches
 def test_few_labels_teach_the_class_and_the_decoder_obeys_it(trained):
     images, labels = toy_images(60, seed=1)
     assert (trained.classify(images) == labels).mean() > 0.95
+    assert trained.class_names == ["top", "middle", "bottom"]
     assert (trained.classify(trained.reconstruct(images, classes="bottom")) == 2).mean() > 0.9
     assert np.abs(trained.reconstruct(images)[..., 0] - images / 255).mean() < 0.1
 

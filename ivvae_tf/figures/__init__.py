@@ -2,7 +2,7 @@
 
 from ivvae_tf.figures.canvas import Animation, Figure
 from ivvae_tf.figures.charts import confusion_matrix, information_matrix, learning_curves
-from ivvae_tf.figures.pictures import animated_traversals, prior_samples, reconstructions, styles, traversals
+from ivvae_tf.figures.pictures import animated_traversals, reconstructions, samples, styles, traversals
 
 __all__ = [
     "Animation",
@@ -11,8 +11,8 @@ __all__ = [
     "confusion_matrix",
     "information_matrix",
     "learning_curves",
-    "prior_samples",
     "reconstructions",
+    "samples",
     "styles",
     "traversals",
 ]

@@ -76,7 +76,7 @@ def styles(model: IVVAE, images: Any, classes: Any = None) -> Figure:
     return image_grid(np.stack(columns, 1), "Each style as each class", ["input", *(choice.name for choice in choices)])
 
 
-def prior_samples(model: IVVAE, classes: Any = None, count: int = 8, seed: int = 0) -> Figure:
+def samples(model: IVVAE, classes: Any = None, count: int = 8, seed: int = 0) -> Figure:
     """`count` styles from the prior, one a row, drawn as each class."""
     choices, generator = class_choices(model, classes), np.random.default_rng(check_seed(seed))
     style = generator.standard_normal((check_integer("count", count, 1), model.latents.style_size))
