@@ -1,4 +1,6 @@
+# ruff: noqa: E402
 import os
+import tempfile
 
 # As the commands set them, and before TensorFlow loads.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -7,6 +9,12 @@ os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# Dozens of processes import TensorFlow and compile the same programs. These let them do each once.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+XLA_CACHE = tempfile.TemporaryDirectory(prefix="xla-")
+os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={XLA_CACHE.name}")
+# The tests' tensors are tiny, so compiling takes longer than running.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import hypothesis
 import pytest
@@ -19,6 +27,11 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    monkeypatch.setattr("ivvae_tf.results._figures", lambda *_: [])
 
 
 @pytest.fixture(scope="session")

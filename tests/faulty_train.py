@@ -9,7 +9,7 @@ import pkgutil
 import signal
 import sys
 
-from ivvae_tf import cli, train
+from ivvae_tf import cli, results, train
 
 name, target, count, *flags = sys.argv[1:]
 owner_name, _, attribute = target.rpartition(".")
@@ -25,5 +25,6 @@ def faulty(*args, **kwargs):
 
 
 setattr(owner, attribute, faulty)
+results._figures = lambda *_: []
 sys.argv[1:] = flags
 cli.run(train.main, train.FLAGS, None)

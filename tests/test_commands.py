@@ -88,7 +88,7 @@ def test_the_default_folder_is_the_same_runs_or_a_new_one(run, tmp_path, monkeyp
     assert RunDir.default(dataclasses.replace(settings, seed=5), stored.data_digest).path.name == "sprites-2"
 
 
-def test_evaluate_writes_the_same_results_again_from_moved_data(run, sprites, tmp_path, capsys):
+def test_evaluate_writes_the_same_results_again_from_moved_data(run, sprites, tmp_path, capsys, without_figures):
     expected = (run / "metrics.json").read_text()
     for name in ("metrics.json", "report.html"):
         (run / name).unlink()

@@ -51,7 +51,9 @@ def test_the_settings_page_has_a_valid_example_and_every_setting():
     assert [key for key in keys if f"`{key}`" not in PAGES[page]] == []
 
 
-def test_the_notebook_learns_draws_and_exports(tmp_path):
+def test_the_notebook_learns_draws_and_exports(tmp_path, monkeypatch):
+    # It trains at full size, where optimised code pays.
+    monkeypatch.delenv("XLA_FLAGS")
     notebook = nbformat.read(ROOT / "examples/digits.ipynb", nbformat.NO_CONVERT)
     notebook.cells.append(nbformat.v4.new_code_cell("print(scores['error'])"))
     nbclient.execute(notebook, cwd=tmp_path)

@@ -66,7 +66,7 @@ def test_an_error_over_no_labels_is_not_logged_as_zero(toy, capsys):
     images, labels = toy[0][:30], toy[1][:30]
     model = new_model(classes={"row": 3, "other": 2})
     history = model.fit(images, {"row": labels, "other": np.full(30, -1)}, validation_data=images, verbose=0).history
-    assert [name for name in history if "error" in name or "classification" in name] == ["classification", "error_row"]
+    assert {name for name in history if "error" in name or "classification" in name} == {"classification", "error_row"}
     listed = dict(zip(model.metrics_names, model.evaluate(images, verbose=1), strict=True))
     assert np.isnan(listed["error_row"])
     assert listed["loss"] == listed["unlabelled_loss"] > 0

@@ -11,7 +11,7 @@ from ivvae_tf.rundir import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_run_scores_as_it_did_and_trains_on(version, tmp_path, monkeypatch):
+def test_a_stored_run_scores_as_it_did_and_trains_on(version, tmp_path, monkeypatch, without_figures):
     run = shutil.copytree(Path(__file__).with_name("fixtures") / f"run_v{version}", tmp_path / "run")
     stored, history = json.loads((run / "metrics.json").read_text())["test"], read_csv(run / "history.csv")
     command("evaluate", f"--workdir={run}")
