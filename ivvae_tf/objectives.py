@@ -119,22 +119,28 @@ class CollectiveIndependentVectors(CollectiveBetaTCVAE):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JointVAE(_PaperObjective):
-    """JointVAE (Dupont 2018): holds each KL at a capacity that rises linearly from 0 over its steps."""
+    """JointVAE (Dupont 2018): holds each KL at a capacity that rises linearly from 0 over its steps.
+
+    The first `warmup_steps` follow the plain ELBO's gradient. A network that starts from the paper's small weights
+    needs them, or it meets the capacities with its biases alone and does not come to depend on the image.
+    """
 
     beta: float = 30.0
     style_capacity: float = 5.0  # C_z, nats
     style_steps: float = 6250.0
     class_capacity: float = math.log(10)  # C_y, nats; a head of C classes holds at most log C
     class_steps: float = 2880.0
+    warmup_steps: float = 400.0
 
     def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
         def gap(kl: tf.Tensor, capacity: float, steps: float) -> tf.Tensor:
             return tf.abs(kl - capacity * (tf.minimum(step / steps, 1.0) if steps else 1.0))
 
-        return self.beta * (
-            gap(terms.kl_style, self.style_capacity, self.style_steps)
-            + gap(terms.kl_class, self.class_capacity, self.class_steps)
-        )
+        style_gap = gap(terms.kl_style, self.style_capacity, self.style_steps)
+        class_gap = gap(terms.kl_class, self.class_capacity, self.class_steps)
+        penalty, plain = self.beta * (style_gap + class_gap), terms.kl_class + terms.kl_style
+        # The value stays JointVAE's, or an epoch of the warm-up would be kept as the one with the best loss.
+        return tf.where(step < self.warmup_steps, plain + tf.stop_gradient(penalty - plain), penalty)
 
 
 OBJECTIVES: dict[str, type[Objective]] = {

@@ -90,7 +90,10 @@ def test_balancing_takes_pseudo_labels_from_a_class_that_is_beyond_its_prior():
 
 @pytest.mark.parametrize(
     ("settings", "compiled"),
-    [({"objective": "joint_vae"}, False), ({"conditional_style": True, "estimator": "stratified"}, True)],
+    [
+        ({"objective": objectives.JointVAE(warmup_steps=0)}, False),
+        ({"conditional_style": True, "estimator": "stratified"}, True),
+    ],
 )
 def test_a_batch_taken_in_chunks_has_the_same_loss_and_gradients(settings, compiled, monkeypatch):
     model = new_model(classes={"a": 3, "b": 2}, **settings)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from ivvae_tf import InputError, objectives, presets
 from ivvae_tf.kl_terms import KLTerms
@@ -51,6 +52,15 @@ def test_joint_vae_capacities_rise_and_then_stay(step, expected):
     objective = objectives.JointVAE(beta=2, style_capacity=5, style_steps=100, class_capacity=2, class_steps=10)
     terms = TERMS._replace(kl_style=np.float32([3]), kl_class=np.float32([1]))
     assert float(objective(terms, np.float32(step))[0]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("step", "slopes"), [(0, [1, 1]), (19, [1, 1]), (20, [2, -2])])
+def test_joint_vae_warms_up_on_the_gradient_of_the_plain_elbo(step, slopes):
+    objective = objectives.JointVAE(beta=2, style_steps=100, class_capacity=2, class_steps=10, warmup_steps=20)
+    kls = tf.Variable([3.0, 1.0])
+    with tf.GradientTape() as tape:
+        value = objective(TERMS._replace(kl_style=kls[:1], kl_class=kls[1:]), np.float32(step))
+    assert tape.gradient(value, kls).numpy().tolist() == slopes
 
 
 @pytest.mark.parametrize(
