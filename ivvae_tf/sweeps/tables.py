@@ -98,7 +98,7 @@ def markdown(sweep: Sweep, results: Results) -> str:
         rows = [["Case", "Seeds", *scores.values()], ["---"] * (2 + len(scores))]
         for name, cells in estimates.items():
             if seeds := max((cell.seeds for cell in cells if cell), default=0):
-                texts = [_text(cell, score, sign) for cell, score in zip(cells, scores, strict=True)]
+                texts = [text_of_estimate(cell, score, sign) for cell, score in zip(cells, scores, strict=True)]
                 rows.append([f"`{name}`".replace("|", r"\|"), str(seeds), *texts])
         return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
@@ -116,7 +116,7 @@ def _settings(sweep: Sweep, case: Case) -> dict[str, Any]:
     return {"case": case.name} | {key: text_of(case.own.get(key, "")) for key in keys}
 
 
-def _text(cell: Estimate | None, score: str, sign: str) -> str:
+def text_of_estimate(cell: Estimate | None, score: str, sign: str) -> str:
     if cell is None:
         return ""
     form = {"error": ".2%", "elbo": ".1f"}.get(score, ".3f")
