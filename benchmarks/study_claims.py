@@ -11,10 +11,11 @@ from pathlib import Path
 
 from ivvae_tf.sweeps import tables
 
+SCORES = {"vector_independence": "Dependence"} | tables.HEADLINES
 # Whether the paper expects the first case of a comparison to score higher (1) or lower (-1).
 CLASSES_APART = {"error": -1, "mi_class_label": 1, "mi_style_label": -1, "swap": 1, "leakage": -1}
-INDEPENDENCE = CLASSES_APART | {"elbo": -1}
-DISENTANGLED = {"mig_all": 1, "mig_class": 1, "mig_style": 1}
+INDEPENDENCE = CLASSES_APART | {"vector_independence": -1, "elbo": -1}
+WITH_FACTORS = INDEPENDENCE | {"mig_all": 1, "mig_class": 1, "mig_style": 1}
 SUPERVISION = {"error": -1, "mi_class_label": 1, "mi_style_label": -1, "mig_class": 1}
 
 
@@ -34,10 +35,11 @@ COMPARISONS = [
     ("MNIST: IV-VAE − β-VAE", "mnist", objective("iv_vae"), objective("beta_vae"), CLASSES_APART),
     ("MNIST: IV-VAE − JointVAE", "mnist", objective("iv_vae"), objective("joint_vae"), CLASSES_APART),
     ("Fashion-MNIST: λ = 4 − λ = 0", "fashion", objective("iv_vae"), objective("beta_tcvae"), INDEPENDENCE),
-    ("dSprites grid: λ = 4 − λ = 0", "dsprites", sprites(256, 4), sprites(256, 0), INDEPENDENCE | DISENTANGLED),
-    ("The same, no labels", "dsprites", sprites(0, 4), sprites(0, 0), {}),
-    ("dSprites grid: 2% − no labels, λ = 0", "dsprites", sprites(256, 0), sprites(0, 0), SUPERVISION),
-    ("The same, λ = 4", "dsprites", sprites(256, 4), sprites(0, 4), SUPERVISION),
+    ("dSprites, 12,288 labels: λ = 4 − λ = 0", "dsprites", sprites(4096, 4), sprites(4096, 0), WITH_FACTORS),
+    ("dSprites, 768 labels: λ = 4 − λ = 0", "dsprites", sprites(256, 4), sprites(256, 0), WITH_FACTORS),
+    ("dSprites, no labels: λ = 4 − λ = 0", "dsprites", sprites(0, 4), sprites(0, 0), {"vector_independence": -1}),
+    ("dSprites, λ = 0: 12,288 labels − none", "dsprites", sprites(4096, 0), sprites(0, 0), SUPERVISION),
+    ("dSprites, λ = 0: 768 labels − none", "dsprites", sprites(256, 0), sprites(0, 0), SUPERVISION),
 ]  # fmt: skip
 
 
@@ -59,9 +61,9 @@ def cell(own: dict[str, float], other: dict[str, float], score: str, expected_si
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    rows = [["Comparison", *tables.HEADLINES.values()], ["---"] * (1 + len(tables.HEADLINES))]
+    rows = [["Comparison", *SCORES.values()], ["---"] * (1 + len(SCORES))]
     for title, sweep, case, baseline, signs in COMPARISONS:
         runs = list(csv.DictReader(Path(sys.argv[1], f"{sweep}.csv").read_text("utf-8").splitlines()))
-        cells = [cell(by_seed(runs, case, s), by_seed(runs, baseline, s), s, signs.get(s)) for s in tables.HEADLINES]
+        cells = [cell(by_seed(runs, case, s), by_seed(runs, baseline, s), s, signs.get(s)) for s in SCORES]
         rows.append([title, *cells])
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
