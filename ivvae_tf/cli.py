@@ -1,5 +1,6 @@
 """What the commands share: flag parsing, a quiet start, and short messages for a user's mistakes."""
 
+import functools
 import sys
 import textwrap
 import warnings
@@ -27,6 +28,12 @@ def path(flag_value: str) -> Path:
     return Path(flag_value).expanduser()
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    # Python would repeat it for each line of code that gives it.
+    print(f"Warning: {message}", file=sys.stderr)
+
+
 def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str | None) -> None:
     """Runs a command. Its flags live apart from absl's global ones, to which TensorFlow adds hundreds."""
 
@@ -50,7 +57,7 @@ def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str 
 
     def start(_: Sequence[str]) -> None:
         logging.set_verbosity(logging.ERROR)
-        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+        warnings.showwarning = lambda message, *_, **__: _warn_once(str(message))
         try:
             startup.start_tensorflow()
             main()

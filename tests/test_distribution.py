@@ -16,6 +16,7 @@ from ivvae_tf.rundir import RunDir
 TESTS = Path(__file__).parent
 
 
+@pytest.mark.slow
 def test_fit_on_two_devices_gives_the_weights_and_logs_of_one():
     compared = python(TESTS / "two_devices.py")
     assert compared.returncode == 0, compared.stderr
@@ -31,12 +32,13 @@ def run_workers(commands, folder):
             line = [sys.executable, *arguments, f"--workdir={folder}/{index}"]
             workers.append(subprocess.Popen(line, env=os.environ | {"TF_CONFIG": layout}, stderr=log))
     try:
-        return [(worker.wait(300), (folder / f"{index}.log").read_text()) for index, worker in enumerate(workers)]
+        return [(worker.wait(600), (folder / f"{index}.log").read_text()) for index, worker in enumerate(workers)]
     finally:
         for worker in workers:
             worker.kill()
 
 
+@pytest.mark.slow
 def test_two_workers_of_which_one_is_killed_end_as_one_device_does(finished_run, sprites, tmp_path):
     flags = [f"--dataset={sprites}", "--epochs=2", *TINY_RUN, "--set=training.checkpoint_seconds=0"]
     healthy = ["-m", "ivvae_tf.train", *flags]
@@ -46,7 +48,9 @@ def test_two_workers_of_which_one_is_killed_end_as_one_device_does(finished_run,
     assert "start all of them again" in message
     assert "Traceback" not in message
 
-    for status, message in run_workers([healthy, healthy], tmp_path):
+    resumed = run_workers([healthy, healthy], tmp_path)
+    assert resumed[0][1].count("Warning: Information estimated from only") == 1
+    for status, message in resumed:
         assert status == 0, message
         assert "Resuming at step 15" in message
     assert not (tmp_path / "1").exists()

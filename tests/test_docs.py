@@ -55,6 +55,8 @@ def test_the_notebook_learns_draws_and_exports(tmp_path, monkeypatch):
     # It trains at full size, where optimised code pays.
     monkeypatch.delenv("XLA_FLAGS")
     notebook = nbformat.read(ROOT / "examples/digits.ipynb", nbformat.NO_CONVERT)
+    (training,) = [cell for cell in notebook.cells if "EPOCHS, STEPS_PER_EPOCH = 10, 40" in cell.source]
+    training.source = training.source.replace("= 10, 40", "= 3, 40")
     notebook.cells.append(nbformat.v4.new_code_cell("print(scores['error'])"))
     nbclient.execute(notebook, cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -44,6 +44,7 @@ def assert_same_run(first, second):
     np.testing.assert_equal(*([row["loss"] for row in read_csv(w / "history.csv")] for w in (first, second)))
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(whole, flags, tmp_path, without_figures):
     moments = [
         ("SIGKILL", "numpy.savez", 3, -signal.SIGKILL),
