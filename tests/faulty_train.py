@@ -9,6 +9,8 @@ import pkgutil
 import signal
 import sys
 
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+
 from ivvae_tf import cli, results, train
 
 name, target, count, *flags = sys.argv[1:]
@@ -26,5 +28,7 @@ def faulty(*args, **kwargs):
 
 setattr(owner, attribute, faulty)
 results._figures = lambda *_: []
+# By default a lost worker is noticed after most of a minute.
+CollectiveAllReduceExtended._check_health_interval = 1
 sys.argv[1:] = flags
 cli.run(train.main, train.FLAGS, None)

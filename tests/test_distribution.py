@@ -42,8 +42,10 @@ def run_workers(commands, folder):
 def test_two_workers_of_which_one_is_killed_end_as_one_device_does(finished_run, sprites, tmp_path):
     flags = [f"--dataset={sprites}", "--epochs=2", *TINY_RUN, "--set=training.checkpoint_seconds=0"]
     healthy = ["-m", "ivvae_tf.train", *flags]
-    doomed = [TESTS / "faulty_train.py", "SIGKILL", "ivvae_tf.loop:Loop._save", "15", *flags]
-    (status, message), (killed, _) = run_workers([healthy, doomed], tmp_path)
+    spared, doomed = (
+        [TESTS / "faulty_train.py", "SIGKILL", "ivvae_tf.loop:Loop._save", n, *flags] for n in ("0", "15")
+    )
+    (status, message), (killed, _) = run_workers([spared, doomed], tmp_path)
     assert (status, killed) == (1, -signal.SIGKILL), message
     assert "start all of them again" in message
     assert "Traceback" not in message

@@ -21,7 +21,7 @@ def flags(tmp_path_factory):
     photos = write_folder(tmp_path_factory.mktemp("photos"), 100, 30)
     # A constant rate, so that the number of epochs changes none of them.
     settings = ["training.checkpoint_seconds=0", "training.schedule=constant", "training.select_epoch=true"]
-    settings += ["evaluation.labels_only=false"]
+    settings += ["evaluation.labels_only=false", "model.network=paper"]
     return [f"--dataset={photos}", "--epochs=4", *TINY_FOLDER_RUN, *(f"--set={text}" for text in settings)]
 
 
@@ -49,7 +49,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(whole, fla
     moments = [
         ("SIGKILL", "numpy.savez", 3, -signal.SIGKILL),
         ("SIGINT", "ivvae_tf.loop:Loop._save", 2, 130),
-        ("SIGKILL", "keras.Model.save", 2, -signal.SIGKILL),
+        ("SIGKILL", "keras.Model.save", 1, -signal.SIGKILL),
         ("SIGTERM", "ivvae_tf.loop:Loop._end_epoch", 1, 143),
         ("SIGKILL", "tensorflow.saved_model.save", 1, -signal.SIGKILL),
     ]

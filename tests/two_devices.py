@@ -18,7 +18,7 @@ for name, replicas in (("one_device", 1), ("mirrored", 2)):
     assert strategy.num_replicas_in_sync == replicas
     with strategy.scope():
         changes = {"image_shape": (8, 8), "classes": 3, "labelled_elbo_weight": 1, "pseudo_label_threshold": 0.34}
-        models.append(IVVAE.from_preset("mnist", labelled_share=0.2, **changes))
+        models.append(IVVAE.from_preset("mnist", network="paper", labelled_share=0.2, **changes))
         # Adam would hide a gradient of the wrong size.
         models[-1].compile(keras.optimizers.SGD(1e-4))
     # Neither stream divides evenly.
