@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ivvae_tf.runs.rundir import RunDir
+from ivvae_tf.runs.folder import RunDir
 
 figure = Figure((6, 3.4), dpi=130, layout="constrained")
 axes = figure.subplots()

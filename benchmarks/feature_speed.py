@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ivvae_tf.networks import backbones
+from ivvae_tf import backbones
 from ivvae_tf.shell import startup
 
 

@@ -30,8 +30,8 @@ from ivvae_tf.data.options import Options
 from ivvae_tf.labelling import pool as pools
 from ivvae_tf.labelling import start
 from ivvae_tf.labelling.adviser import Adviser
-from ivvae_tf.labelling.learner import Learner
 from ivvae_tf.labelling.store import Notes, State
+from ivvae_tf.linear.learner import Learner
 
 LABELS_A_CLASS = (2, 4, 6, 8, 12, 16, 20)
 TRAINED_AT = 12

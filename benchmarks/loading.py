@@ -41,7 +41,7 @@ def peak_megabytes() -> float:
 
 def measure(scratch: Path, count: int) -> str:
     from ivvae_tf import data
-    from ivvae_tf.data import storage
+    from ivvae_tf.data.images import storage
 
     warnings.simplefilter("ignore", data.DataWarning)
     imported, cells = peak_megabytes(), [f"{count:,}"]

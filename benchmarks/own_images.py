@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from ivvae_tf import data
-from ivvae_tf.data import files
+from ivvae_tf.core import files
 
 SUGGESTED = 100
 

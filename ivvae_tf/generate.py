@@ -35,7 +35,7 @@ def main() -> None:
     output = cli.path(FLAGS.output)
     cli.check_exist(FLAGS.images)
     kind, run = _kind(output), cli.opened_run(FLAGS)
-    from ivvae_tf.runs import output_files
+    from ivvae_tf.runs.results import output_files
 
     indices = [int(text) if text.isdecimal() else text for text in FLAGS.indices]
     figure = run.draw(

@@ -24,7 +24,7 @@ flags.DEFINE_integer(
 def main() -> None:
     cli.check_exist([FLAGS.images])
     run = cli.opened_run(FLAGS)
-    from ivvae_tf.data import files
+    from ivvae_tf.core import files
     from ivvae_tf.labelling import suggestions
 
     suggestions.check_output(output := cli.path(FLAGS.output))

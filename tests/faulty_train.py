@@ -12,7 +12,7 @@ import sys
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 
 from ivvae_tf import train
-from ivvae_tf.runs import report_figures
+from ivvae_tf.runs.results import report_figures
 from ivvae_tf.shell import cli
 
 name, target, count, *flags = sys.argv[1:]

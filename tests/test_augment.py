@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from ivvae_tf import InputError
+from ivvae_tf.batches.augment import Augmentation, distort
 from ivvae_tf.core import replicas
-from ivvae_tf.data.augment import Augmentation, distort
 
 IMAGE = np.random.default_rng(0).uniform(size=(1, 10, 10, 2)).astype(np.float32)
 EVERYTHING = Augmentation(

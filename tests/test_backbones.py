@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 import tiny_backbone
 
+from ivvae_tf import backbones
+from ivvae_tf.backbones import features
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import features
-from ivvae_tf.data.originals import ArrayOriginals
-from ivvae_tf.networks import backbones
+from ivvae_tf.data.images.originals import ArrayOriginals
 
 
 def noise(count, shape=(20, 28, 3), seed=0):

@@ -12,8 +12,8 @@ from PIL import Image
 
 from ivvae_tf import InputError, data, figures
 from ivvae_tf.runs import planning
+from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.rundir import RunDir
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_the_model_is_that_of_the_best_validation_loss(sprites, tmp_path, monkey
     losses = iter([0, 5, 0, 3, 0, 4])
     monkeypatch.setattr(loop.Loop, "_test_step", lambda *_: {"loss": next(losses)})
     monkeypatch.setattr("ivvae_tf.runs.runner._finish", lambda *_: None)
-    monkeypatch.setattr("ivvae_tf.runs.output_files.summary", str)
+    monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
     command("train", f"--dataset={sprites}", f"--workdir={tmp_path}", "--epochs=3", *TINY_RUN)
     with (tmp_path / "history.csv").open() as file:
         second_epoch = list(csv.DictReader(file))[1]

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ivvae_tf import InputError, data
-from ivvae_tf.data import batches, dsprites, mnist, tfds
+from ivvae_tf.batches import streams
+from ivvae_tf.data.sources import dsprites, mnist, tfds
 
 
 def write_idx(folder, name_format="{}-{}-idx{}-ubyte", pack=bytes):
@@ -102,7 +103,7 @@ def test_kept_labels_are_balanced_true_and_seeded(per_class, seed):
 def test_an_epoch_reaches_every_image_and_any_step_can_be_resumed(count, labelled, batch_size, start):
     images = np.arange(count, dtype=np.uint8).reshape(-1, 1, 1, 1)
     labels = np.where(np.arange(count) < labelled, np.arange(count), -1).astype(np.int32)[:, None]
-    whole, resumed = (batches.training_batches(images, labels, batch_size, 0.5, 0, lambda s=s: s) for s in (0, start))
+    whole, resumed = (streams.training_batches(images, labels, batch_size, 0.5, 0, lambda s=s: s) for s in (0, start))
     taken = list(itertools.islice(whole.dataset.as_numpy_iterator(), start + whole.steps))
     assert set(np.concatenate([batch.images.pixels for batch in taken[: whole.steps]]).flat) == set(range(count))
     np.testing.assert_equal(next(resumed.dataset.as_numpy_iterator()), taken[start])
@@ -115,12 +116,12 @@ def test_an_epoch_reaches_every_image_and_any_step_can_be_resumed(count, labelle
 
 def test_no_autotuner_can_hold_up_the_end_of_training():
     images, labels = np.zeros((4, 1, 1, 1), np.uint8), np.zeros((4, 1), np.int32)
-    assert batches.training_batches(images, labels, 4, 0.5, 0, lambda: 0).dataset.options().autotune.enabled is False
-    assert batches.validation_batches(images, labels, 4, 0.5).dataset.options().autotune.enabled is False
+    assert streams.training_batches(images, labels, 4, 0.5, 0, lambda: 0).dataset.options().autotune.enabled is False
+    assert streams.validation_batches(images, labels, 4, 0.5).dataset.options().autotune.enabled is False
 
 
 def test_the_papers_batch_is_256_and_256_in_196_steps():
     labels = np.where(np.arange(50_000) < 1000, 0, -1).astype(np.int32)[:, None]
-    made = batches.training_batches(np.zeros((50_000, 1, 1, 1), np.uint8), labels, 512, 0.5, 0, lambda: 0)
+    made = streams.training_batches(np.zeros((50_000, 1, 1, 1), np.uint8), labels, 512, 0.5, 0, lambda: 0)
     spec = made.dataset.element_spec
     assert (made.steps, spec.images.pixels.shape[0], spec.labelled.images.pixels.shape[0]) == (196, 256, 256)

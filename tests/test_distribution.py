@@ -10,7 +10,7 @@ import pytest
 from helpers import TINY_RUN, free_ports, python, read_csv
 
 from ivvae_tf import InputError
-from ivvae_tf.runs.rundir import RunDir
+from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.training.devices import Devices
 
 TESTS = Path(__file__).parent

@@ -7,8 +7,9 @@ from helpers import toy_images, write_folder
 
 import ivvae_tf
 from ivvae_tf import InputError, data, figures
-from ivvae_tf.runs import planning, scoring
+from ivvae_tf.runs import planning
 from ivvae_tf.runs.request import Request
+from ivvae_tf.runs.results import scoring
 
 IMAGES, LABELS = toy_images(240)
 LENGTHS = (IMAGES.max(1) > 0).sum(1)

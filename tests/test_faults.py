@@ -11,7 +11,7 @@ import pytest
 from helpers import TINY_FOLDER_RUN, command, folder_content, python, read_csv, write_folder
 
 from ivvae_tf import InputError, NonFiniteLossError
-from ivvae_tf.runs.rundir import RunDir
+from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.training import checkpoints
 
 FAULTY = Path(__file__).with_name("faulty_train.py")
@@ -72,8 +72,8 @@ def test_more_epochs_continue_past_a_full_disk_and_a_damaged_checkpoint(whole, f
         file.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("ivvae_tf.runs.output_files.write", lambda *_: None)
-    monkeypatch.setattr("ivvae_tf.runs.output_files.summary", str)
+    monkeypatch.setattr("ivvae_tf.runs.results.output_files.write", lambda *_: None)
+    monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
     command("train", *flags, f"--workdir={tmp_path}", "--epochs=2")
     before = folder_content(tmp_path / "checkpoints")
     with monkeypatch.context() as full, pytest.raises(OSError, match=r"Could not write .*No space left"):

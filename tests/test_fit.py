@@ -9,7 +9,7 @@ from helpers import assert_same_weights, new_model, python, toy_images
 
 import ivvae_tf
 from ivvae_tf import IVVAE, InputError, NonFiniteLossError, objectives
-from ivvae_tf.data import batches
+from ivvae_tf.batches import streams
 
 
 def test_few_labels_teach_the_class_and_the_decoder_obeys_it(trained):
@@ -154,7 +154,7 @@ def test_the_whole_step_compiles_under_xla_without_leaving_the_device(recipe):
     model.optimizer.build(model.trainable_weights)
     images = np.random.default_rng(0).integers(256, size=(8, 28, 28, 1), dtype=np.uint8)
     batch = next(
-        iter(batches.training_batches(images, np.arange(8, dtype=np.int32)[:, None], 8, 0.5, 0, lambda: 0).dataset)
+        iter(streams.training_batches(images, np.arange(8, dtype=np.int32)[:, None], 8, 0.5, 0, lambda: 0).dataset)
     )
     step = tf.function(model.train_step, jit_compile=True, autograph=False)
     program = step.experimental_get_compiler_ir(batch)(stage="hlo")

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ivvae_tf import InputError, data
-from ivvae_tf.data import files, image_files, label_table
+from ivvae_tf.core import files
+from ivvae_tf.data.images import image_files
+from ivvae_tf.data.tables import label_table
 from ivvae_tf.serving import image_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")

@@ -7,7 +7,7 @@ import tensorflow as tf
 from helpers import new_model, toy_images
 
 from ivvae_tf import IVVAE, InputError, evaluation, figures, presets
-from ivvae_tf.data.images import preprocess
+from ivvae_tf.batches.resizing import preprocess
 
 IMAGES, LABELS = toy_images(300, seed=2)
 

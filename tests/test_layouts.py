@@ -14,8 +14,8 @@ from layouts import by_folder, fill, folders_in, labels_of, load, picture, warne
 from PIL import Image
 
 from ivvae_tf import InputError, data
-from ivvae_tf.data import cache
 from ivvae_tf.data.description import Description
+from ivvae_tf.data.images import cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")
 PETS = ("cat", "dog")

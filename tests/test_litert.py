@@ -11,8 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from helpers import command, new_model
 from hypothesis import strategies as st
 
-from ivvae_tf import InputError, Run
-from ivvae_tf.networks import backbones
+from ivvae_tf import InputError, Run, backbones
 from ivvae_tf.serving import resizing
 
 

@@ -5,10 +5,10 @@ from helpers import new_model, toy_images
 from scipy import special, stats
 
 from ivvae_tf import objectives
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.resizing import preprocess
+from ivvae_tf.batches.streams import Batch, Labelled
 from ivvae_tf.core import row_chunks
-from ivvae_tf.data.batches import Batch, Labelled
-from ivvae_tf.data.images import preprocess
-from ivvae_tf.data.observed import Observed
 from ivvae_tf.losses import likelihoods, pseudo_labels
 
 SEED = tf.constant([0, 0])

@@ -13,10 +13,9 @@ from scipy import special
 from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
-from ivvae_tf import IVVAE, InputError, Run
-from ivvae_tf.core import transduction
+from ivvae_tf import IVVAE, InputError, Run, backbones
+from ivvae_tf.linear import transduction
 from ivvae_tf.model import linear_start
-from ivvae_tf.networks import backbones
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (210, 50, 40)}
 SMALL = {"model.image_shape": [12, 12, 3], "model.style": 4, "training.batch_size": 40}

@@ -10,7 +10,7 @@ from layouts import fill, labels_of, load, picture, warned
 from PIL import Image
 
 from ivvae_tf import InputError
-from ivvae_tf.data import image_files
+from ivvae_tf.data.images import image_files
 from ivvae_tf.serving import image_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")

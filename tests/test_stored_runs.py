@@ -54,7 +54,7 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(run, monkeypatch, without_f
     for key in ("error", "kl_style", "kl_class"):
         assert scores[key] == pytest.approx(stored[key], abs=0.003)
 
-    monkeypatch.setattr("ivvae_tf.runs.output_files.write", lambda *_: None)
+    monkeypatch.setattr("ivvae_tf.runs.results.output_files.write", lambda *_: None)
     command("train", f"--config={run}/config.toml", f"--workdir={run}", f"--epochs={len(history) + 1}")
     *kept, added = read_csv(run / "history.csv")
     assert [{key: row[key] for key in history[0]} for row in kept] == history

@@ -8,7 +8,7 @@ import pytest
 from layouts import fill, labels_of, load, warned, write
 
 from ivvae_tf import InputError
-from ivvae_tf.data import file_index, table_files
+from ivvae_tf.data.tables import file_index, table_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")
 FILES = [f"im{number}.jpg" for number in range(60)]

@@ -10,7 +10,7 @@ from helpers import toy_images
 from layouts import warned
 
 from ivvae_tf import InputError, data
-from ivvae_tf.data import tfds
+from ivvae_tf.data.sources import tfds
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")
 IMAGES, LABELS = toy_images(30)

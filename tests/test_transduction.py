@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from ivvae_tf.core import transduction
+from ivvae_tf.linear import transduction
 
 
 def clusters(sizes, seed=0, gap=3.2):

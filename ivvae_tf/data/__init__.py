@@ -3,6 +3,6 @@
 from ivvae_tf.data.dataset import Dataset, Split
 from ivvae_tf.data.findings import DataWarning
 from ivvae_tf.data.labels import keep_labels
-from ivvae_tf.data.sources import load
+from ivvae_tf.data.loading import load
 
 __all__ = ["DataWarning", "Dataset", "Split", "keep_labels", "load"]

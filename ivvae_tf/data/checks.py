@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ivvae_tf.data import class_names, storage
+from ivvae_tf.data import class_names
 from ivvae_tf.data.findings import Findings, counted, some
+from ivvae_tf.data.images import storage
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.split_names import TEST, TRAIN
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data import storage
 from ivvae_tf.data.description import Description, describe
 from ivvae_tf.data.findings import Findings
-from ivvae_tf.data.originals import ArrayOriginals, Originals
-from ivvae_tf.data.pixel_ranges import PixelRange
+from ivvae_tf.data.images import storage
+from ivvae_tf.data.images.originals import ArrayOriginals, Originals
+from ivvae_tf.data.images.pixel_ranges import PixelRange
 
 # The preset of data that have none of their own. Its settings are derived from the data.
 AUTO_PRESET = "auto"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ivvae_tf.data import image_files, pixel_ranges, storage
 from ivvae_tf.data.findings import counted, some
+from ivvae_tf.data.images import image_files, pixel_ranges, storage
 
 if TYPE_CHECKING:
     from ivvae_tf.data.dataset import Dataset, Split

@@ -11,11 +11,12 @@ import pandas as pd
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data import label_table, layout
-from ivvae_tf.data.file_index import FileIndex
 from ivvae_tf.data.findings import Findings, counted, some
+from ivvae_tf.data.layout import class_folders as layout
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.split_names import TRAIN, UNLABELLED
+from ivvae_tf.data.tables import label_table
+from ivvae_tf.data.tables.file_index import FileIndex
 
 _MANY_ROWS = 10
 

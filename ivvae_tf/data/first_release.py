@@ -14,23 +14,17 @@ import numpy as np
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data import (
-    assembly,
-    cache,
-    class_names,
-    file_labels,
-    folders,
-    layout,
-    listing,
-    table_columns,
-    table_files,
-)
+from ivvae_tf.data import assembly, class_names, file_labels
 from ivvae_tf.data.dataset import Dataset, Split
-from ivvae_tf.data.file_index import FileIndex
 from ivvae_tf.data.findings import Findings
+from ivvae_tf.data.images import cache, listing
+from ivvae_tf.data.images.originals import FileOriginals
+from ivvae_tf.data.layout import class_folders as layout
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.originals import FileOriginals
+from ivvae_tf.data.sources import folders
 from ivvae_tf.data.split_names import PLAIN_NAMES, TEST, TRAIN, VALIDATION
+from ivvae_tf.data.tables import table_columns, table_files
+from ivvae_tf.data.tables.file_index import FileIndex
 
 _SUFFIXES = r".*\.(png|jpe?g|jfif|webp|bmp|tiff?|gif|hei[cf]|avif|jxl|dng|cr2|nef|arw|dcm)"
 _FORMATS = ("PNG", "JPEG", "MPO", "WEBP", "BMP", "TIFF", "GIF")

@@ -7,10 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.batches import streams
+from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import batches, storage
-from ivvae_tf.data.images import preprocess
+from ivvae_tf.data.images import storage
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.model import IVVAE
 
@@ -41,8 +42,8 @@ def train_judge(images: Any, labels: np.ndarray, classes: int, image_shape: Sequ
         keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(2e-3, _STEPS)),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
     )
-    stream = batches.labelled_stream(images, labels, np.flatnonzero(labels >= 0), _BATCH_SIZE, seed=0)
-    pairs = batches.endless(stream, lambda: 0).map(
+    stream = streams.labelled_stream(images, labels, np.flatnonzero(labels >= 0), _BATCH_SIZE, seed=0)
+    pairs = streams.endless(stream, lambda: 0).map(
         lambda labelled: (preprocess(labelled.images.pixels, image_shape), labelled.labels)
     )
     if len(np.unique(storage.sample(images, _IMAGES_INSPECTED))) <= 2:

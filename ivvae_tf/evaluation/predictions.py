@@ -10,10 +10,10 @@ import pandas as pd
 import tensorflow as tf
 from tqdm import tqdm
 
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD, Latents, head_key
-from ivvae_tf.data import image_files, storage
-from ivvae_tf.data.observed import Featured
+from ivvae_tf.data.images import image_files, storage
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.reading import Reader
 
@@ -37,7 +37,7 @@ class Predictions(NamedTuple):
 
     @classmethod
     def of(cls, model: IVVAE, images: Any) -> Self:
-        """Of an array or `Featured` images, which need not fit in memory."""
+        """Of an array or `Observed` images, which need not fit in memory."""
         return cls.joined(cls._of_batch(model, chunk) for chunk in storage.chunks(images))
 
     @classmethod
@@ -70,7 +70,7 @@ class Predictions(NamedTuple):
         probs, style = [by_name[head.name] for head in heads], model.latents.join_style(code.style_mean)
         # A style has unit variance in each dimension. Scaled so, it counts about as much as the class.
         own = np.hstack([*probs, style / np.sqrt(2 * style.shape[1], dtype=np.float32)])
-        return cls(probs, style, model.novelty(images), images.features if isinstance(images, Featured) else own)
+        return cls(probs, style, model.novelty(images), images.features if isinstance(images, Observed) else own)
 
     def take(self, rows: Any) -> Self:
         return tf.nest.map_structure(lambda part: part[rows], self)

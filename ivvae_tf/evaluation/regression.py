@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from ivvae_tf.data import storage
-from ivvae_tf.data.observed import Featured
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.data.images import storage
 
 # Bounds the time that it takes on the pixels of a large data set with many labels.
 _MOST_VALUES = 20_000_000
@@ -24,8 +24,8 @@ def predicted(train: Any, labels: np.ndarray, test: Any) -> np.ndarray | None:
     rows = rows[: _MOST_VALUES // _vectors(train[:1]).shape[1]]
     if len(np.unique(labels[rows])) < 2:
         return None
-    scaler = StandardScaler(with_std=isinstance(train, Featured))
-    scaler.fit(train.features if isinstance(train, Featured) else _vectors(train[rows]))
+    scaler = StandardScaler(with_std=isinstance(train, Observed))
+    scaler.fit(train.features if isinstance(train, Observed) else _vectors(train[rows]))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         warnings.filterwarnings("ignore", "The number of unique classes")
         regression = LogisticRegression(max_iter=200).fit(scaler.transform(_vectors(train[rows])), labels[rows])
@@ -33,4 +33,4 @@ def predicted(train: Any, labels: np.ndarray, test: Any) -> np.ndarray | None:
 
 
 def _vectors(images: Any) -> np.ndarray:
-    return images.features if isinstance(images, Featured) else images.reshape(len(images), -1) / np.float32(255)
+    return images.features if isinstance(images, Observed) else images.reshape(len(images), -1) / np.float32(255)

@@ -10,6 +10,7 @@ import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
 from ivvae_tf import metrics
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core import estimators
 from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.errors import InputError, check_seed
@@ -17,7 +18,6 @@ from ivvae_tf.core.kl_terms import KLTerms, class_kl, decompose
 from ivvae_tf.core.latents import ClassHead, head_key
 from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.data.labels import as_labels
-from ivvae_tf.data.observed import Observed, observed
 from ivvae_tf.evaluation.classes import class_scores
 from ivvae_tf.evaluation.factors import factor_scores
 from ivvae_tf.model import IVVAE
@@ -99,7 +99,7 @@ def _encode(model: IVVAE, images: Any, seed: int) -> tuple[Posterior, dict[str, 
 
     def encode_rows(rows: np.ndarray) -> Any:
         # By rows, so that images which are stored small or on disk are never all in memory.
-        batch = observed(Reader(model).read(images[rows[0] : rows[-1] + 1]))
+        batch = Observed.of(Reader(model).read(images[rows[0] : rows[-1] + 1]))
         return encode(batch, tf.constant([seed, rows[0]], tf.int32))
 
     if not len(images):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.data.images import preprocess
+from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.figures.canvas import Figure, image_grid
 from ivvae_tf.figures.pictures import class_choices
 from ivvae_tf.model import IVVAE

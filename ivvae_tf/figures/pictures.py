@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.errors import check_integer, check_seed
-from ivvae_tf.data.images import as_batch, preprocess
+from ivvae_tf.data.images.image_arrays import as_batch
 from ivvae_tf.data.labels import UNLABELLED, as_labels
-from ivvae_tf.data.observed import Featured, observed
 from ivvae_tf.figures.canvas import Animation, Figure, image_grid, tiled
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.reading import Reader
@@ -43,7 +44,7 @@ def class_name(model: IVVAE, ids: np.ndarray) -> str:
 
 def as_seen(model: IVVAE, images: Any) -> np.ndarray:
     """The pixels of images as the model gets them, [N, *image_shape] in 0-1."""
-    pixels = as_batch(observed(images).pixels, model.image_shape)
+    pixels = as_batch(Observed.of(images).pixels, model.image_shape)
     return np.clip(preprocess(pixels, model.image_shape), 0, 1)
 
 
@@ -104,7 +105,7 @@ def traversals(model: IVVAE, image: Any, steps: int = 11) -> Figure:
     The dimensions that hold most come first, 16 at most.
     """
     values = np.linspace(-_TRAVERSAL_RANGE, _TRAVERSAL_RANGE, check_integer("steps", steps, 2))
-    one = image if isinstance(image, Featured | str | os.PathLike) else np.asarray(image)[None]
+    one = image if isinstance(image, Observed | str | os.PathLike) else np.asarray(image)[None]
     names, drawn = _swept(model, Reader(model).read(one), values)
     return image_grid(drawn[0], "One style dimension at a time", [f"{value:.1f}" for value in values], names)
 

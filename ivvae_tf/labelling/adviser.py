@@ -9,9 +9,9 @@ import numpy as np
 import scipy.stats
 
 from ivvae_tf.labelling import choice, doubt
-from ivvae_tf.labelling.learner import Learner, can_learn
 from ivvae_tf.labelling.pool import Pool
 from ivvae_tf.labelling.store import State
+from ivvae_tf.linear.learner import Learner, can_learn
 
 VIEWS = ("label", "grid", "review", "measure", "none")
 _AHEAD, _GRID, _CARDS = 6, 24, 12

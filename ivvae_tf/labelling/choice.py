@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 
 from ivvae_tf.core.errors import check_integer, check_seed
 from ivvae_tf.labelling import checks
-from ivvae_tf.labelling.learner import Learner
+from ivvae_tf.linear.learner import Learner
 from ivvae_tf.model import Code
 
 # A sample of this many stands for the unlabelled images, so that a choice takes as long in any set.

@@ -7,7 +7,7 @@ import scipy.special
 
 from ivvae_tf.core.errors import InputError, check_integer
 from ivvae_tf.labelling import checks
-from ivvae_tf.labelling.learner import Learner, can_learn
+from ivvae_tf.linear.learner import Learner, can_learn
 
 # Spreads the doubts over 0-1. It changes neither their order nor which are above one half.
 _LOGIT_SCALE = 8.0

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ivvae_tf.data import label_cells
 from ivvae_tf.data.findings import counted, some
+from ivvae_tf.data.tables import label_cells
 from ivvae_tf.labelling.pool import Pool
 
 _FEW_LABELS, _FEW_HELD_OUT = 3, 30

@@ -9,11 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from ivvae_tf import data
+from ivvae_tf.backbones import features
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import features, file_labels, image_files, layout, split_names, storage
+from ivvae_tf.data import file_labels, split_names
 from ivvae_tf.data.findings import DataWarning, Findings, some
+from ivvae_tf.data.images import image_files, storage
+from ivvae_tf.data.images.originals import Originals
+from ivvae_tf.data.layout import class_folders as layout
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.originals import Originals
 from ivvae_tf.model import derived
 
 _PIXEL_SIDE = 16

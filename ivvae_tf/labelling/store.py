@@ -13,11 +13,13 @@ from pathlib import Path
 import filelock
 import pydantic
 
+from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import class_names, files, label_cells
-from ivvae_tf.data.file_index import normal
+from ivvae_tf.data import class_names
 from ivvae_tf.data.findings import counted
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.tables import label_cells
+from ivvae_tf.data.tables.file_index import normal
 from ivvae_tf.labelling import table_file
 
 _LONGEST_NAME = 200

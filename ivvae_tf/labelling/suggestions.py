@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data import files, label_table
+from ivvae_tf.data.tables import label_table
 from ivvae_tf.labelling import checks
 from ivvae_tf.labelling.choice import worthwhile
-from ivvae_tf.labelling.learner import Learner, can_learn
+from ivvae_tf.linear.learner import Learner, can_learn
 
 
 def suggestion_table(

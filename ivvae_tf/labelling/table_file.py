@@ -9,11 +9,15 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import file_labels, files, image_files, label_table, layout, split_names
-from ivvae_tf.data.file_index import FileIndex, normal
+from ivvae_tf.data import file_labels, split_names
 from ivvae_tf.data.findings import Findings, some
+from ivvae_tf.data.images import image_files
+from ivvae_tf.data.layout import class_folders as layout
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.tables import label_table
+from ivvae_tf.data.tables.file_index import FileIndex, normal
 
 _HEADER = "path,label\n"
 _SEPARATORS = ",;\t|"

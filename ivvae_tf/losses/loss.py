@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.streams import Batch, Labelled
 from ivvae_tf.core import replicas, row_chunks
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.estimators import ESTIMATORS
 from ivvae_tf.core.kl_terms import KLTerms, decompose
 from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.core.posterior import Posterior, Sample
-from ivvae_tf.data.batches import Batch, Labelled
-from ivvae_tf.data.observed import Observed
 from ivvae_tf.losses import objective_terms
 from ivvae_tf.losses.settings import LossSettings
 from ivvae_tf.losses.term import LossTerm, Stream, cross_entropy
@@ -131,9 +131,7 @@ class Loss:
     def _encode(self, networks: Networks, batch: Batch, seed: tf.Tensor, training: bool) -> _Views:
         views = {name: view for name, view in self._views(batch, seed)._asdict().items() if view}
         # One pass for all views: fewer and larger kernels, and one set of statistics for any batch normalisation.
-        images = Observed(
-            *(None if parts[0] is None else tf.concat(parts, 0) for parts in zip(*views.values(), strict=True))
-        )
+        images = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *views.values())
         joined = networks.posterior(images, training)
         sizes = [replicas.length(view.pixels) for view in views.values()]
         parts = zip(*(tf.split(tensor, sizes) for tensor in tf.nest.flatten(joined)), strict=True)

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import pydantic
 
+from ivvae_tf.batches.augment import Augmentation
 from ivvae_tf.core.estimators import ESTIMATORS
 from ivvae_tf.core.settings import Table, setting
-from ivvae_tf.data.augment import Augmentation
 from ivvae_tf.losses.dependence import Leakage
 from ivvae_tf.losses.factor_supervision import FactorSupervision
 from ivvae_tf.losses.likelihoods import LIKELIHOODS

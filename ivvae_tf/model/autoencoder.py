@@ -7,18 +7,19 @@ import keras
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from ivvae_tf import objectives, presets
+from ivvae_tf import backbones, objectives, presets
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.resizing import as_floats, preprocess
 from ivvae_tf.core.errors import InputError, check_seed
 from ivvae_tf.core.latents import Classes, Latents, Style
 from ivvae_tf.core.posterior import Posterior
-from ivvae_tf.data.images import as_floats, checked_shape, preprocess
-from ivvae_tf.data.observed import Observed, observed
+from ivvae_tf.data.images.image_arrays import checked_shape
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.likelihoods import LIKELIHOODS
 from ivvae_tf.losses.loss import Loss, Penalty
 from ivvae_tf.losses.tracking import Tracker
 from ivvae_tf.model.settings import ModelSettings
-from ivvae_tf.networks import backbones, choice
+from ivvae_tf.networks import choice
 from ivvae_tf.networks.components import FEATURE_COMPONENTS, Mixed
 from ivvae_tf.networks.placement import POSE_SIZE, place
 from ivvae_tf.networks.precision import policy
@@ -61,9 +62,13 @@ class Autoencoder(keras.Model):
         default_encoder, default_decoder = (given.pop(part, "convolutional") for part in ("encoder", "decoder"))
         self.settings = ModelSettings.parse(given)
         self._check_settings()
+        for_loss = self.settings
+        if self.backbone:
+            self.backbone = self.backbone.augmented(self.settings.augmentation)
+            for_loss = self.settings.changed(augmentation={})
         if not callable(objective):
             objective = objectives.get(objective, **defaults.get("objectives", {}).get(objective, {}))
-        self.stream_loss = Loss(self.latents, self.settings, objective, tuple(map(own_terms.parse, loss_terms)))
+        self.stream_loss = Loss(self.latents, for_loss, objective, tuple(map(own_terms.parse, loss_terms)))
         self.rivals = self.stream_loss.rivals(self.seed)
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
         self._make_networks(
@@ -74,11 +79,6 @@ class Autoencoder(keras.Model):
     def _check_settings(self) -> None:
         if self.settings.placement and self.latents.style_size < POSE_SIZE:
             raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={self.latents.style_size}.")
-        if self.backbone and self.settings.augmentation:
-            raise InputError(
-                "A backbone's features are computed once, so augmentation cannot reach them. Leave it out, or set the "
-                "backbone to none."
-            )
         if self.backbone and self.image_shape[2] not in (1, 3):
             raise InputError(f"A backbone takes images of 1 or 3 channels; received image_shape={self.image_shape}.")
 
@@ -117,7 +117,8 @@ class Autoencoder(keras.Model):
 
     def observe(self, images: Any) -> Observed:
         """B images of any size, with or without their features, as the networks take them."""
-        pixels, features = observed(images)
+        given = Observed.of(images)
+        pixels, features = given.pixels, given.features
         if self.backbone and features is None:
             features = self.backbone(as_floats(pixels))
         return Observed(preprocess(pixels, self.image_shape), features if self.backbone else None)
@@ -129,7 +130,7 @@ class Autoencoder(keras.Model):
 
     def posterior(self, images: Any, training: bool = False) -> Posterior:
         """q(y, z | x) of a batch of images."""
-        inputs = [tf.convert_to_tensor(part) for part in self.observe(images) if part is not None]
+        inputs = [tf.convert_to_tensor(part) for part in self.observe(images).parts]
         outputs = tf.cast(self.encoder(*inputs, training=training), tf.float32)
         sizes = self.latents.class_sizes
         half = (outputs.shape[-1] - sum(sizes)) // 2

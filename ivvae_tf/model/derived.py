@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ivvae_tf import presets
-from ivvae_tf.data import Dataset, batches, storage
+from ivvae_tf import backbones, presets
+from ivvae_tf.batches import streams
+from ivvae_tf.data import Dataset
 from ivvae_tf.data.dataset import AUTO_PRESET
+from ivvae_tf.data.images import storage
 from ivvae_tf.losses.settings import LossSettings
-from ivvae_tf.networks import backbones
 
 # The presets' weights suit MNIST, where drawing every image as the mean image would lose this many nats.
 _MNIST_NATS = 170
@@ -101,10 +102,10 @@ def _schedule(
 ) -> dict[str, int]:
     # Pseudo-labels are balanced within a batch, which therefore has to hold each class a few times.
     classes = max(len(names) for names in dataset.value_names.values())
-    own_size = preset.get("training", {}).get("batch_size", batches.DEFAULT_SIZE)
+    own_size = preset.get("training", {}).get("batch_size", streams.DEFAULT_SIZE)
     batch_size, asked_size = max(own_size, min(5 * classes, 640)), asked.get("training", {}).get("batch_size", own_size)
     share = (preset["model"] | asked.get("model", {})).get("labelled_share", 0.5)
-    main = batches.main_size(batch_size if asked_size == own_size else asked_size, share)
+    main = streams.main_size(batch_size if asked_size == own_size else asked_size, share)
     epoch_steps = math.ceil(len(dataset.train.images) / main)
     steps = min(max(_PASSES * epoch_steps, fewest), most)
     return {"batch_size": batch_size, "epochs": min(max(round(steps / epoch_steps), 1), _MOST_EPOCHS)}

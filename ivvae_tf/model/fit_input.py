@@ -8,15 +8,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.batches import streams
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.streams import Batch, Batches, Labelled
 from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import batches
-from ivvae_tf.data.batches import Batch, Batches, Labelled
-from ivvae_tf.data.images import check_brightness
+from ivvae_tf.data.images.image_arrays import check_brightness
 from ivvae_tf.data.labels import as_labels
-from ivvae_tf.data.observed import Observed, joined
 from ivvae_tf.model.autoencoder import Autoencoder
-from ivvae_tf.model.reading import Reader, images_and_labels, is_batched
+from ivvae_tf.model.reading import Reader, images_and_labels, is_batched, joined
 
 # A generator can be read only once, so its batches are kept.
 _MOST_GENERATED_BYTES = 2**31
@@ -27,6 +27,14 @@ class Sealed(dict[str, Batch]):
 
     Under a strategy, Keras would build its metrics on the mean of the replicas' batches, whose sizes may differ.
     """
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Sealed":
+        # Keras hands its step an iterator, whose type TensorFlow can hash only if it is made of tuples.
+        return cls(batch=batch.map_images(lambda images: images.parts))
+
+    def opened(self) -> Batch:
+        return self["batch"].map_images(lambda parts: Observed(*parts))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +56,7 @@ class FitInput:
     ) -> Batches:
         share, seed = self.model.settings.labelled_share, self.model.seed
         if not is_batched(x):
-            made = batches.training_batches(*self.whole(x, y), batch_size, share, seed, first_step)
+            made = streams.training_batches(*self.whole(x, y), batch_size, share, seed, first_step)
             return Batches(made.dataset, steps or made.steps)
         if isinstance(x, Iterator):
             x = _Kept(list(self._checked_batches(x, y, steps and steps * epochs)))
@@ -68,9 +76,9 @@ class FitInput:
         count, dataset = np.int64(sum(sizes)), x if isinstance(x, tf.data.Dataset) else self._images_of(x, len(sizes))
         main = dataset.map(lambda images, *_: Batch(Observed(images), count)).repeat()
         if len(labels):
-            size = batches.labelled_size(sizes[0], share)
-            labelled = batches.endless(
-                batches.labelled_stream(images, labels, np.arange(len(labels)), size, seed), first_step
+            size = streams.labelled_size(sizes[0], share)
+            labelled = streams.endless(
+                streams.labelled_stream(images, labels, np.arange(len(labels)), size, seed), first_step
             )
             main = tf.data.Dataset.zip(main, labelled).map(lambda batch, part: batch._replace(labelled=part))
         return Batches(main.prefetch(2), steps or len(sizes))
@@ -82,7 +90,7 @@ class FitInput:
             images, labels = zip(*self._checked_batches(x, y, steps), strict=True)
             _check_one_size(images)
             x, y, batch_size, share = np.concatenate(images), np.concatenate(labels), len(images[0]), 0
-        made = batches.validation_batches(*self.whole(x, y), batch_size, share)
+        made = streams.validation_batches(*self.whole(x, y), batch_size, share)
         return Batches(made.dataset.take(steps or -1), min(steps or made.steps, made.steps))
 
     def split_off(self, x: Any, y: Any, fraction: float) -> tuple[Any, Any]:
@@ -97,7 +105,7 @@ class FitInput:
     def as_batch(self, data: Any) -> Batch:
         """What a step was given: a `Batch`, or plain tensors from `train_on_batch` or a user's own loop."""
         if isinstance(data, Batch | Sealed):
-            return replicas.received(data["batch"] if isinstance(data, Sealed) else data)
+            return replicas.received(data.opened() if isinstance(data, Sealed) else data)
         images, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
         # A plain batch says nothing of its dataset; a size of 0 makes the estimators take the batch for it.
         size, heads = tf.constant(0, tf.int64), self.model.latents.heads
@@ -115,7 +123,7 @@ class FitInput:
                 source.on_epoch_end()
             return images
 
-        return batches.by_step(images_at, tf.data.Dataset.range(count), same_size=False)
+        return streams.by_step(images_at, tf.data.Dataset.range(count), same_size=False)
 
     def _checked_batches(self, source: Any, y: Any, steps: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if y is not None:

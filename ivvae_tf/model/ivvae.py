@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from ivvae_tf import optimizers, presets, serving
+from ivvae_tf.batches.resizing import preprocess
+from ivvae_tf.batches.streams import DEFAULT_SIZE, Batches
 from ivvae_tf.core import replicas
-from ivvae_tf.data.batches import DEFAULT_SIZE, Batches
-from ivvae_tf.data.images import preprocess
 from ivvae_tf.losses.tracking import CheckLogs
 from ivvae_tf.model import inference, step, stored
 from ivvae_tf.model.autoencoder import Autoencoder
@@ -182,9 +182,7 @@ class IVVAE(Autoencoder):
     def _for_keras(self, batches: Batches) -> Any:
         step.build_compiled_metrics(self)
         # Endless, because Keras goes on with one iterator from epoch to epoch when it is told the steps.
-        return replicas.distributed(
-            batches.dataset.map(lambda batch: Sealed(batch=batch)).repeat(), self.distribute_strategy
-        )
+        return replicas.distributed(batches.dataset.map(Sealed.of).repeat(), self.distribute_strategy)
 
     # Arrays in and out.
 

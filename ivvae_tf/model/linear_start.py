@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
-from ivvae_tf.core import transduction
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.batching import in_batches
-from ivvae_tf.data.images import preprocess
-from ivvae_tf.data.observed import Featured
+from ivvae_tf.linear import transduction
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.networks.components import FEATURE_COMPONENTS, LANDMARKS, PIXEL_COMPONENTS, Basis, Start
 
@@ -24,7 +24,7 @@ _MANY_LABELS = 250
 _TINY = 1e-6
 
 
-def adapt(model: Autoencoder, images: Featured, labels: np.ndarray) -> None:
+def adapt(model: Autoencoder, images: Observed, labels: np.ndarray) -> None:
     """Spreads labels [N, heads] over N images' features. The first call also starts the style and the decoder."""
     is_first, sizes = not model.encoder.is_started, model.latents.class_sizes
     space = transduction.Space.of(images.features)
@@ -58,7 +58,7 @@ def _with_logistic(learnt: transduction.Linear, features: np.ndarray, labels: np
     return transduction.Linear(share * weights + (1 - share) * learnt.weights, share * bias + (1 - share) * learnt.bias)
 
 
-def _start(model: Autoencoder, images: Featured, probs: np.ndarray) -> Start:
+def _start(model: Autoencoder, images: Observed, probs: np.ndarray) -> Start:
     order = np.random.default_rng(0).permutation(len(images))
     rows = order[: max(_MOST_VALUES // int(np.prod(model.image_shape)), PIXEL_COMPONENTS)]
     pixels = in_batches(lambda part: preprocess(images.pixels[part], model.image_shape), rows).reshape(len(rows), -1)

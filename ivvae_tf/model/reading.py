@@ -13,10 +13,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import image_files
-from ivvae_tf.data.images import NotABatch, as_batch, as_bytes, check_brightness, preprocess
-from ivvae_tf.data.observed import Featured, joined
+from ivvae_tf.data.images import image_files
+from ivvae_tf.data.images.image_arrays import NotABatch, as_batch, as_bytes, check_brightness
 from ivvae_tf.model.autoencoder import Autoencoder
 
 _FILES_AT_ONCE = 64
@@ -29,13 +30,13 @@ def is_batched(images: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """Gives arrays [N, H, W, C], or for a model with a backbone `Featured` ones."""
+    """Gives arrays [N, H, W, C], or for a model with a backbone `Observed` ones."""
 
     model: Autoencoder
 
     def read(self, images: Any, *, training: bool = False) -> Any:
         """From an array, file names, or batches of images or of (images, labels)."""
-        if isinstance(images, Featured):
+        if isinstance(images, Observed):
             return images
         if is_batched(images):
             return self.first_batches(images, None, training=training)
@@ -62,7 +63,7 @@ class Reader:
         """A checked batch, with its features if the model has a backbone."""
         if not self.model.backbone:
             return images
-        return Featured(images, self.model.backbone.features(list(as_bytes(images))))
+        return Observed(images, self.model.backbone.features(list(as_bytes(images))))
 
     def checked(self, batch: Any) -> np.ndarray:
         """The images of one of a dataset's batches."""
@@ -109,7 +110,7 @@ class Reader:
                 readable += [batch[row] for row in results]
                 if results:
                     pixels, *squares = map(np.stack, zip(*results.values(), strict=True))
-                    parts.append(Featured(pixels, self._features(squares[0])) if backbone else pixels)
+                    parts.append(Observed(pixels, self._features(squares[0])) if backbone else pixels)
         return readable, joined(parts) if parts else None, reasons
 
     def _features(self, squares: np.ndarray) -> np.ndarray:
@@ -134,7 +135,7 @@ class Reader:
 
     def _at_model_size(self, images: Any) -> Any:
         pixels = np.clip(preprocess(getattr(images, "pixels", images), self.model.image_shape), 0, 1)
-        return Featured(pixels, images.features) if isinstance(images, Featured) else pixels
+        return Observed(pixels, images.features) if isinstance(images, Observed) else pixels
 
 
 def images_and_labels(element: Any) -> tuple[Any, Any]:
@@ -153,3 +154,7 @@ def paths_in(images: Any) -> list[Path]:
     if is_listed and all(isinstance(name, str | os.PathLike) for name in names):
         return [Path(name).expanduser() for name in names]
     return []
+
+
+def joined(parts: list[Any]) -> Any:
+    return Observed.joined(parts) if isinstance(parts[0], Observed) else np.concatenate(parts)

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from ivvae_tf.batches.streams import Batch
 from ivvae_tf.core import replicas
 from ivvae_tf.core.posterior import Posterior
-from ivvae_tf.data.batches import Batch
 from ivvae_tf.losses.tracking import Tally
 from ivvae_tf.model.autoencoder import Autoencoder
 
@@ -85,11 +85,8 @@ def _logs(model: Autoencoder, tallies: Mapping[str, Tally], step: tf.Tensor) -> 
 
 def _loss(model: Autoencoder, batch: Batch, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, Tally]]:
     """Eq. 21, negated, and its logs."""
+    batch = batch.map_images(model.observe)
     labelled = batch.labelled
-    if labelled and labelled.images:
-        labelled = labelled._replace(images=model.observe(labelled.images))
-    anchors = batch.anchors and batch.anchors._replace(images=model.observe(batch.anchors.images))
-    batch = Batch(model.observe(batch.images), batch.stream_size, labelled, anchors)
     # Noise is a function of the step, so that training resumes exactly. Validation draws from its
     # pixels instead, so that every epoch is judged on the same noise.
     counter = step if training else replicas.total(tf.reduce_sum(tf.cast(255 * batch.images.pixels, tf.int32)))

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from ivvae_tf import data, objectives, optimizers
+from ivvae_tf.backbones import features
+from ivvae_tf.backbones.backbone import Backbone
+from ivvae_tf.batches import streams
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_choice
-from ivvae_tf.data import batches, features, storage
+from ivvae_tf.data.images import storage
 from ivvae_tf.data.labels import UNLABELLED, class_counts
-from ivvae_tf.data.observed import Featured
 from ivvae_tf.metrics.calibration import FEWEST_LABELS
 from ivvae_tf.model import IVVAE, step
-from ivvae_tf.networks.backbones import Backbone
 from ivvae_tf.runs import known_factors
 from ivvae_tf.runs.config import Config
 
@@ -31,13 +33,15 @@ class Experiment:
     backbone: Backbone | None = None
     notices: tuple[str, ...] = ()
     about_backbone: str = ""
+    # The labels [N, heads] that a stored run learns from. A new run draws them.
+    learnt: np.ndarray | None = None
     _features: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def head_factors(self) -> dict[str, str]:
         return self.dataset.head_factors(self.config.data.heads)
 
-    def images_of(self, split_name: str, rows: np.ndarray | None = None) -> batches.Source:
+    def images_of(self, split_name: str, rows: np.ndarray | None = None) -> streams.Source:
         """A split's images, or some of them, with their features if there is a backbone."""
         split = self.dataset.splits[split_name]
         pixels = split.images if rows is None else storage.take(split.images, rows)
@@ -45,7 +49,7 @@ class Experiment:
             return pixels
         if split_name not in self._features:
             self._features[split_name] = features.of(split.at_own_size, self.backbone, self.config.data.cache_dir)
-        return Featured(pixels, self._features[split_name][slice(None) if rows is None else rows])
+        return Observed(pixels, self._features[split_name][slice(None) if rows is None else rows])
 
     def labels_of(self, split: data.Split) -> np.ndarray:
         """All that are known, [N, heads]."""
@@ -53,6 +57,8 @@ class Experiment:
 
     def training_labels(self) -> np.ndarray:
         """The seeded, class-balanced labels, [N, heads]. Each head draws its own images."""
+        if self.learnt is not None:
+            return self.learnt
         settings, columns = self.config.data, []
         for index, factor in enumerate(self.head_factors.values()):
             labels, per_class = self.dataset.train.factors[factor], settings.labels_per_class
@@ -97,15 +103,15 @@ class Experiment:
             used[name] = max(used.get(name, 0), _labelled(labels))
         return used
 
-    def training_batches(self, first_step: int = 0) -> batches.Batches:
+    def training_batches(self, first_step: int = 0) -> streams.Batches:
         images, labels = self.images_of("train"), self.training_labels()
-        return batches.training_batches(
+        return streams.training_batches(
             images, labels, *self._batch_sizes, self.config.seed, lambda: first_step, self.style_targets
         )
 
-    def validation_batches(self) -> batches.Batches:
+    def validation_batches(self) -> streams.Batches:
         rows, labels = self._validation
-        return batches.validation_batches(self.images_of("validation", rows), labels, *self._batch_sizes)
+        return streams.validation_batches(self.images_of("validation", rows), labels, *self._batch_sizes)
 
     @property
     def _batch_sizes(self) -> tuple[int, float]:
@@ -113,7 +119,7 @@ class Experiment:
 
     @property
     def steps(self) -> int:
-        epoch = batches.epoch_steps(self.training_labels(), *self._batch_sizes)
+        epoch = streams.epoch_steps(self.training_labels(), *self._batch_sizes)
         return self.config.training.epochs * epoch
 
     def new_model(self, precision: str | None = None, steps: int | None = None, **changes: Any) -> IVVAE:

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ivvae_tf import objectives, presets
+from ivvae_tf import backbones, objectives, presets
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.lazy import keras
 from ivvae_tf.core.settings import Table
-from ivvae_tf.data import sources
+from ivvae_tf.data import loading
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.term import LossTerm
-from ivvae_tf.networks.names import DEFAULT_BACKBONE
 from ivvae_tf.runs.config import IN_MEMORY, Config, Settings, flatten
 
 _FACTOR_WEIGHT = 100.0
@@ -120,10 +119,10 @@ def resolve(
 def located(config: Config) -> Config:
     """With absolute paths, so that the run can be opened from any folder."""
     dataset, data, backbone = config.dataset, config.data, config.model.backbone
-    if backbone not in ("auto", "none", DEFAULT_BACKBONE):
+    if backbone not in ("auto", "none", backbones.DEFAULT):
         backbone = _absolute(backbone)
     return config.changed(
-        dataset=dataset if dataset in (*sources.NAMES, IN_MEMORY) else _absolute(dataset),
+        dataset=dataset if dataset in (*loading.NAMES, IN_MEMORY) else _absolute(dataset),
         data=data.changed(
             data_dir=data.data_dir and _absolute(data.data_dir),
             labels=tuple(map(_absolute, data.labels)),

@@ -2,16 +2,15 @@
 
 import contextlib
 
-from ivvae_tf import presets
+from ivvae_tf import backbones, presets
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.dataset import AUTO_PRESET
 from ivvae_tf.model import IVVAE, derived
-from ivvae_tf.networks import backbones
 from ivvae_tf.runs import layers
 from ivvae_tf.runs.config import Config
 from ivvae_tf.runs.experiment import Experiment
+from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.rundir import RunDir
 
 
 def experiment(request: Request, run: RunDir | None = None) -> Experiment:

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ivvae_tf import data
+from ivvae_tf.backbones import pretrained_files
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import sources
+from ivvae_tf.data import loading
 from ivvae_tf.data.dataset import AUTO_PRESET
 from ivvae_tf.data.findings import DataWarning
-from ivvae_tf.networks import pretrained_files
 from ivvae_tf.runs import layers
 from ivvae_tf.runs.config import IN_MEMORY, Config, Settings, flatten
-from ivvae_tf.runs.rundir import RunDir
+from ivvae_tf.runs.folder import RunDir
 
 # The data settings that choose among the labels and factors. The others say how to load them.
 _LABEL_BUDGET = ("label_fraction", "labels_per_class", "heads", "supervised_factors", "supervised_images")
@@ -76,7 +76,7 @@ class Request:
         # A stored run holds its own backbone, and until one is chosen it may still ask for the first format's reader.
         if not stored and config.model.backbone not in ("auto", "none"):
             pretrained_files.check_name(config.model.backbone)
-        if (run or not stored) and not sources.needs_tensorflow(config.dataset, config.data.data_dir):
+        if (run or not stored) and not loading.needs_tensorflow(config.dataset, config.data.data_dir):
             self.dataset(run)
 
     def default_folders(self) -> Iterator[RunDir]:

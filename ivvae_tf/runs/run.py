@@ -13,10 +13,12 @@ from ivvae_tf import figures, serving
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import check_choice
 from ivvae_tf.model import IVVAE
-from ivvae_tf.runs import drawing, output_files, planning, questions, rundir
+from ivvae_tf.runs import folder as rundir
+from ivvae_tf.runs import planning
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.survey import Survey
+from ivvae_tf.runs.results import drawing, output_files, questions
+from ivvae_tf.runs.results.survey import Survey
 
 
 class Run:

@@ -15,8 +15,9 @@ from ivvae_tf.data.dataset import AUTO_PRESET
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.derived import SCALED_WEIGHTS
 from ivvae_tf.runs import config as configs
-from ivvae_tf.runs import output_files, rundir
+from ivvae_tf.runs import folder as rundir
 from ivvae_tf.runs.experiment import Experiment
+from ivvae_tf.runs.results import calibration, output_files
 from ivvae_tf.training import hardware
 from ivvae_tf.training.devices import Devices
 from ivvae_tf.training.loop import Loop
@@ -89,10 +90,8 @@ def _derived_settings(config: configs.Config) -> str:
 
 def _finish(experiment: Experiment, model: IVVAE, run: rundir.RunDir, history: Mapping[str, Sequence[float]]) -> None:
     print("Scoring, drawing and exporting.", file=sys.stderr)
-    if experiment.calibration:
-        split_name, rows, labels = experiment.calibration
-        model.calibrate(experiment.images_of(split_name)[rows], labels)
-        run.write_model(model)
+    calibration.calibrate(experiment, model)
+    run.write_model(model)
     output_files.write(experiment, model, run, history)
     # A run that was killed just after its export must not publish the same model twice.
     version = run.reserve_version(experiment.config.training.epochs)

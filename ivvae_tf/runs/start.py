@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ivvae_tf.runs import planning, runner
+from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.run import Run
-from ivvae_tf.runs.rundir import RunDir
 from ivvae_tf.training.devices import Devices
 
 

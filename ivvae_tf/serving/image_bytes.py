@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ivvae_tf.data import pixel_ranges
+from ivvae_tf.data.images import pixel_ranges
 
 _METADATA_BYTES = 2**18
 _ORIENTATION_TAG, _SHORT, _LONG = 0x0112, 3, 4

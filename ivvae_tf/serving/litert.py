@@ -7,9 +7,9 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
+from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import head_key
-from ivvae_tf.data import files
 from ivvae_tf.serving import resizing, signatures
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ivvae_tf.data.images import as_floats, preprocess
-from ivvae_tf.data.observed import Observed
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.resizing import as_floats, preprocess
 
 
 def observe(images: tf.Tensor, image_shape: Sequence[int], backbone: Any) -> Observed:

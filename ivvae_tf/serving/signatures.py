@@ -8,9 +8,9 @@ import keras
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.latents import ONLY_VECTOR, Latents, head_key
 from ivvae_tf.core.posterior import Posterior, replace_classes
-from ivvae_tf.data.observed import Observed
 from ivvae_tf.serving import assets, resizing
 from ivvae_tf.serving.image_bytes import decode as decode_file
 

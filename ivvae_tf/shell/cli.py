@@ -34,7 +34,7 @@ def given(own_flags: flags.FlagValues, *names: str) -> dict[str, Any]:
 
 
 def opened_run(own_flags: flags.FlagValues) -> "Run":
-    from ivvae_tf.runs.rundir import RunDir
+    from ivvae_tf.runs.folder import RunDir
 
     RunDir(path(own_flags.workdir)).check_format()
     startup.start_tensorflow()

@@ -11,12 +11,12 @@ import filelock
 import keras
 import pandas as pd
 
+from ivvae_tf.core import files
 from ivvae_tf.core.errors import NonFiniteLossError
-from ivvae_tf.data import files
 from ivvae_tf.runs import config as configs
 from ivvae_tf.runs import layers, planning, runner
-from ivvae_tf.runs.output_files import save_figure
 from ivvae_tf.runs.request import Request
+from ivvae_tf.runs.results.output_files import save_figure
 from ivvae_tf.sweeps import grid, plots, tables
 from ivvae_tf.sweeps.grid import Sweep, Trial
 from ivvae_tf.training.devices import Devices

@@ -13,7 +13,7 @@ from typing import Any, Self
 from ivvae_tf.core.errors import InputError, check_choice, check_seed
 from ivvae_tf.runs import config as configs
 from ivvae_tf.runs import layers
-from ivvae_tf.runs.rundir import RunDir
+from ivvae_tf.runs.folder import RunDir
 
 _LONGEST_FOLDER_NAME = 120
 _MOST_RUNS = 100_000

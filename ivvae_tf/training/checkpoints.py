@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import files
 
 _KEPT = 2
 

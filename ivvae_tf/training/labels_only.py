@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core import replicas
-from ivvae_tf.data.images import preprocess
 from ivvae_tf.losses.term import cross_entropy
 from ivvae_tf.model import IVVAE
 

@@ -17,10 +17,9 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from ivvae_tf.core import replicas
+from ivvae_tf.batches.streams import Batches
+from ivvae_tf.core import files, replicas
 from ivvae_tf.core.errors import NonFiniteLossError, Stopped
-from ivvae_tf.data import files
-from ivvae_tf.data.batches import Batches
 from ivvae_tf.model import IVVAE
 from ivvae_tf.training import checkpoints, state
 from ivvae_tf.training.devices import Devices

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from ivvae_tf.batches.streams import DEFAULT_SIZE
 from ivvae_tf.core.settings import Table, setting
-from ivvae_tf.data.batches import DEFAULT_SIZE
 from ivvae_tf.networks.precision import PRECISIONS
 from ivvae_tf.optimizers import OPTIMIZERS, SCHEDULES
 

@@ -1,0 +1,13 @@
+"""Frozen pretrained networks, their files, and the pass that turns images into features."""
+
+from typing import TYPE_CHECKING
+
+from ivvae_tf.backbones.photographs import suits
+from ivvae_tf.backbones.pretrained_files import DEFAULT, Unavailable
+from ivvae_tf.core import lazy
+
+if TYPE_CHECKING:
+    from ivvae_tf.backbones.backbone import Backbone, load
+
+__all__ = ["DEFAULT", "Backbone", "Unavailable", "load", "suits"]
+__getattr__ = lazy.exports(__name__, {"Backbone": "backbone", "load": "backbone"})

@@ -1,0 +1,51 @@
+"""What the networks see of images: their pixels and, with a backbone, their features."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Observed:
+    """N images, as arrays, tensors or stored images. It is indexed by rows, and TensorFlow takes it for a nest.
+
+    Attributes:
+        pixels: [N, H, W, C].
+        features: the backbone's, [N, F], or None.
+    """
+
+    pixels: Any
+    features: Any = None
+
+    @classmethod
+    def of(cls, images: Any) -> Self:
+        """From pixels, or from images that are `Observed` already."""
+        return images if isinstance(images, cls) else cls(images)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(part.parts for part in parts), strict=True)))
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        """The pixels, and any features."""
+        return (self.pixels,) if self.features is None else (self.pixels, self.features)
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __bool__(self) -> bool:
+        # A tensor in a graph has no length to ask.
+        return True
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(part[rows] for part in self.parts))
+
+    def __tf_flatten__(self) -> tuple[tuple[()], tuple[Any, ...]]:
+        return (), self.parts
+
+    @classmethod
+    def __tf_unflatten__(cls, _: Any, parts: Sequence[Any]) -> Self:
+        return cls(*parts)

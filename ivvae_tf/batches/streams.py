@@ -1,0 +1,206 @@
+"""Batches of the two streams. Which images a step gets depends only on the seed and the step's number."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.core.errors import check_integer
+from ivvae_tf.core.lazy import tf
+from ivvae_tf.data.images.storage import Images
+
+Source = Images | Observed
+DEFAULT_SIZE = 512
+_ANCHORS = 16
+
+
+class Labelled(NamedTuple):
+    """The labelled stream's part of a batch.
+
+    Attributes:
+        images: L images, or None if the labels are those of the batch's own images, as in validation.
+        labels: int32 [L, heads], with -1 for none.
+        stream_size: how many labelled images there are in all.
+    """
+
+    images: Observed | None
+    labels: Any
+    stream_size: Any
+
+
+class Anchors(NamedTuple):
+    """A few `images` with `targets` [A, J] for their style: from 0 to 1, or -1 for none."""
+
+    images: Observed
+    targets: Any
+
+
+class Batch(NamedTuple):
+    """What one step gets: B `images` of the `stream_size` that there are in all, and any labelled ones."""
+
+    images: Observed
+    stream_size: Any
+    labelled: Labelled | None = None
+    anchors: Anchors | None = None
+
+    def map_images(self, function: Callable[[Any], Any]) -> Batch:
+        """The batch with `function` applied to the images of each stream."""
+
+        def changed(stream: Any) -> Any:
+            return stream and stream._replace(images=stream.images and function(stream.images))
+
+        return changed(self)._replace(labelled=changed(self.labelled), anchors=changed(self.anchors))
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """A `dataset` of `Batch`, for `IVVAE.train_step` or `IVVAE.test_step`, and the `steps` of one epoch."""
+
+    dataset: tf.data.Dataset
+    steps: int
+
+
+def training_batches(
+    images: Source,
+    labels: np.ndarray,
+    batch_size: int,
+    labelled_share: float,
+    seed: int,
+    first_step: Callable[[], int],
+    style_targets: np.ndarray | None = None,
+) -> Batches:
+    """Endless batches, with one stream from all images and one from the labelled ones.
+
+    Args:
+        images: N images.
+        labels: int32 [N, heads].
+        batch_size: of both streams together. With no labels, the one stream takes all of it.
+        labelled_share: the labelled stream's part of the batch.
+        seed: of the order.
+        first_step: asked when iteration starts, so that training continues where the model stands.
+        style_targets: [N, J], as `Anchors` has them. The images that have any get a small stream of their own.
+    """
+    labelled = np.flatnonzero((labels >= 0).any(1))
+    size = main_size(batch_size, labelled_share if len(labelled) else 0)
+
+    # An epoch has to reach every image, so its last batch is filled up from its first.
+    rows_at = _shuffled_rows(len(images), size, (seed, 0), math.ceil)
+    labelled_at = labelled_stream(images, labels, labelled, labelled_size(size, labelled_share), seed)
+
+    anchors_at = _anchor_stream(images, style_targets, seed)
+
+    def batch_at(step: int) -> Batch:
+        return Batch(Observed.of(images[rows_at(step)]), np.int64(len(images)), labelled_at(step), anchors_at(step))
+
+    return Batches(_without_autotuner(endless(batch_at, first_step)), epoch_steps(labels, batch_size, labelled_share))
+
+
+def epoch_steps(labels: np.ndarray, batch_size: int, labelled_share: float) -> int:
+    """The steps that reach each of the N images with these labels [N, heads]."""
+    return math.ceil(len(labels) / main_size(batch_size, labelled_share if (labels >= 0).any() else 0))
+
+
+def validation_batches(images: Source, labels: np.ndarray, batch_size: int, labelled_share: float) -> Batches:
+    """One pass, in batches as large as a training stream's, because the estimates depend on that size."""
+    labelled_count = np.int64((labels >= 0).any(1).sum())
+    size = main_size(batch_size, labelled_share if labelled_count else 0)
+    # Images sorted by class would give each batch a false aggregate posterior.
+    order = np.random.default_rng(0).permutation(len(images))
+
+    def batch_at(step: int) -> Batch:
+        rows = order[step * size : (step + 1) * size]
+        labelled = Labelled(None, labels[rows], labelled_count) if labelled_count else None
+        return Batch(Observed.of(images[rows]), np.int64(len(images)), labelled)
+
+    steps = math.ceil(len(images) / size)
+    return Batches(_without_autotuner(by_step(batch_at, tf.data.Dataset.range(steps), same_size=False)), steps)
+
+
+def labelled_stream(
+    images: Source, labels: np.ndarray, labelled: np.ndarray, size: int, seed: int
+) -> Callable[[int], Labelled | None]:
+    """The labelled part of each step's batch, cycling over the rows `labelled`."""
+    if not len(labelled):
+        return lambda step: None
+    rows_at = _shuffled_rows(len(labelled), size, (seed, 1), math.floor)
+
+    def batch_at(step: int) -> Labelled:
+        rows = labelled[rows_at(step)]
+        return Labelled(Observed.of(images[rows]), labels[rows], np.int64(len(labelled)))
+
+    return batch_at
+
+
+def _anchor_stream(images: Source, targets: np.ndarray | None, seed: int) -> Callable[[int], Anchors | None]:
+    if targets is None:
+        return lambda step: None
+    known = np.flatnonzero((targets >= 0).any(1))
+    rows_at = _shuffled_rows(len(known), _ANCHORS, (seed, 2), math.floor)
+    return lambda step: Anchors(Observed.of(images[known[rows_at(step)]]), targets[known[rows_at(step)]])
+
+
+def main_size(batch_size: int, labelled_share: float) -> int:
+    """The images of a batch that come from the stream of all images."""
+    return check_integer("batch_size", batch_size, 1) - math.floor(batch_size * labelled_share)
+
+
+def labelled_size(main: int, labelled_share: float) -> int:
+    """The labelled images that go with `main` others."""
+    return max(round(main * labelled_share / (1 - labelled_share)), 1)
+
+
+def endless(batch_at: Callable[[int], Any], first_step: Callable[[], int]) -> tf.data.Dataset:
+    def steps(_: tf.Tensor) -> tf.data.Dataset:
+        return tf.data.Dataset.counter(tf.reshape(tf.numpy_function(lambda: np.int64(first_step()), [], tf.int64), []))
+
+    return by_step(batch_at, tf.data.Dataset.range(1).flat_map(steps), same_size=True)
+
+
+def by_step(batch_at: Callable[[int], Any], steps: tf.data.Dataset, same_size: bool) -> tf.data.Dataset:
+    """The nests of arrays that `batch_at` gives for each of `steps`."""
+    # Not `from_generator`: it sets malloc's trim threshold for the whole process, which slows every large tensor.
+    example = batch_at(0)
+
+    def arrays(batch: Any) -> list[np.ndarray]:
+        return [array for array in tf.nest.flatten(batch) if array is not None]
+
+    def load(step: tf.Tensor) -> Any:
+        types = [array.dtype for array in arrays(example)]
+        tensors = iter(tf.nest.flatten(tf.numpy_function(lambda step: arrays(batch_at(int(step))), [step], types)))
+
+        def like(array: np.ndarray | None) -> tf.Tensor | None:
+            if array is None:
+                return None
+            shape = array.shape if same_size or not array.ndim else (None, *array.shape[1:])
+            return tf.ensure_shape(next(tensors), shape)
+
+        return tf.nest.map_structure(like, example)
+
+    return steps.map(load).prefetch(2)
+
+
+def _without_autotuner(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    # Its thread can sleep through the signal to stop, and dropping the iterator then waits for up to a minute.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
+def _shuffled_rows(
+    count: int, size: int, seed: tuple[int, int], rounding: Callable[[float], int]
+) -> Callable[[int], np.ndarray]:
+    """For each step, equally many distinct rows, reshuffled for each pass. One shape compiles only once."""
+    size = min(size, count)
+    steps = rounding(count / size)
+
+    @functools.lru_cache(1)
+    def rows_of_pass(index: int) -> np.ndarray:
+        return np.resize(np.random.default_rng([*seed, index]).permutation(count), (steps, size))
+
+    return lambda step: rows_of_pass(step // steps)[step % steps]

@@ -1,0 +1,1 @@
+"""The way from bytes to pixels, and where pixels are kept."""

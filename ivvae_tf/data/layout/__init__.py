@@ -1,0 +1,1 @@
+"""What the files and folders of a tree mean."""

@@ -1,0 +1,42 @@
+"""An npz file in the layout of Keras's datasets, of MedMNIST or of dSprites. Nothing is ever unpickled."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.data import split_names
+from ivvae_tf.data.dataset import Dataset
+from ivvae_tf.data.options import Options
+from ivvae_tf.data.sources import arrays, dsprites
+
+
+def load(path: Path, options: Options) -> Dataset:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return _dataset(path, archive, options)
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged or is not an npz file of plain arrays ({error}). --dataset takes a folder of images, "
+            "a zip of one, or an npz; a table of labels goes in --labels."
+        ) from error
+
+
+def _dataset(path: Path, archive: Mapping[str, np.ndarray], options: Options) -> Dataset:
+    keys = {key.lower(): key for key in archive}
+    if {"imgs", "latents_classes"} <= keys.keys():
+        return dsprites.from_arrays(path, archive["imgs"], archive["latents_classes"])
+    groups = [
+        arrays.Group(f"{keys[x]} in {path}", name, part, archive[keys[x]], archive[keys[y]] if y in keys else None)
+        for name, part in split_names.PLAIN_NAMES.items()
+        for x, y in ((f"x_{name}", f"y_{name}"), (f"{name}_images", f"{name}_labels"))
+        if x in keys
+    ]
+    if not groups:
+        raise InputError(f"{path} must have x_train, train_images or dSprites' imgs; it has {list(archive)}.")
+    return arrays.assemble(groups, options)

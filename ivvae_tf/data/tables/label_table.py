@@ -1,0 +1,213 @@
+"""Reads a table of labels: each row's file, its label for each head, its split and its group."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.data import split_names
+from ivvae_tf.data.findings import Findings, counted, some
+from ivvae_tf.data.options import Options
+from ivvae_tf.data.tables import label_cells, table_columns, table_files
+from ivvae_tf.data.tables.table_columns import SUGGESTION_COLUMN, Columns
+
+_DEFAULTS = Options()
+_FIRST_LINES = 2000
+
+
+class Row(NamedTuple):
+    """`place` is the table's name and the row's number, for messages. `part` is a role of `split_names`."""
+
+    place: str
+    file: str
+    labels: dict[str, str]
+    part: int | None
+    group: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The rows that are not empty. `labels` holds, by column, the label of each row or ""."""
+
+    source: Columns
+    labels: dict[str, list[str]]
+    parts: list[int | None] | None
+    groups: list[str] | None
+    findings: Findings
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.labels)
+
+    @property
+    def rows(self) -> Iterator[Row]:
+        for row, file in enumerate(self.source.cells[:, self.source.files]):
+            labels = {column: own[row] for column, own in self.labels.items()}
+            part, group = self.parts[row] if self.parts else None, self.groups[row] if self.groups else ""
+            yield Row(self.source.place(row), file, labels, part, group)
+
+    @property
+    def classes(self) -> set[str]:
+        return set().union(*self.labels.values()) - {""}
+
+    @property
+    def is_suggestions(self) -> bool:
+        return bool(self.source.matching(f"{SUGGESTION_COLUMN}.*"))
+
+    @property
+    def is_predictions(self) -> bool:
+        return not self.is_suggestions and bool(self.source.matching("confidence.*"))
+
+
+def read(source: Path | pd.DataFrame, options: Options = _DEFAULTS) -> Table:
+    (table,) = read_all([source], options)
+    return table
+
+
+def read_all(
+    sources: Sequence[Path | pd.DataFrame],
+    options: Options,
+    is_file: Callable[[str], bool] = table_columns.is_file_name,
+    known_classes: Collection[str] = (),
+) -> list[Table]:
+    """A column that `options` names need be in only one of the tables. `known_classes` never mean "no label"."""
+    grids = [table_files.read(source, options.sheet) for source in sources]
+    has_it = [table_columns.has_heading(grid, options.file_column) for grid in grids]
+    tables = [
+        table_columns.of_grid(grid, options.file_column if has or not any(has_it) else None, is_file)
+        for grid, has in zip(grids, has_it, strict=True)
+    ]
+
+    def named(table: Columns, *names: str | None) -> list[int]:
+        return [table.named(n) for n in names if n and (table.has(n) or not any(other.has(n) for other in tables))]
+
+    read_tables = []
+    for table in tables:
+        findings, labels = Findings(), named(table, *options.label_columns)
+        groups, splits = named(table, options.group_column), named(table, options.split_column)
+        if not splits and (split := table_columns.split_column(table, [*labels, *groups])) is not None:
+            splits = [split]
+        labels = labels or table_columns.label_columns(table, [*splits, *groups])
+        _note_columns(table, labels, splits, groups, findings)
+        read_tables.append(
+            Table(
+                table,
+                _one_hot(table, labels, options, findings) or _heads(table, labels, options, known_classes, findings),
+                _parts(table, splits[0], options) if splits else None,
+                [label_cells.plain(cell) for cell in table.cells[:, groups[0]]] if groups else None,
+                findings,
+            )
+        )
+    return read_tables
+
+
+def first_rows(source: Path | pd.DataFrame, options: Options, is_file: Callable[[str], bool]) -> list[Row]:
+    """The start of a text table without its labels, so that a mistake there is found before a million rows are read."""
+    if not (isinstance(source, Path) and source.suffix.lower() in (".csv", ".tsv", ".txt")):
+        return []
+    try:
+        table = table_columns.of_grid(table_files.read(source, None, _FIRST_LINES), options.file_column, is_file)
+    except InputError:
+        # Reading the whole table, beside the others, tells whether this is a mistake.
+        return []
+    return list(Table(table, {}, None, None, Findings()).rows)
+
+
+def holds_given_labels(path: Path) -> bool:
+    """Whether the file is a table of labels that a person may have typed, and no table of predictions."""
+    try:
+        table = read(path, Options(literal_labels=True))
+    except InputError:
+        return path.is_file() and path.stat().st_size > 0
+    return not table.is_predictions and bool(table.classes)
+
+
+def _note_columns(table: Columns, labels: list[int], splits: list[int], groups: list[int], findings: Findings) -> None:
+    used = {"files": [table.files], "labels": labels, "splits": splits, "groups": groups}
+    taken = [*(index for indices in used.values() for index in indices), *table.matching(table_columns.NEVER_LABELS)]
+    unused = [name for index, name in enumerate(table.header) if name and index not in taken]
+    jobs = ", ".join(f"{job} in {some(table.header[i] for i in indices)}" for job, indices in used.items() if indices)
+    findings.notices.append(
+        f"{table.name} has {counted(len(table.cells), 'row')}, with {jobs}."
+        + (f" It also has {some(unused)}, for --label_columns, --split_column or --group_column." if unused else "")
+    )
+
+
+def _one_hot(table: Columns, indices: list[int], options: Options, findings: Findings) -> dict[str, list[str]] | None:
+    """One head, if the columns are its classes."""
+    marks = label_cells.marks(table.cells[:, indices]) if indices[1:] else None
+    names = [table.header[index] for index in indices]
+    if marks is None or (ones := (marks == 1).sum(1)).max(initial=0) != 1:
+        if options.one_hot and indices[1:]:
+            raise InputError(f"--one_hot needs 0 and 1 in {some(names)} of {table.name}, and one 1 a row at most.")
+        return None
+    if len(unmarked := np.flatnonzero((ones == 0) & (marks == 0).any(1))):
+        if options.label_columns and not options.one_hot:
+            return None
+        if not options.one_hot:
+            raise InputError(
+                f"{table.place(unmarked[0])} has no 1, and no row has two, so the table can be read in two ways. "
+                f"With --one_hot, {some(names)} are the classes of one head, and a row without a 1 has no label. "
+                f"With --label_columns={','.join(names)} each is a yes-or-no head."
+            )
+        findings.notices.append(
+            f"{table.name} has {counted(len(unmarked), 'row')} without a 1, and so without a label."
+        )
+    findings.notices.append(f"The columns of 0 and 1 in {table.name} are the classes of one head.")
+    classes = np.array(["" if split_names.is_unlabelled(name) else name for name in names], object)
+    if empty := [name for name in classes[~(marks == 1).any(0)] if name]:
+        findings.notices.append(f"No row of {table.name} has a 1 for {some(empty)}, which is left out.")
+    return {"label": np.where(ones == 1, classes[marks.argmax(1)], "").tolist()}
+
+
+def _heads(
+    table: Columns, indices: list[int], options: Options, known_classes: Collection[str], findings: Findings
+) -> dict[str, list[str]]:
+    if indices[1:] and not options.label_columns:
+        findings.warnings.append(
+            f"Each of the columns {some(table.header[index] for index in indices)} in {table.name} is a class head. "
+            "To learn only some, name them with --label_columns."
+        )
+    return {table.header[i].casefold(): _labels(table, i, options, known_classes, findings) for i in indices}
+
+
+def _labels(table: Columns, index: int, options: Options, known: Collection[str], findings: Findings) -> list[str]:
+    cells, title = table.cells[:, index].tolist(), f"The column {table.header[index]!r} of {table.name}"
+    sizes = collections.Counter(cells)
+    if broken := next((cell for cell in sizes if "\n" in cell), None):
+        place = table.place(cells.index(broken))
+        raise InputError(f"{place} has a label that runs over several lines. A quotation mark may be unclosed.")
+    meanings = {cell: label_cells.plain(cell) for cell in sizes}
+    if not options.literal_labels:
+        missing = {value for value in label_cells.missing(set(meanings.values()) - {""}) if value not in known}
+        if count := sum(size for cell, size in sizes.items() if meanings[cell] in missing):
+            findings.warnings.append(
+                f"{title} has {some(sorted(missing))} in {counted(count, 'row')}, taken as unlabelled. "
+                "To take every cell as a class: --literal_labels."
+            )
+        meanings = {cell: "" if meaning in missing else meaning for cell, meaning in meanings.items()}
+    labels = [meanings[cell] for cell in cells]
+    is_called_label = any(re.fullmatch(p, table_columns.key(table.header[index])) for p in table_columns.LABEL_HEADERS)
+    counts = collections.Counter(filter(None, labels))
+    if not options.literal_labels and (objection := label_cells.objection(counts, is_called_label)):
+        raise InputError(f"{title} {objection}; or take every cell as a class with --literal_labels.")
+    return labels
+
+
+def _parts(table: Columns, index: int, options: Options) -> list[int | None]:
+    cells, roles = table.cells[:, index].tolist(), {}
+    for cell in dict.fromkeys(cells):
+        name = label_cells.plain(cell)
+        roles[cell] = split_names.role_of(name, options.split_names)
+        if cell and roles[cell] is None:
+            raise InputError(
+                f"{table.place(cells.index(cell))} has {cell!r} in the column of splits, {table.header[index]!r}. "
+                + split_names.how_to_say(name)
+            )
+    return [roles[cell] for cell in cells]

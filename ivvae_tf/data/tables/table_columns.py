@@ -1,0 +1,187 @@
+"""Finds a table's header, and the columns that hold its files, its splits and its labels."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ivvae_tf.core.errors import InputError, check_choice
+from ivvae_tf.data import split_names
+from ivvae_tf.data.findings import some
+from ivvae_tf.data.images.image_files import SUFFIXES
+from ivvae_tf.data.tables import label_cells
+from ivvae_tf.data.tables.table_files import Grid
+
+SUGGESTION_COLUMN = "predicted"
+# In order of precedence. The last is Label Studio's.
+LABEL_HEADERS = (r"label(name)?s?", r"(class|category)(name)?", r"target|y", r"(label|class|category)(id|index)|choice")
+# Columns that this package's own tables carry beside their labels.
+NEVER_LABELS = rf"({SUGGESTION_COLUMN}|confidence).*|index|id|unnamed0"
+_FILE_HEADERS = r"(image|img|photo|picture)?(file)?(name|path|id)?"
+_SPLIT_HEADERS = r"(data)?(split|partition)"
+# These name the splits only above a cell that says "train".
+_MAYBE_SPLIT_HEADERS = r"(data|sub)?set|usage|phase|stage"
+_ROWS_EXAMINED = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """The `cells` [rows, columns] under a `header`, with the rows' `numbers` and the column of the files."""
+
+    name: str
+    header: list[str]
+    cells: np.ndarray
+    numbers: np.ndarray
+    files: int
+
+    def place(self, position: int) -> str:
+        return f"{self.name}, row {self.numbers[position]},"
+
+    def matching(self, pattern: str) -> list[int]:
+        return [index for index, name in enumerate(self.header) if name and re.fullmatch(pattern, key(name))]
+
+    def has(self, name: str) -> bool:
+        return key(name) in map(key, self.header)
+
+    def named(self, name: str) -> int:
+        if not self.has(name):
+            check_choice(f"column of {self.name}:", name, filter(None, self.header))
+        return self.only(self.matching(re.escape(key(name))), "that name", "another name for one of them")
+
+    def only(self, indices: Sequence[int], role: str, remedy: str) -> int:
+        if len(indices) != 1:
+            names = some((self.header[index] for index in indices or range(len(self.header))), 30)
+            raise InputError(
+                f"In {self.name} it is not clear which of the columns {names} has {role}. Say so with {remedy}."
+            )
+        return indices[0]
+
+    def values(self, index: int) -> set[str]:
+        return set(self.cells[:, index]) - {""}
+
+
+def key(header: str) -> str:
+    return re.sub(r"[\W_]", "", header.casefold())
+
+
+def is_file_name(cell: str) -> bool:
+    return cell.lower().endswith(SUFFIXES)
+
+
+def has_heading(grid: Grid, name: str | None) -> bool:
+    """Whether a cell near the top has that name, wherever the header turns out to be."""
+    return name is not None and any(key(cell) == key(name) for cell in grid.cells[:50].flat)
+
+
+def of_grid(grid: Grid, file_column: str | None, is_file: Callable[[str], bool] = is_file_name) -> Columns:
+    """`is_file` knows the files, for tables that give neither their extensions nor a telling header."""
+    start, width = 0 if grid.has_header else _header_position(grid, file_column, is_file), grid.cells.shape[1]
+    if width < 2:
+        raise InputError(f"{grid.name} needs a file column and a label column, under a header such as file,label.")
+    header = grid.cells[start].tolist() if start >= 0 else [f"column{number + 1}" for number in range(width)]
+    first = start + 1 if start >= 0 else ~start
+    table = Columns(grid.name, header, grid.cells[first:], grid.numbers[first:], 0)
+    widths = {count for number, count in grid.widths.items() if count > 1 and number in table.numbers[:_ROWS_EXAMINED]}
+    allowed = grid.widths.get(int(grid.numbers[start]), int(width)) if start >= 0 else min(widths or {width})
+    # R and CelebA give the column of names no header.
+    if widths == {allowed + 1} and is_file(table.cells[0, 0]) and not re.fullmatch(_FILE_HEADERS, key(header[0])):
+        table, allowed = dataclasses.replace(table, header=["file", *header[:-1]]), allowed + 1
+    if len(long := np.flatnonzero((table.cells[:, allowed:] != "").any(1))):
+        last, model = [cell for cell in table.cells[long[0]] if cell][-2:], "the header" if start >= 0 else "others"
+        raise InputError(f"{table.place(long[0])} has more cells than {model}. Put quotes around {last}.")
+    return dataclasses.replace(table, files=table.named(file_column) if file_column else _files(table, is_file))
+
+
+def _header_position(grid: Grid, file_column: str | None, is_file: Callable[[str], bool]) -> int:
+    """Which row is the header, below any title. If there is none, ~N where N is the first row of data."""
+    rows = [[cell for cell in cells if cell] for cells in grid.cells[:_ROWS_EXAMINED]]
+    pattern = re.escape(key(file_column)) if file_column else _FILE_HEADERS
+    named = [p for p, row in enumerate(rows[:50]) if row[1:] and any(re.fullmatch(pattern, key(c)) for c in row)]
+    full = next((p for p, row in enumerate(rows) if row[1:] and any(map(is_file_name, row))), len(rows))
+    if above := [position for position in named if position < full]:
+        return full - 1 if full - 1 in above and full < len(rows) else above[0]
+    test = is_file_name if any(is_file_name(cell) for row in rows for cell in row) else is_file
+    first = next((position for position, row in enumerate(rows) if any(map(test, row))), 1)
+    has_header = first > 0 and (rows[first - 1][1:] or not grid.cells[first - 1, 0])
+    return first - 1 if has_header else ~min(first, len(rows) - 1)
+
+
+def _files(table: Columns, is_file: Callable[[str], bool]) -> int:
+    columns = table.cells[:_ROWS_EXAMINED].T
+
+    def holding(test: Callable[[str], bool]) -> list[int]:
+        return [index for index, cells in enumerate(columns) if 2 * sum(map(test, cells)) > len(cells)]
+
+    with_suffix, named = holding(is_file_name), table.matching(_FILE_HEADERS)
+    found = [index for index in with_suffix if index in named] or with_suffix or named
+    if len(found) != 1 and not with_suffix:
+        # Labels can look like files too, as 0 and 1 do beside 0.png and 1.png, but they repeat.
+        found = [index for index in holding(is_file) if 2 * len(set(columns[index])) > len(columns[index])] or found
+    return table.only(found, "the files", "--file_column=NAME")
+
+
+def split_column(table: Columns, taken: Sequence[int]) -> int | None:
+    """The column that is called so, or that holds nothing but the names of several splits."""
+    labels = [index for pattern in LABEL_HEADERS for index in table.matching(pattern)]
+    others = [index for index in range(len(table.header)) if index not in (table.files, *taken, *labels)]
+    found = [index for index in table.matching(_SPLIT_HEADERS) if index in others]
+    for index in [] if found else others:
+        values = table.values(index)
+        roles = {split_names.role_of(value) for value in values} if len(values) < 10 else {None}
+        is_called_so = (
+            split_names.TRAIN in roles and index in table.matching(_MAYBE_SPLIT_HEADERS) and others[1:] + labels
+        )
+        if is_called_so or (None not in roles and len(roles - {split_names.UNLABELLED}) > 1):
+            found.append(index)
+    return table.only(found, "the splits", "--split_column=NAME") if found else None
+
+
+def label_columns(table: Columns, taken: Sequence[int]) -> list[int]:
+    """The label column, or several that are each a head or together one-hot. `taken` have other jobs."""
+    never = (table.files, *taken, *table.matching(NEVER_LABELS))
+    others = [index for index, name in enumerate(table.header) if name and index not in never]
+    one_hot = _one_hot_columns(table, others)
+    for pattern in LABEL_HEADERS:
+        # In a one-hot table, a column called Y or target is a class like any other.
+        if named := [index for index in table.matching(pattern) if index not in (*taken, *one_hot)]:
+            return [table.only(named, "the label", "--label_columns=NAME")]
+    if one_hot:
+        return _unrivalled(table, one_hot, [index for index in others if index not in one_hot])
+    if not others and taken:
+        return []
+    if others[1:] and label_cells.marks(table.cells[:, others]) is not None:
+        return others
+    if not table.matching(f"{SUGGESTION_COLUMN}.*"):
+        others = [index for index in others if table.values(index)] or others
+    if others[1:] and _are_heads(table, others):
+        return others
+    return [table.only(others, "the label", "--label_columns=NAME, or NAME,NAME for several heads")]
+
+
+def _are_heads(table: Columns, indices: list[int]) -> bool:
+    keys = {key(table.header[index]) for index in indices}
+    return (
+        len(keys) == len(indices)
+        and not any(re.fullmatch(r"k?fold|is(train|test|val).*", name) for name in keys)
+        and all(label_cells.look_like_classes(table.cells[:, index]) for index in indices)
+        and not label_cells.some_exclude_each_other(table.cells[:, indices])
+    )
+
+
+def _one_hot_columns(table: Columns, candidates: list[int]) -> list[int]:
+    run = [candidates[place] for place in label_cells.one_hot_run(table.cells[:, candidates])] if candidates[1:] else []
+    # Two columns may well be a label and its opposite.
+    is_pair = len(run) == len(candidates) == 2 and not table.matching("labels?|class|target")
+    return run if run[2:] or is_pair else []
+
+
+def _unrivalled(table: Columns, one_hot: list[int], others: list[int]) -> list[int]:
+    rivals = [i for i in others if len(table.values(i)) > 1 and label_cells.look_like_classes(table.cells[:, i])]
+    if rivals:
+        names = [table.header[index] for index in one_hot]
+        raise InputError(
+            f"In {table.name}, {some(names)} may be the classes of one head: --label_columns={','.join(names)}. "
+            f"Or the labels are in {some(table.header[index] for index in rivals)}: --label_columns=NAME."
+        )
+    return one_hot
