@@ -64,13 +64,13 @@ class Predictions(NamedTuple):
 
     @classmethod
     def _of_batch(cls, model: IVVAE, images: Any) -> Self:
-        images = Reader(model).read(images)
+        images = Observed.of(Reader(model).read(images))
         code, heads = model.encode(images), model.latents.heads
         by_name = code.class_probs if isinstance(code.class_probs, dict) else {ONLY_HEAD: code.class_probs}
         probs, style = [by_name[head.name] for head in heads], model.latents.join_style(code.style_mean)
         # A style has unit variance in each dimension. Scaled so, it counts about as much as the class.
         own = np.hstack([*probs, style / np.sqrt(2 * style.shape[1], dtype=np.float32)])
-        return cls(probs, style, model.novelty(images), images.features if isinstance(images, Observed) else own)
+        return cls(probs, style, model.novelty(images), own if images.features is None else images.features)
 
     def take(self, rows: Any) -> Self:
         return tf.nest.map_structure(lambda part: part[rows], self)

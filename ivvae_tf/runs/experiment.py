@@ -41,12 +41,12 @@ class Experiment:
     def head_factors(self) -> dict[str, str]:
         return self.dataset.head_factors(self.config.data.heads)
 
-    def images_of(self, split_name: str, rows: np.ndarray | None = None) -> streams.Source:
+    def images_of(self, split_name: str, rows: np.ndarray | None = None) -> Observed:
         """A split's images, or some of them, with their features if there is a backbone."""
         split = self.dataset.splits[split_name]
         pixels = split.images if rows is None else storage.take(split.images, rows)
         if self.backbone is None:
-            return pixels
+            return Observed(pixels)
         if split_name not in self._features:
             self._features[split_name] = features.of(split.at_own_size, self.backbone, self.config.data.cache_dir)
         return Observed(pixels, self._features[split_name][slice(None) if rows is None else rows])

@@ -23,7 +23,7 @@ def of_run(
     yield "styles.png", figures.styles(model, images)
     yield "reconstructions.png", figures.reconstructions(model, images)
     yield "samples.png", figures.samples(model)
-    yield "traversals.png", figures.traversals(model, images[:1] if model.backbone else images[0])
+    yield "traversals.png", figures.traversals(model, images[:1])
     yield "traversals.gif", figures.animated_traversals(model, images[:5])
     if "information" in scores:
         yield "information.png", figures.information_matrix(**scores["information"])
