@@ -36,7 +36,7 @@ def main(torch_python: str, images: int, rounds: int) -> None:
         turns = [(ours(images), torch(images)) for _ in range(rounds)]
     own, theirs = map(statistics.median, zip(*turns, strict=True))
     ratios = [other / mine for mine, other in turns]
-    print(f"Milliseconds an image: {own:.0f} here at {backbone.side} pixels, and {theirs:.0f} in PyTorch at 224.")
+    print(f"Milliseconds an image: {own:.0f} here at {backbone.size[0]} pixels, and {theirs:.0f} in PyTorch at 224.")
     print(f"{statistics.median(ratios):.2f} times as fast (from {min(ratios):.2f} to {max(ratios):.2f}).")
 
 

@@ -4,18 +4,22 @@ import json
 import multiprocessing
 import os
 import signal
+import types
 from pathlib import Path
 
 import huggingface_hub
 import keras
 import numpy as np
 import pytest
+import safetensors.numpy
 import tiny_backbone
 
 from ivvae_tf import backbones
-from ivvae_tf.backbones import features
+from ivvae_tf.backbones import features, input_ranges, pretrained_files
+from ivvae_tf.backbones.pooling import View
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images.originals import ArrayOriginals
+from ivvae_tf.model import derived
 
 
 def noise(count, shape=(20, 28, 3), seed=0):
@@ -39,6 +43,21 @@ def resnet(tmp_path_factory):
     return backbones.load(folder)
 
 
+def convnet(*first, channels=3, side=16, activation="relu"):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Conv2D(6, 3, activation=activation), keras.layers.BatchNormalization()]
+    return keras.Sequential([keras.Input((side, side, channels)), *first, *layers, keras.layers.Dropout(0.5)])
+
+
+@pytest.fixture(scope="module")
+def own():
+    return backbones.load(convnet(), "caffe").augmented({"flip_vertical": True})
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
 def test_dinov2_gives_the_tokens_that_pytorch_gives():
     try:
         backbone = backbones.load(backbones.DEFAULT)
@@ -47,8 +66,8 @@ def test_dinov2_gives_the_tokens_that_pytorch_gives():
     # benchmarks/torch_features.py recorded these.
     recorded = np.load(Path(__file__).with_name("fixtures") / "dinov2_small.npz")
     images, tokens = recorded["images"], recorded["tokens"]
-    standardised = (images.astype(np.float32) / 255 - backbone.mean) / backbone.stddev
-    np.testing.assert_allclose(backbone.network(standardised), tokens, atol=1e-3)
+    class_token, patches = backbone.tokens(images)[-1]
+    np.testing.assert_allclose(np.stack([class_token, np.mean(patches, 1)], 1), tokens, atol=1e-3)
     pooled = (tokens / np.linalg.norm(tokens, axis=2, keepdims=True) * [[1], [0.6]]).reshape(2, -1) / 1.36**0.5
     np.testing.assert_allclose(backbone.features(images), pooled, atol=1e-4)
 
@@ -63,7 +82,7 @@ def test_features_have_unit_length_whatever_the_size_the_channels_and_the_batch(
     assert np.abs(together[2] - together[3]).max() > 1e-2
 
 
-@pytest.mark.parametrize("kind", ["tiny", "resnet"])
+@pytest.mark.parametrize("kind", ["tiny", "resnet", "own"])
 def test_a_saved_model_holds_the_backbone(kind, request, tmp_path):
     backbone, images = request.getfixturevalue(kind), noise(3)
     keras.Sequential([keras.Input((None, None, 3)), backbone]).save(tmp_path / "model.keras")
@@ -71,6 +90,116 @@ def test_a_saved_model_holds_the_backbone(kind, request, tmp_path):
     np.testing.assert_allclose(loaded(images / 255), backbone.features(images), atol=1e-4)
     assert loaded.layers[0].identity == backbone.identity
     assert not loaded.trainable_weights
+
+
+def test_several_views_come_from_one_pass_and_a_layer_is_what_a_shorter_network_gives(tiny, tmp_path):
+    config = tiny_backbone.save(tmp_path) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 1}))
+    images = noise(3)
+    first, last = backbones.load(tmp_path).tokens(images)[-1], tiny.tokens(images)[-1]
+    assert last.patches.shape == (3, tiny_backbone.GRID**2, tiny_backbone.WIDTH)
+    views = [View("mean_patch", 0, 3), View("class_token", -1, 4)]
+    found = backbones.Backbone(tiny.network, "tiny", tiny.mean, tiny.stddev, views)
+    expected = np.hstack([0.6 * unit(np.mean(first.patches, 1)), 0.8 * unit(last.class_token)])
+    np.testing.assert_allclose(found.features(images), expected, atol=1e-4)
+    assert found.identity != tiny.identity
+
+
+def test_flips_make_mirror_images_alike_and_other_distortions_are_refused(tiny):
+    image = noise(1)[0]
+    flipped = tiny.augmented({"flip_horizontal": True, "shift": 0.0})
+    plain, mirrored, upside_down = flipped.features([image, image[:, ::-1], image[::-1]])
+    np.testing.assert_allclose(plain, mirrored, atol=1e-5)
+    assert np.abs(plain - upside_down).max() > 1e-2
+    class_tokens = unit(tiny.features([image, image[:, ::-1]])[:, :16])
+    np.testing.assert_allclose(unit(plain[:16]), unit(class_tokens.sum(0)), atol=1e-5)
+    assert flipped.augmented({"flip_horizontal": True}) is flipped
+    assert flipped.identity != tiny.identity == flipped.augmented({}).identity
+    with pytest.raises(InputError, match=r"received rotation.*--backbone=none"):
+        tiny.augmented({"flip_horizontal": True, "rotation": 10})
+
+
+def test_photographs_lose_their_backbone_only_when_the_user_says_so(tiny, monkeypatch):
+    dataset = types.SimpleNamespace(train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, (99, 99, 3)))))
+
+    def chosen(**asked):
+        return derived.choose_backbone(dataset, "auto", "tuned", asked).backbone
+
+    monkeypatch.setitem(pretrained_files.NAMED, backbones.DEFAULT, "hf://owner/tiny")
+    monkeypatch.setattr(pretrained_files, "_fetched", lambda *_, **__: Path(tiny.source))
+    assert list(chosen(augmentation={"flip_horizontal": True}).flips) == ["flip_horizontal"]
+    assert chosen(network="deep", backbone="none") is None
+    for asked in ({"network": "deep"}, {"encoder": "convolutional"}, {"augmentation": {"zoom": 0.1}}):
+        with pytest.raises(InputError, match=f"model.{next(iter(asked))}.*--backbone=none"):
+            chosen(**asked)
+
+
+def test_a_keras_model_is_copied_and_stays_frozen_and_is_known_by_its_weights_and_layers():
+    model, images = convnet(), noise(3, (16, 16, 3))
+    with pytest.warns(UserWarning, match="given pixels from 0 to 1"):
+        backbone = backbones.load(model)
+    expected, identity = unit(np.mean(model(images / 255), (1, 2))), backbone.identity
+    assert len(model.trainable_weights) == 4
+    model.set_weights([2 * weight for weight in model.get_weights()])
+    backbone.trainable = True
+    assert not backbone.trainable_weights
+    np.testing.assert_allclose(backbone.features(images), expected, atol=1e-5)
+    np.testing.assert_allclose(backbone(images / 255, training=True), expected, atol=1e-5)
+    same, *others = (backbones.load(other, (0, 1)).identity for other in (convnet(), model, convnet(activation="tanh")))
+    assert same == identity not in others
+
+
+def rescaling_network():
+    return convnet(keras.layers.Rescaling(1 / 255), channels=1)
+
+
+def test_a_function_or_a_file_names_a_keras_model_whose_own_scaling_tells_its_range(tmp_path):
+    images = noise(2, (16, 16, 1))
+    rescaling_network().save(tmp_path / "own.keras")
+    expected = unit(np.mean(rescaling_network()(np.float32(images)), (1, 2)))
+    for name in (f"{__name__}:rescaling_network", str(tmp_path / "own.keras")):
+        backbone = backbones.load(name)
+        assert backbone.source == name
+        np.testing.assert_allclose(backbone.features(images), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("module", "name"), [("mobilenet", "MobileNet"), ("vgg16", "VGG16")])
+def test_an_application_under_a_new_head_gets_the_pixels_of_its_preprocess_input(module, name):
+    keras.utils.set_random_seed(0)
+    application = getattr(keras.applications, name)(include_top=False, weights=None, input_shape=(32, 32, 3))
+    early, images = keras.layers.Flatten()(application.layers[6].output), noise(2, (32, 32, 3))
+    classifier = keras.Model(application.input, keras.layers.Dense(3, "softmax")(early))
+    prepared = getattr(keras.applications, module).preprocess_input(np.float32(images))
+    expected = unit(keras.Model(application.input, early)(prepared))
+    np.testing.assert_allclose(backbones.load(classifier).features(images), expected, atol=1e-5)
+
+
+def test_a_keras_model_of_unknown_range_or_of_other_inputs_is_refused():
+    images = keras.Input((16, 16, 3))
+    with pytest.raises(InputError, match=r"unknown range.*input_range"):
+        backbones.load(keras.Model(images, convnet()(images / 127.5 - 1)))
+    with pytest.raises(InputError, match=r"takes \[\(None, 16, 16, 4\)\]"):
+        backbones.load(convnet(channels=4), (0, 1))
+    with pytest.raises(InputError, match="input_range must be"):
+        backbones.load(convnet(), "torch")
+
+
+@pytest.mark.parametrize("family", ["swin", "registers"])
+def test_only_patches_are_pooled_as_patches(family, tmp_path):
+    import keras_hub
+
+    if family == "registers":
+        model = keras_hub.models.DINOV2Backbone(8, 1, 8, 2, 8, num_register_tokens=4, image_shape=(16, 16, 3))
+    elif swin := getattr(keras_hub.models, "SwinTransformerBackbone", None):
+        model = swin(image_shape=(16, 16, 3), embed_dim=8, depths=(1,), num_heads=(2,), window_size=2)
+    else:
+        pytest.skip("This KerasHub has no Swin.")
+    model.set_weights([np.random.default_rng(0).normal(size=weight.shape) for weight in model.get_weights()])
+    model.save_to_preset(str(tmp_path))
+    images, (mean, stddev, _) = noise(2, (16, 16, 3)), input_ranges.NAMED["imagenet"]
+    tokens = np.array(model(keras.tree.pack_sequence_as(model.input, [np.float32((images / 255 - mean) / stddev)])))
+    parts = [tokens.mean(1)] if family == "swin" else [unit(tokens[:, 0]), 0.6 * unit(tokens[:, 5:].mean(1))]
+    np.testing.assert_allclose(backbones.load(tmp_path).features(images), unit(np.hstack(parts)), atol=1e-4)
 
 
 def test_the_identity_follows_the_weights_and_not_the_folder(tiny, tmp_path):
@@ -87,35 +216,68 @@ def test_an_unknown_name_and_damaged_files_are_refused(tmp_path):
 
 
 @pytest.fixture
-def questions_to_a_dead_hub(monkeypatch, tmp_path):
-    questions, download = [], huggingface_hub.hf_hub_download
+def hub(monkeypatch, tmp_path):
+    """Serves the files in its `folder`, once it has raised each of its `failures`."""
+    hub = types.SimpleNamespace(folder=tiny_backbone.save(tmp_path / "hub"), failures=[], asked=[])
+    download = huggingface_hub.hf_hub_download
 
     def ask(url, timeout):
-        questions.append(timeout)
-        raise ConnectionError("no route")
+        hub.asked.append(url)
+        if hub.failures:
+            raise hub.failures.pop(0)
 
-    def from_the_cache(repository, file, local_files_only):
-        assert local_files_only, "a download would retry for minutes"
-        return download(repository, file, local_files_only=True, cache_dir=tmp_path)
+    def fetch(repository, file, revision, local_files_only):
+        if local_files_only:
+            return download(repository, file, revision=revision, local_files_only=True, cache_dir=tmp_path)
+        hub.asked.append(revision)
+        if not (hub.folder / file).exists():
+            raise huggingface_hub.errors.EntryNotFoundError(file)
+        return hub.folder / file
 
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", ask)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", from_the_cache)
-    return questions
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
+    monkeypatch.setattr(pretrained_files, "_SECONDS_TO_ANSWER", (0, 0, 0))
+    return hub
 
 
-def test_without_the_hub_the_refusal_comes_after_one_short_question(questions_to_a_dead_hub):
-    with pytest.raises(backbones.Unavailable, match=r"no route.*into a folder"):
+def test_a_slow_hub_is_asked_again_for_one_revision_and_a_dead_one_stops_the_run(hub, tiny):
+    hub.failures = [TimeoutError()] * 2
+    assert backbones.load(backbones.DEFAULT).identity == tiny.identity
+    assert all("ed25f3a31f01632728cabb09d1542f84ab7b0056" in asked for asked in hub.asked)
+    hub.failures = [ConnectionError("no route")] * 3
+    with pytest.raises(backbones.Unavailable, match=r"3 times \(no route.*--backbone=FOLDER.*--backbone=none"):
         backbones.load(backbones.DEFAULT)
-    assert questions_to_a_dead_hub == [5]
 
 
-def test_cached_weights_need_no_hub(questions_to_a_dead_hub, tiny, tmp_path):
+def test_shards_are_read_and_a_gate_or_missing_weights_are_named(hub, tiny):
+    tensors = safetensors.numpy.load_file(whole := hub.folder / "model.safetensors")
+    whole.unlink()
+    with pytest.raises(backbones.Unavailable, match=r"neither model\.safetensors"):
+        backbones.load("hf://owner/tiny")
+    places = {name: f"part-{len(name) % 2}.safetensors" for name in tensors}
+    for shard in set(places.values()):
+        safetensors.numpy.save_file({n: tensors[n] for n in tensors if places[n] == shard}, hub.folder / shard)
+    (hub.folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    assert backbones.load("hf://owner/tiny").identity == tiny.identity
+    gated = huggingface_hub.errors.GatedRepoError
+    hub.failures = [gated.__new__(gated)]
+    with pytest.raises(backbones.Unavailable, match="it is gated"):
+        backbones.load("hf://owner/tiny")
+
+
+def test_cached_weights_need_no_hub(hub, tiny, tmp_path):
     repository, commit = tmp_path / "models--owner--tiny", "0" * 40
     tiny_backbone.save(repository / "snapshots" / commit)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(commit)
     assert backbones.load("hf://owner/tiny").identity == tiny.identity
-    assert not questions_to_a_dead_hub
+    assert not hub.asked
+
+
+def test_a_vit_s_statistics_are_not_assumed(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "vit"}')
+    with pytest.raises(InputError, match=r"Copy its preprocessor_config\.json"):
+        backbones.load(tmp_path)
 
 
 def test_pixels_are_standardised_as_the_folder_says(tmp_path):

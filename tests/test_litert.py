@@ -12,7 +12,7 @@ from helpers import command, new_model
 from hypothesis import strategies as st
 
 from ivvae_tf import InputError, Run, backbones
-from ivvae_tf.serving import resizing
+from ivvae_tf.batches import resizing
 
 
 def images_of(*shape):
@@ -31,7 +31,7 @@ def backbone(tmp_path_factory):
 @hypothesis.given(st.integers(1, 90), st.integers(1, 90), st.sampled_from([1, 3]))
 def test_the_served_resizing_is_tensorflows(backbone, height, width, channels):
     images = images_of(2, height, width, channels)
-    pixels, features = resizing.observe(images, (8, 12, channels), backbone)
+    pixels, features = resizing.preprocess(images, (8, 12, channels), portable=True), backbone(images / 255)
     np.testing.assert_allclose(pixels, tf.image.resize(images / 255, (8, 12), antialias=True), atol=2e-5)
     np.testing.assert_allclose(features, backbone.features(images), atol=2e-5)
 

@@ -7,7 +7,8 @@ from ivvae_tf.backbones.pretrained_files import DEFAULT, Unavailable
 from ivvae_tf.core import lazy
 
 if TYPE_CHECKING:
-    from ivvae_tf.backbones.backbone import Backbone, load
+    from ivvae_tf.backbones.backbone import Backbone
+    from ivvae_tf.backbones.loading import load
 
 __all__ = ["DEFAULT", "Backbone", "Unavailable", "load", "suits"]
-__getattr__ = lazy.exports(__name__, {"Backbone": "backbone", "load": "backbone"})
+__getattr__ = lazy.exports(__name__, {"Backbone": "backbone", "load": "loading"})

@@ -1,11 +1,13 @@
 """DINOv2 (Oquab et al., arXiv:2304.07193) for inference alone, arranged to be quick on a CPU."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+
+from ivvae_tf.backbones.pooling import Tokens
 
 # At 168 pixels an image costs about half as much, but training photos had a sixth more errors with 10 labels a class.
 SIDE = 224
@@ -13,18 +15,17 @@ SIDE = 224
 
 @keras.saving.register_keras_serializable("ivvae_tf")
 class Dinov2(keras.layers.Layer):
-    """Standardised images [B, side, side, 3] to the class token and the mean patch token, [B, 2, width].
+    """A network for `Backbone`. Its weights never change, so every fixed scale is folded into the matrix beside it."""
 
-    The weights never change, so every fixed scale and shift is folded into the matrix beside it.
-    """
+    has_class_token = True
 
     def __init__(self, side: int, patch: int, width: int, hidden: int, heads: int, depth: int, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32", "trainable": False})
         self.side, self.patch, self.width = side, patch, width
         self.hidden, self.heads, self.depth = hidden, heads, depth
-        self.tokens = 1 + (side // patch) ** 2
+        self.length = 1 + (side // patch) ** 2
         self.embedding = self._zeros(patch * patch * 3, width)
-        self.positions = self._zeros(self.tokens, width)
+        self.positions = self._zeros(self.length, width)
         # A block's query, key, value and output, then its two feed-forward layers.
         shapes = ([(width, width)] * 4 + [(width, hidden), (hidden, width)]) * depth
         self.kernels = [self._zeros(*shape) for shape in shapes]
@@ -56,15 +57,33 @@ class Dinov2(keras.layers.Layer):
         network.final_shift.assign(stored["layernorm.bias"])
         return network
 
-    def call(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
-        """Unless it has to be `portable` to LiteRT, it is about a tenth faster."""
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.side, self.side
+
+    @property
+    def architecture(self) -> str:
+        return f"DINOv2 with {self.heads} heads"
+
+    def tokens(self, images: tf.Tensor, layers: Sequence[int], portable: bool = True) -> dict[int, Tokens]:
+        """The outputs of those blocks for standardised images [B, side, side, 3], each through the final norm.
+
+        Unless it has to be `portable` to LiteRT, it is about a tenth faster.
+        """
         patches = tf.reshape(tf.nn.space_to_depth(images, self.patch), [-1, self.embedding.shape[0]])
-        embedded = tf.reshape(tf.matmul(patches, self.embedding), [-1, self.tokens - 1, self.width])
+        embedded = tf.reshape(tf.matmul(patches, self.embedding), [-1, self.length - 1, self.width])
         tokens = tf.pad(embedded, [[0, 0], [1, 0], [0, 0]]) + self.positions
-        for block in range(self.depth):
+        blocks, outputs = {layer: range(self.depth)[layer] for layer in layers}, {}
+        for block in range(max(blocks.values()) + 1):
             tokens = self._block(tokens, 6 * block, portable)
-        tokens = _standardised(tokens)
-        return tf.stack([tokens[:, 0], tf.reduce_mean(tokens[:, 1:], 1)], 1) * self.final_scale + self.final_shift
+            if block in blocks.values():
+                normed = _standardised(tokens) * self.final_scale + self.final_shift
+                outputs[block] = Tokens(normed[:, 0], normed[:, 1:])
+        return {layer: outputs[block] for layer, block in blocks.items()}
+
+    def blank_tokens(self) -> Tokens:
+        """Zeros in the shapes of one image's tokens."""
+        return Tokens(tf.zeros((1, self.width)), tf.zeros((1, self.length - 1, self.width)))
 
     def get_config(self) -> dict[str, Any]:
         sizes = ("side", "patch", "width", "hidden", "heads", "depth")
@@ -75,9 +94,9 @@ class Dinov2(keras.layers.Layer):
             kernel = self.kernels[first + layer]
             product = tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel)
             # The reshape keeps oneDNN from fusing the product with what follows, which is slower with AVX2.
-            return tf.reshape(product, [-1, self.tokens, kernel.shape[1]]) + self.biases[first + layer]
+            return tf.reshape(product, [-1, self.length, kernel.shape[1]]) + self.biases[first + layer]
 
-        inputs, by_head = _standardised(tokens), [-1, self.tokens, self.heads, self.width // self.heads]
+        inputs, by_head = _standardised(tokens), [-1, self.length, self.heads, self.width // self.heads]
         query, key, value = (tf.transpose(tf.reshape(dense(inputs, n), by_head), [0, 2, 1, 3]) for n in range(3))
         mixed = tf.matmul(tf.nn.softmax(tf.matmul(query, key, transpose_b=True)), value)
         tokens += dense(tf.transpose(mixed, [0, 2, 1, 3]), 3)

@@ -1,6 +1,6 @@
 """Tells photographs, where a pretrained network helps, from small glyphs and sprites, where it does not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -8,9 +8,10 @@ _SMALLEST_SIDE = 24
 _THUMBNAIL_SIDE = 96
 
 
-def suits(sample: Sequence[np.ndarray]) -> bool:
+def suits(sample: Iterable[np.ndarray]) -> bool:
     """Whether most of a few uint8 images [H, W, 1 or 3], each at its own size, look like photographs."""
-    return 2 * sum(_is_photograph(np.atleast_3d(image).astype(np.int16)) for image in sample) > len(sample)
+    verdicts = [_is_photograph(np.atleast_3d(image).astype(np.int16)) for image in sample]
+    return 2 * sum(verdicts) > len(verdicts)
 
 
 def _is_photograph(image: np.ndarray) -> bool:

@@ -1,10 +1,8 @@
-"""Brings tensors of images to the model's shape and range."""
+"""Brings tensors of images to another size, with the filters that Pillow applies to files."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-
-import numpy as np
 
 from ivvae_tf.core.lazy import tf
 
@@ -17,25 +15,39 @@ def as_floats(images: tf.Tensor) -> tf.Tensor:
     return tf.cast(images, tf.float32) / 255 if images.dtype.is_integer else tf.cast(images, tf.float32)
 
 
-def preprocess(images: tf.Tensor, image_shape: Sequence[int]) -> tf.Tensor:
-    """Float32 [N, *image_shape] in 0-1, from integers or floats of any size. Training and serving share it."""
-    height, width, channels = image_shape
+def preprocess(images: tf.Tensor, image_shape: Sequence[int], *, portable: bool = False) -> tf.Tensor:
+    """Float32 [N, *image_shape] in 0-1, from integers or floats of any size."""
     images = as_floats(images)
-    if images.shape[3] != channels:
-        images = (tf.image.rgb_to_grayscale if channels == 1 else tf.image.grayscale_to_rgb)(images)
-    given_height, given_width = images.shape[1:3]
-    if (given_height, given_width) == (height, width):
-        return images
-    if None in (given_height, given_width) or tf.executing_eagerly():
-        return tf.image.resize(images, (height, width), antialias=True)
-    if given_height <= height and given_width <= width:
-        return tf.image.resize(images, (height, width))
-    # XLA has no antialiased resize, which matters only when shrinking.
-    images = tf.einsum("yh,bhwc->bywc", _resize_matrix(given_height, height), images)
-    return tf.einsum("xw,bywc->byxc", _resize_matrix(given_width, width), images)
+    if images.shape[3] != image_shape[2]:
+        images = (tf.image.rgb_to_grayscale if image_shape[2] == 1 else tf.image.grayscale_to_rgb)(images)
+    may_be_compiled = images.shape[1:3].is_fully_defined() and not tf.executing_eagerly()
+    return resized(images, image_shape[:2], "bilinear", portable=portable or may_be_compiled)
 
 
-def _resize_matrix(given: int, size: int) -> np.ndarray:
-    """What `tf.image.resize` does along one axis, [size, given]."""
-    with tf.init_scope():
-        return tf.image.resize(tf.eye(given)[..., None], (size, given), antialias=True).numpy()[..., 0]
+def resized(images: tf.Tensor, size: Sequence[int], method: str, *, portable: bool) -> tf.Tensor:
+    """Float32 [N, *size, C], antialiased, by the `method` "bilinear" or "bicubic".
+
+    Neither XLA nor LiteRT has that operation, so the `portable` form is a product with a matrix along each axis.
+    """
+    if tuple(images.shape[1:3]) == tuple(size):
+        return tf.cast(images, tf.float32)
+    if not portable:
+        return tf.image.resize(images, size, method, antialias=True)
+    images, (known_count, *_, channels) = tf.cast(images, tf.float32), images.shape
+    for side in size:
+        count, given, other, _ = tf.unstack(tf.shape(images))
+        rows = tf.matmul(_weights(given, side, method), tf.reshape(images, [count, given, other * channels]))
+        # Two turns leave the axes as they were.
+        images = tf.transpose(tf.reshape(rows, [count, side, other, channels]), [0, 2, 1, 3])
+    return tf.reshape(images, [known_count or -1, *size, channels])
+
+
+def _weights(given: tf.Tensor, size: int, method: str) -> tf.Tensor:
+    stride = tf.cast(given, tf.float32) / size
+    sources, centres = tf.cast(tf.range(given), tf.float32) + 0.5, (tf.range(size, dtype=tf.float32) + 0.5) * stride
+    gap = tf.abs(sources - centres[:, None]) / tf.maximum(stride, 1)
+    if method == "bilinear":
+        weights = tf.maximum(1 - gap, 0)
+    else:
+        weights = tf.where(gap < 1, (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * tf.minimum(gap - 2, 0) ** 2)
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)

@@ -9,6 +9,7 @@ from scipy import special
 
 from ivvae_tf import backbones, presets
 from ivvae_tf.batches import streams
+from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.dataset import AUTO_PRESET
 from ivvae_tf.data.images import storage
@@ -22,12 +23,10 @@ _PASSES, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 25, 800, 6000, 200
 _BACKBONE_STEPS, _BACKBONE_STYLE = 400, 16
 _JUDGED_IMAGES = 64
 SCALED_WEIGHTS = ("classification_weight", "pseudo_label_weight", "leakage_weight")
-# Whoever sets one of these has the encoder of pixels in mind.
-_PIXEL_ENCODER_SETTINGS = ("network", "augmentation", "encoder")
 
 
 class Chosen(NamedTuple):
-    """The `backbone` or None, a sentence that says which and why, and a `warning` if photos have to do without."""
+    """The `backbone` or None, and a sentence that says which and why. `warning` is always None."""
 
     backbone: backbones.Backbone | None
     sentence: str
@@ -35,32 +34,37 @@ class Chosen(NamedTuple):
 
 
 def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[str, Any]) -> Chosen:
-    """The backbone for these data, given the `model` settings that the user has `asked` for."""
-    name = asked.get("backbone", "auto") or "none"
+    """The backbone for these data, given the `model` settings that the user has `asked` for.
+
+    Photographs never go without one unless the user says so.
+    """
+    name, purpose = asked.get("backbone", "auto") or "none", ""
     if name == "none":
         return Chosen(None, "Backbone: none.")
-    if name != "auto":
-        backbone = name if isinstance(name, backbones.Backbone) else backbones.load(name)
-        return Chosen(backbone, f"Backbone: {backbone.source}.")
+    if name == "auto":
+        if reason := _reason_for_none(dataset, preset, recipe):
+            return Chosen(None, f"Backbone: none, {reason}.")
+        if own := [key for key in ("network", "encoder") if asked.get(key) not in (None, "features")]:
+            raise InputError(
+                f"These images look like photographs, which get a pretrained backbone, but model.{own[0]} is for a "
+                "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
+            )
+        name, purpose = backbones.DEFAULT, ", for photographs"
+    backbone = backbones.load(name)
+    if asked.get("augmentation") is not None:
+        backbone = backbone.augmented(asked["augmentation"])
+    mirrored = ", averaged over mirror images" if backbone.flips else ""
+    return Chosen(backbone, f"Backbone: {backbone.source}{purpose}{mirrored}.")
+
+
+def _reason_for_none(dataset: Dataset, preset: str, recipe: str) -> str | None:
     if preset != AUTO_PRESET:
-        return Chosen(None, f"Backbone: none, as the preset {preset} has none.")
+        return f"as the preset {preset} has none"
     if recipe == "paper":
-        return Chosen(None, "Backbone: none, as in the paper.")
+        return "as in the paper"
     originals = dataset.train.at_own_size
     rows = np.random.default_rng(0).permutation(len(originals))[:_JUDGED_IMAGES]
-    if not backbones.suits([originals.read(row) for row in rows]):
-        return Chosen(None, "Backbone: none, since these images do not look like photographs.")
-    if own := [key for key in _PIXEL_ENCODER_SETTINGS if key in asked and asked[key] != "features"]:
-        return _without(f"the setting model.{own[0]} is for a model without one. Leave it out to get")
-    try:
-        return Chosen(backbones.load(backbones.DEFAULT), f"Backbone: {backbones.DEFAULT}, for photographs.")
-    except backbones.Unavailable as error:
-        return _without(f"{backbones.DEFAULT} could not be fetched. {error} Then train in a new folder to get")
-
-
-def _without(reason: str) -> Chosen:
-    warning = f"These photographs are trained WITHOUT a pretrained backbone, because {reason} a far better classifier."
-    return Chosen(None, "Backbone: none.", warning)
+    return None if backbones.suits(map(originals.read, rows)) else "since these images do not look like photographs"
 
 
 def settings(

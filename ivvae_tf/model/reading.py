@@ -121,7 +121,7 @@ class Reader:
     def _backbone(self) -> Callable[[np.ndarray], tf.Tensor]:
         backbone = self.model.backbone
         assert backbone is not None
-        return tf.function(backbone.call, [tf.TensorSpec((None, backbone.side, backbone.side, 3))], autograph=False)
+        return tf.function(backbone.call, [tf.TensorSpec((None, *backbone.size, 3))], autograph=False)
 
     @functools.cached_property
     def _shrink(self) -> Callable[[np.ndarray], list[tf.Tensor]]:

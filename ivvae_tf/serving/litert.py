@@ -10,7 +10,7 @@ from tensorflow.lite.tools import flatbuffer_utils
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import head_key
-from ivvae_tf.serving import resizing, signatures
+from ivvae_tf.serving import signatures
 
 
 def export(model: signatures.Servable, path: str | Path) -> None:
@@ -20,7 +20,7 @@ def export(model: signatures.Servable, path: str | Path) -> None:
     height, width, channels = model.image_shape
 
     def classify(args_0: tf.Tensor) -> object:  # The names are those of Keras's own exports.
-        posterior = model.posterior(resizing.observe(args_0, model.image_shape, model.backbone))
+        posterior = model.posterior(signatures.observed(model, args_0))
         return model.latents.by_head(model.calibrated_probs(posterior))
 
     function = signatures.trace(classify, {"args_0": tf.TensorSpec([None, None, None, channels])})
@@ -29,7 +29,7 @@ def export(model: signatures.Servable, path: str | Path) -> None:
         content = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
     converted = flatbuffer_utils.read_model_from_bytearray(content)
     # The converter starts each open axis at 1. A client that never resizes the input should get a size that works.
-    graph, side = converted.subgraphs[0], model.backbone and model.backbone.side
+    graph, side = converted.subgraphs[0], model.backbone and model.backbone.size[0]
     graph.tensors[graph.inputs[0]].shape = [1, side or height, side or width, channels]
     with files.replacing(path) as partial:
         partial.write_bytes(flatbuffer_utils.convert_object_to_bytearray(converted))

@@ -9,9 +9,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.resizing import as_floats, preprocess
 from ivvae_tf.core.latents import ONLY_VECTOR, Latents, head_key
 from ivvae_tf.core.posterior import Posterior, replace_classes
-from ivvae_tf.serving import assets, resizing
+from ivvae_tf.serving import assets
 from ivvae_tf.serving.image_bytes import decode as decode_file
 
 Outputs = dict[str, tf.Tensor]
@@ -54,7 +55,7 @@ def export(model: Servable, path: str | Path) -> None:
         received = tf.raw_ops.Shape(input=images)
         refusal = [f"This model takes {channels} channels, as [N, H, W, {channels}]; received", received]
         checked = _required(images, received[-1] == channels, refusal)
-        return resizing.observe(checked, model.image_shape, model.backbone)
+        return observed(model, checked)
 
     def encode(seen: Observed) -> Outputs:
         posterior = model.posterior(seen)
@@ -100,6 +101,12 @@ def export(model: Servable, path: str | Path) -> None:
         signatures["encode_bytes"] = trace(encode_bytes, {"image_bytes": tf.TensorSpec([None], tf.string)})
     save(model, path, signatures)
     assets.write(Path(path), signatures, latents, model.image_shape)
+
+
+def observed(model: Servable, images: tf.Tensor) -> Observed:
+    """What `Autoencoder.observe` gives for images [N, H, W, C], in operations that LiteRT has too."""
+    images = as_floats(images)
+    return Observed(preprocess(images, model.image_shape, portable=True), model.backbone and model.backbone(images))
 
 
 def save(model: Servable, path: str | Path, signatures: dict[str, Any]) -> None:

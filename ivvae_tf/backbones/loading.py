@@ -1,0 +1,67 @@
+"""Makes a backbone of whatever names or holds a pretrained network."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from ivvae_tf.backbones import dinov2, input_ranges, pretrained_files
+from ivvae_tf.backbones.backbone import Backbone
+from ivvae_tf.backbones.keras_networks import KerasNetwork
+from ivvae_tf.core import plugins
+from ivvae_tf.core.errors import InputError
+
+
+def load(source: str | Path | keras.Model | Backbone, input_range: str | Sequence[float] | None = None) -> Backbone:
+    """A frozen network for photos. Raises `Unavailable` if it would have to be downloaded and cannot be.
+
+    Args:
+        source: `dinov2_small`; `hf://OWNER/NAME`, perhaps with `@REVISION`; a folder saved by transformers, timm or
+            KerasHub; a Keras model from images [B, H, W, 1 or 3] to features, which is copied; a `.keras` file of
+            one; or `module:function`, which returns any of these.
+        input_range: the values that the network takes for black and white, such as (0, 255); "imagenet" for
+            ImageNet's mean and deviation; or "caffe". By default it is read from the network or its files.
+    """
+    if isinstance(source, Backbone) and input_range is None:
+        return source
+    if not isinstance(source, str | Path | keras.Model):
+        raise InputError(f"A backbone must be a name, a path or a Keras model; received {source!r}.")
+    name = source.name if isinstance(source, keras.Model) else str(source)
+    if isinstance(source, str) and pretrained_files.is_function(name):
+        made = load(plugins.load(name)(), input_range)
+        return Backbone(made.network, name, made.mean, made.stddev, made.views, name=made.name)
+    found = source if isinstance(source, keras.Model) else pretrained_files.path_of(name)
+    asked = None if input_range is None else input_ranges.given(input_range)
+    try:
+        read = _of_folder if isinstance(found, Path) and found.is_dir() else _of_model
+        network, (mean, stddev, _) = read(found, asked)
+        return Backbone(network, name, mean, stddev, name="backbone")
+    except InputError:
+        raise
+    except Exception as error:  # Three libraries read these files, each with errors of its own.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"The backbone {name} cannot be loaded ({type(error).__name__}: {reason}). If its files are damaged, "
+            "fetch them again. Otherwise choose a Keras model that can be saved, or an image network that KerasHub "
+            "reads, such as DINOv2, ViT or one of timm's ResNets."
+        ) from error
+
+
+def _of_model(model: Any, asked: input_ranges.InputRange | None) -> tuple[Any, input_ranges.InputRange]:
+    model = keras.saving.load_model(model, compile=False) if isinstance(model, Path) else model
+    input_range = asked or input_ranges.of_model(model)
+    return KerasNetwork.from_model(model, input_range.bgr), input_range
+
+
+def _of_folder(folder: Any, asked: input_ranges.InputRange | None) -> tuple[Any, input_ranges.InputRange]:
+    config = json.loads((folder / "config.json").read_bytes())
+    input_range = asked or input_ranges.of_folder(folder, config)
+    if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn") or input_range.bgr:
+        return KerasNetwork.from_folder(folder, config, input_range.bgr), input_range
+    from safetensors.numpy import load_file
+
+    files = pretrained_files.weight_files(config, folder.joinpath)
+    tensors = {name: values for file in files for name, values in load_file(file).items()}
+    return dinov2.Dinov2.from_checkpoint(config, tensors), input_range
