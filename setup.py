@@ -6,7 +6,7 @@ TENSORFLOW_VERSIONS = ">=2.21,<2.23"
 
 setup(
     name="ivvae-tf",
-    version="0.2.0",
+    version="0.3.0",
     description="Independent Vector VAE: a classifier, a style code and a generator from few labels",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -18,7 +18,7 @@ setup(
         "ivvae_tf": ["py.typed"],
         "ivvae_tf.data.sources": ["mnist_sample.*"],
         "ivvae_tf.labelling": ["page/*"],
-        "ivvae_tf.presets": ["*.toml", "format_1/*.toml"],
+        "ivvae_tf.presets": ["*.toml"],
         "ivvae_tf.report": ["*.html", "*.css", "*.js"],
     },
     # `.ci/run` tests the lowest releases of `.ci/lowest.txt` as well as the newest.

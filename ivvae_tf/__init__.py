@@ -15,7 +15,7 @@ if TYPE_CHECKING or not startup.running_as_command():
 
 if TYPE_CHECKING:
     from ivvae_tf.runs.run import Run
-    from ivvae_tf.runs.start import run
+    from ivvae_tf.runs.train import run
     from ivvae_tf.sweeps import run_sweep
 
 __all__ = [
@@ -43,5 +43,5 @@ __getattr__ = lazy.exports(
     {name: name for name in __all__}
     | {"IVVAE": "model", "Code": "model", "Decoder": "networks", "Encoder": "networks"}
     | {"InputError": "core.errors", "NonFiniteLossError": "core.errors"}
-    | {"Run": "runs.run", "run": "runs.start", "run_sweep": "sweeps"},
+    | {"Run": "runs.run", "run": "runs.train", "run_sweep": "sweeps"},
 )

@@ -7,12 +7,12 @@
 It needs no run and no label, and never moves or changes an image.
 """
 
-import shlex
 import signal
 
 from absl import flags
 
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.options import DataOptions, Options
 from ivvae_tf.shell import cli, startup
 
 FLAGS = flags.FlagValues()
@@ -32,17 +32,7 @@ flags.DEFINE_string(
 flags.DEFINE_integer("suggest", None, "Serve no page, but write the N images most worth labelling.", 1, None, FLAGS)
 flags.DEFINE_string("output", None, "The CSV file that --suggest writes.", FLAGS)
 flags.DEFINE_integer("seed", 0, "Of the random parts of the choice.", 0, 2**31 - 1, FLAGS)
-flags.DEFINE_string("file_column", None, "The table's column of file names, if that is not clear.", FLAGS)
-flags.DEFINE_list("label_columns", [], "The table's column of labels, if that is not clear.", FLAGS)
-flags.DEFINE_string("split_column", None, "The table's column of splits, if that is not clear.", FLAGS)
-flags.DEFINE_string("group_column", None, "A column whose images must all lie on one side of the hold-out.", FLAGS)
-flags.DEFINE_list("split_names", [], "The role of folders whose name does not say, as extra=train.", FLAGS)
-flags.DEFINE_enum(
-    "class_folders", None, ["outer", "inner", "none"], "Which folders are classes: outer, inner, none.", FLAGS
-)
-flags.DEFINE_bool("literal_labels", False, "Take every cell as a class, even -1 or None.", FLAGS)
-flags.DEFINE_bool("one_hot", False, "For --suggest: columns of 0 and 1 are the classes of one head.", FLAGS)
-flags.DEFINE_string("sheet", None, "For --suggest: the sheet of a workbook that has several.", FLAGS)
+cli.define_data_options(FLAGS, "labels", "factors", "data_dir")
 
 
 def main() -> None:
@@ -50,25 +40,26 @@ def main() -> None:
         raise InputError("--suggest and --output go together, as in --suggest=50 --output=next.csv.")
     if not (folder := cli.path(FLAGS.dataset)).is_dir():
         raise InputError(f"--dataset must be a folder of image files, and {folder} is no folder.")
+    options = Options.of(cli.given(FLAGS, *set(DataOptions.model_fields) - {"classes"}))
     startup.start_tensorflow()
-    from ivvae_tf.data.options import Options
-    from ivvae_tf.labelling import ending, start, suggestions
 
-    options = Options([cli.path(table) for table in FLAGS.labels], **cli.given(FLAGS, *ending.READING_FLAGS))
+    from ivvae_tf.labelling import ending, server, start, suggestions
+
     if FLAGS.suggest:
         suggestions.check_output(output := cli.path(FLAGS.output))
-        table, pool = start.suggested(folder, options, FLAGS.suggest, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
+        table = start.suggested(folder, options, FLAGS.suggest, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
         suggestions.write(table, output)
-        tables = shlex.join(f"--labels={path}" for path in dict.fromkeys([*map(str, pool.options.labels), str(output)]))
+        tables = ending.joined(f"--labels={path}" for path in dict.fromkeys([*map(str, options.labels), str(output)]))
         print(f"Wrote {len(table):,} rows to {output}. Fill in the labels, then train or suggest again with {tables}")
         return
 
+    port = server.reserved(FLAGS.port)
     page = start.page(folder, options, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
-    server, address = page.listening(FLAGS.port)
+    listening, address = page.listening(port)
     print(f"Open {address}\nEach answer is saved to {page.summary()['table']}. Press Ctrl+C when done.", flush=True)
     # It returns at Ctrl+C. A shell's background jobs ignore that signal, so SIGTERM ends it in the same way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    server.serve_forever()
+    listening.serve_forever()
     summary = page.summary()
     print(f"\n{summary['labelled']:,} of {summary['total']:,} images have a label.", *summary["cautions"], sep="\n")
     print(f"Train with:\n{summary['command']}")

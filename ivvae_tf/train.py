@@ -4,7 +4,8 @@
     python -m ivvae_tf.train --dataset=photos --labels=labels.csv
     python -m ivvae_tf.train --dataset=mnist --recipe=paper --epochs=30 --set=objective.tc_style=8
 
-Precedence: defaults < preset < --config < flags. The same command again resumes the run.
+Precedence: defaults < preset < --config < flags. The same command again resumes the run, or trains a
+successor beside it if images or labels have changed.
 """
 
 from absl import flags
@@ -21,19 +22,7 @@ flags.DEFINE_string(
     FLAGS,
 )
 flags.DEFINE_string("workdir", None, "The folder of the run. Default: runs/DATASET.", FLAGS)
-flags.DEFINE_multi_string(
-    "labels", None, "A table of file names and labels: CSV, xlsx or JSON. May be repeated.", FLAGS
-)
-flags.DEFINE_multi_string("factors", None, "A table of file names and known factors, such as an angle.", FLAGS)
-flags.DEFINE_string("file_column", None, "The table's column of file names, if that is not clear.", FLAGS)
-flags.DEFINE_list("label_columns", None, "The table's column of labels, or several for several class heads.", FLAGS)
-flags.DEFINE_string("sheet", None, "The sheet of a workbook that has several.", FLAGS)
-flags.DEFINE_string("split_column", None, "The table's column of splits, if that is not clear.", FLAGS)
-flags.DEFINE_string("group_column", None, "A column, such as the patient, whose images are held out together.", FLAGS)
-flags.DEFINE_list("split_names", None, "The role of splits whose name does not say, such as extra=train.", FLAGS)
-flags.DEFINE_string("class_folders", None, "Which folders are the classes: outer, inner or none.", FLAGS)
-flags.DEFINE_bool("one_hot", None, "Columns of 0 and 1 are one head, though some rows have no 1.", FLAGS)
-flags.DEFINE_bool("literal_labels", None, "Every cell is a class, even -1, None, tags or a measurement.", FLAGS)
+cli.define_data_options(FLAGS)
 flags.DEFINE_string(
     "preset",
     None,
@@ -60,7 +49,6 @@ flags.DEFINE_string(
 flags.DEFINE_integer("labels_per_class", None, "Labels of each class; 0 is unsupervised.", flag_values=FLAGS)
 flags.DEFINE_integer("epochs", None, "Passes over the training images.", flag_values=FLAGS)
 flags.DEFINE_integer("seed", None, "Of the labelled subset, the weights and the noise.", flag_values=FLAGS)
-flags.DEFINE_string("data_dir", None, "Where TensorFlow Datasets keeps its data.", FLAGS)
 flags.DEFINE_string("precision", None, "auto (default), float32 or bfloat16, for the networks in training.", FLAGS)
 flags.DEFINE_string(
     "strategy",
@@ -73,18 +61,28 @@ flags.DEFINE_multi_string("set", [], "Any setting as key=value, such as model.st
 
 
 def main() -> None:
+    from ivvae_tf.data import loading
+    from ivvae_tf.runs import lineage
     from ivvae_tf.runs.request import Request
-    from ivvae_tf.training.devices import STRATEGIES
+    from ivvae_tf.training.devices import STRATEGIES, Devices
 
     check_choice("strategy", FLAGS.strategy, STRATEGIES)
     request = Request.of(**cli.given(FLAGS, *set(FLAGS) - {"workdir", "strategy", "dry_run"}))
-    request.check(FLAGS.workdir)
-    startup.start_tensorflow()
-    from ivvae_tf.runs import start
+    # Mistakes in the data show before TensorFlow loads, unless it is what reads them.
+    is_early = not loading.needs_tensorflow(request.config.dataset, request.config.data.data_dir)
+    place = lineage.find(request, FLAGS.workdir) if is_early else None
+    if not (place and FLAGS.dry_run):
+        startup.start_tensorflow()
+        devices = Devices.start(FLAGS.strategy)
+    place = place or lineage.find(request, FLAGS.workdir)
+    if FLAGS.dry_run:
+        print(place.dataset, *[place.succession] if place.predecessor else [], sep="\n")
+        return
 
-    result = start.carry_out(request, FLAGS.workdir, FLAGS.strategy, FLAGS.dry_run)
-    if result is not None:
-        print(result if FLAGS.dry_run else result.summary())
+    from ivvae_tf.runs.train import train
+
+    if run := train(request, place, devices):
+        print(run.summary(), *[place.succession] if place.predecessor else [], sep="\n")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY_RUN, command, experiment_of, folder_content, python, write_folder, write_sprites
+from helpers import TINY_RUN, command, experiment_of, folder_content, python, write_folder
 from PIL import Image
 
 from ivvae_tf import InputError, data, figures
-from ivvae_tf.runs import planning
+from ivvae_tf.runs import lineage
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.request import Request
 
@@ -25,7 +25,7 @@ def test_a_run_has_every_file_and_score(finished_run):
     for name in ("config.toml", "report.html", "figures/styles.png", "serving/1/saved_model.pb", "tensorboard/train"):
         assert (finished_run / name).exists(), name
     metrics = json.loads((finished_run / "metrics.json").read_text())
-    assert (metrics["format_version"], metrics["labels_used"]) == (2, {"train": 24, "validation": 72})
+    assert (metrics["format_version"], metrics["labels_used"]) == (3, {"train": 24, "validation": 72})
     assert metrics["train_seconds"] > 0
     names = "error elbo reconstruction kl_style kl_class tc_style vector_independence mi_class_label mi_style_label"
     assert np.isfinite([metrics["test"][name] for name in f"{names} mig_all mig_class mig_style sap".split()]).all()
@@ -37,7 +37,7 @@ def test_the_model_is_that_of_the_best_validation_loss(sprites, tmp_path, monkey
     # The validation split is two batches, and the second one's logs count.
     losses = iter([0, 5, 0, 3, 0, 4])
     monkeypatch.setattr(loop.Loop, "_test_step", lambda *_: {"loss": next(losses)})
-    monkeypatch.setattr("ivvae_tf.runs.runner._finish", lambda *_: None)
+    monkeypatch.setattr("ivvae_tf.runs.train._finish", lambda *_: None)
     monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
     command("train", f"--dataset={sprites}", f"--workdir={tmp_path}", "--epochs=3", *TINY_RUN)
     with (tmp_path / "history.csv").open() as file:
@@ -73,8 +73,8 @@ def test_another_run_is_never_overwritten(run, sprites, tmp_path):
         command("train", f"--config={run}/config.toml", f"--workdir={run}", "--seed=1")
     with pytest.raises(InputError, match=r"training\.epochs is 2, not 1"):
         command("train", f"--config={run}/config.toml", f"--workdir={run}", "--epochs=1")
-    with pytest.raises(InputError, match="images or labels have changed"):
-        other = write_sprites(tmp_path / "other.npz", seed=1)
+    with pytest.raises(InputError, match="holds a run on other images"):
+        other = write_folder(tmp_path / "other", 40, 40)
         command("train", f"--config={run}/config.toml", f"--workdir={run}", f"--dataset={other}")
     command("train", f"--config={run}/config.toml", f"--workdir={run}")
     assert folder_content(run) == before
@@ -90,8 +90,8 @@ def test_the_default_folder_is_the_same_runs_or_a_new_one(run, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     stored = RunDir(shutil.copytree(run, tmp_path / "runs" / "sprites"))
     settings = stored.read_config().to_settings()
-    assert planning.default_folder(Request(settings)).path.name == "sprites"
-    assert planning.default_folder(Request(settings | {"seed": 5})).path.name == "sprites-2"
+    assert lineage.find(Request(settings), None).folder.path.name == "sprites"
+    assert lineage.find(Request(settings | {"seed": 5}), None).folder.path.name == "sprites-2"
 
 
 def test_evaluate_writes_the_same_results_again_from_moved_data(run, sprites, tmp_path, capsys, without_figures):
@@ -154,7 +154,7 @@ def test_help_shows_only_this_packages_flags():
     shown = python("-m", "ivvae_tf.train", "--help")
     assert (shown.returncode, shown.stderr) == (0, "")
     assert "--labels_per_class" in shown.stdout
-    assert len(shown.stdout.splitlines()) < 60
+    assert len(shown.stdout.splitlines()) < 70
 
 
 @pytest.mark.parametrize(("flag", "message"), [("--epoch=3", "Did you mean: epochs"), ("--dataset=mnsit", "'mnist'")])

@@ -80,10 +80,7 @@ def test_every_shipped_config_is_valid(file):
     assert Sweep.parse(settings).trials if "sweep" in settings else layers.resolve(settings).dataset
 
 
-@pytest.mark.parametrize(
-    ("data", "is_standardised"),
-    [({}, True), ({"heads": ["shape", "scale"]}, False), ({"heads": ["shape", "scale"], "reader": 1}, True)],
-)
-def test_two_heads_get_their_own_default_unless_a_run_of_format_1_began_without_it(data, is_standardised):
+@pytest.mark.parametrize(("data", "is_standardised"), [({}, True), ({"heads": ["shape", "scale"]}, False)])
+def test_two_heads_get_their_own_default(data, is_standardised):
     config = layers.resolve({"dataset": "dsprites", "data": data}, "dsprites")
     assert config.model.leakage_standardised is is_standardised

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from ivvae_tf import InputError, data
 from ivvae_tf.batches import streams
+from ivvae_tf.data.assembly import Undivided
+from ivvae_tf.data.options import Options
 from ivvae_tf.data.sources import dsprites, mnist, tfds
 
 
@@ -28,7 +30,7 @@ def write_idx(folder, name_format="{}-{}-idx{}-ubyte", pack=bytes):
 
 
 def test_the_sample_is_small_real_and_credited():
-    sample, files = data.load("mnist_sample"), resources.files("ivvae_tf.data")
+    sample, files = data.load("mnist_sample"), resources.files("ivvae_tf.data.sources")
     splits = [sample.train, sample.validation, sample.test]
     assert [split.images.shape for split in splits] == [(count, 28, 28, 1) for count in (5000, 500, 1000)]
     assert len(np.unique(np.concatenate([split.images for split in splits]), axis=0)) == 6500
@@ -74,7 +76,7 @@ def test_tfds_builders_give_the_same_data_as_the_files(sprites):
     builder = SimpleNamespace(
         as_dataset=lambda split, batch_size: tf.data.Dataset.from_tensor_slices(features).batch(100)
     )
-    assert dsprites.from_tfds(builder).digest == data.load(sprites).digest
+    assert Undivided.of(dsprites.from_tfds(builder), Options()).dataset().digest == data.load(sprites).digest
 
     pair = tf.constant(images[::10]), tf.constant(np.arange(87) % 10)
     fashion = mnist.from_tfds(SimpleNamespace(name="fashion_mnist", as_dataset=lambda split, **options: pair))
@@ -106,7 +108,7 @@ def test_an_epoch_reaches_every_image_and_any_step_can_be_resumed(count, labelle
     whole, resumed = (streams.training_batches(images, labels, batch_size, 0.5, 0, lambda s=s: s) for s in (0, start))
     taken = list(itertools.islice(whole.dataset.as_numpy_iterator(), start + whole.steps))
     assert set(np.concatenate([batch.images.pixels for batch in taken[: whole.steps]]).flat) == set(range(count))
-    np.testing.assert_equal(next(resumed.dataset.as_numpy_iterator()), taken[start])
+    np.testing.assert_equal(*map(tf.nest.flatten, (next(resumed.dataset.as_numpy_iterator()), taken[start])))
     for batch in taken:
         assert len(np.unique(batch.images.pixels)) == len(batch.images.pixels)
         assert (batch.labelled is not None) == (labelled > 0)

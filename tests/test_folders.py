@@ -221,9 +221,9 @@ def test_any_name_is_written_as_text_and_read_back(tmp_path_factory, name):
 
 def test_both_npz_layouts_give_one_dataset_and_nothing_is_unpickled(tmp_path):
     images, labels = toy_images(30)
-    np.savez(tmp_path / "k.npz", x_train=images, y_train=labels, x_test=images[:6], y_test=labels[:6])
+    np.savez(tmp_path / "k.npz", x_train=images, y_train=labels, x_test=255 - images[:6], y_test=labels[:6])
     columns = {"train_labels": labels[:, None], "test_labels": labels[:6, None]}
-    np.savez(tmp_path / "m.npz", train_images=images, test_images=images[:6], **columns)
+    np.savez(tmp_path / "m.npz", train_images=images, test_images=255 - images[:6], **columns)
     loaded = data.load(tmp_path / "k.npz")
     assert loaded.digest == data.load(tmp_path / "m.npz").digest
     assert loaded.test.labels.tolist() == labels[:6].tolist()

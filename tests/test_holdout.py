@@ -5,9 +5,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from layouts import load, picture, warned, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from layouts import fill, labels_of, load, picture, warned, write
 
 from ivvae_tf import data
+from ivvae_tf.data import splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")
 FILES = [f"{number}.png" for number in range(200)]
@@ -42,10 +45,53 @@ def test_moved_renamed_and_copied_files_keep_their_side(photos, tmp_path):
     assert reserved(load(tmp_path)) == {f"{prefix}{file}" for file in side for prefix in "ab"}
 
 
-def test_a_few_images_in_many_copies_still_leave_every_class_on_both_sides():
+def test_a_few_images_in_many_copies_are_learnt_from_and_score_nothing():
     labels = np.arange(100) % 2
     loaded = data.load((np.stack([picture(str(label)) for label in labels]), labels))
-    assert set(loaded.train.labels) == set(loaded.test.labels) == {0, 1}
+    assert (set(loaded.train.labels), set(loaded.test.labels)) == ({0, 1}, {-1})
+    assert "no error is measured" in warned(loaded)
+
+
+def test_copies_of_training_images_leave_a_given_test_split_and_are_named(tmp_path):
+    fill(tmp_path, "train/cat", "train/dog", "test/cat", "test/dog")
+    for name in ("0.png", "1.png", "2.png"):
+        shutil.copy(tmp_path / "train/cat" / name, tmp_path / "test/cat" / f"copy{name}")
+    loaded = load(tmp_path)
+    assert "Of 11 test images, 3 are also in training: 'test/cat/copy0.png'" in warned(loaded)
+    assert (loaded.description.duplicates["test"], len(loaded.test.paths)) == (3, 8)
+    assert labels_of(loaded)["test/cat/copy0.png"] is None
+
+
+def test_copies_with_different_labels_are_a_conflict(tmp_path):
+    shutil.copy(fill(tmp_path, "cat", "dog") / "cat/0.png", tmp_path / "dog/same.png")
+    assert "conflict: 'cat/0.png' is 'cat' but 'dog/same.png' is 'dog'" in warned(load(tmp_path))
+
+
+def test_one_label_in_an_unlabelled_test_folder_leaves_the_held_out_labels(tmp_path):
+    fill(tmp_path, "train/cat", "train/dog", "test", count=30)
+    before, after = load(tmp_path), load(tmp_path, pd.DataFrame({"file": ["test/0.png"], "label": ["cat"]}))
+    assert len(before.test.paths) > 5
+    assert set(after.test.paths) == {*before.test.paths, "test/0.png"}
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 10**6), st.integers(4, 120), st.floats(0.1, 1), st.floats(0, 1), st.booleans(), st.booleans())
+def test_no_copy_of_a_scored_image_is_trained_on(seed, count, variety, labelled, has_splits, has_groups):
+    generator = np.random.default_rng(seed)
+    copies = np.unique(generator.integers(max(int(variety * count), 1), size=count), return_inverse=True)[1]
+    labels = np.where(generator.random(count) < labelled, generator.integers(3, size=count), -1)
+    parts = generator.choice(3, count, p=[0.7, 0.1, 0.2]) * has_splits * (np.arange(count) >= 4)
+    groups = {row: str(generator.integers(count // 3)) for row in range(0, count, 2) if has_groups}
+    digests = generator.integers(256, size=(count, 16), dtype=np.uint8)
+    sides = splits.divide(parts, labels[:, None], digests, copies, groups, 0.2, {})
+    assert set(sides.parts) == {0, 1, 2}
+    for group in set(copies):
+        assert len(set(sides.parts[(copies == group) & ~sides.unscored])) <= 1
+    is_scored = (sides.parts > 0) & ~sides.unscored
+    assert not np.isin(copies[is_scored], copies[sides.parts == 0]).any()
+    if not has_splits:
+        for name in set(groups.values()):
+            assert len({sides.reserved[row] for row, own in groups.items() if own == name}) == 1
 
 
 def test_a_class_whose_only_label_is_held_out_lends_it(photos):

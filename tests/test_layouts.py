@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layouts import by_folder, fill, folders_in, labels_of, load, picture, warned, write
 from PIL import Image
 
-from ivvae_tf import InputError, data
+from ivvae_tf import InputError
 from ivvae_tf.data.description import Description
 from ivvae_tf.data.images import cache
 
@@ -79,7 +80,9 @@ def test_a_folder_that_holds_a_whole_dataset_is_no_class(tmp_path, folders, mess
 
 
 def test_folders_within_a_class_are_pointed_out(tmp_path):
-    assert "--class_folders=inner" in warned(load(fill(tmp_path, *with_pets("images"), "more")))
+    assert "--class_folders=2 gives 3 classes: 'cat', 'dog'" in warned(
+        load(fill(tmp_path, *with_pets("images"), "more"))
+    )
     assert by_folder(load(tmp_path, class_folders="inner")) == with_pets("images") | {"more": None}
 
 
@@ -108,6 +111,87 @@ def test_flat_splits_are_no_classes(tmp_path, folders):
 )
 def test_each_folder_gets_its_label(tmp_path, expected):
     assert by_folder(load(fill(tmp_path, *expected))) == expected
+
+
+@pytest.mark.parametrize("names", ["123", "ab"])
+def test_levels_with_the_same_names_are_no_splits(tmp_path, names):
+    fill(tmp_path, *(f"{outer}/{inner}" for outer in names for inner in names))
+    with pytest.raises(InputError, match=r"--class_folders=outer.*--class_folders=inner"):
+        load(tmp_path)
+    assert all(label == folder[-1] for folder, label in by_folder(load(tmp_path, class_folders=2)).items())
+
+
+def test_levels_that_the_splits_repeat_are_named_and_any_can_be_chosen(tmp_path):
+    leaves = ["Fruit/Apple/Golden", "Fruit/Apple/Gala", "Fruit/Kiwi", "Packs/Milk"]
+    fill(tmp_path, *(f"{split}/{leaf}" for split in ("train", "test") for leaf in leaves))
+    with pytest.raises(InputError, match=r"=1 gives 2 classes.*=2 gives 3 classes: 'Apple'.*=3 gives 4"):
+        load(tmp_path)
+    expected = {1: "Fruit Packs", "2": "Apple Kiwi Milk", "deepest": "Gala Golden Kiwi Milk"}
+    for level, names in expected.items():
+        loaded = load(tmp_path, class_folders=level)
+        assert (loaded.value_names["class"], len(loaded.test.paths)) == (names.split(), 16)
+
+
+@pytest.mark.parametrize("name", ["no_label", "Not Labeled", "to-label", "unsorted", "unannotated_images"])
+def test_a_folder_that_says_it_has_no_labels_is_no_class(tmp_path, name):
+    assert by_folder(load(fill(tmp_path, *PETS, name)))[name] is None
+    assert by_folder(load(tmp_path, split_names=f"{name}=class"))[name] == name
+
+
+def test_a_name_that_may_be_a_class_is_one_beside_its_like_and_is_otherwise_asked_about(tmp_path):
+    assert by_folder(load(fill(tmp_path / "a", "no_label", "torn_label")))["no_label"] == "no_label"
+    with pytest.raises(InputError, match=r"unknown=unlabelled.*unknown=class"):
+        load(fill(tmp_path / "b", *PETS, "unknown"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"split_names": "Maps=ignore"},
+        {"exclude": "maps"},
+        {"exclude": ["*/maps/*.PNG"]},
+        {"exclude": ["c*/maps/", "dog/m*"]},
+    ],
+)
+def test_files_are_left_out_at_any_depth_and_a_table_may_still_name_them(tmp_path, options):
+    fill(tmp_path, *PETS, "cat/maps", "dog/maps")
+    table = pd.DataFrame({"file": ["cat/maps/0.png"], "label": ["dog"]})
+    assert by_folder(load(tmp_path, table, **options)) == {"cat": "cat", "dog": "dog"}
+
+
+def test_masks_are_left_out_and_counted(tmp_path):
+    generator = np.random.default_rng(0)
+    for number in range(12):
+        photo = Image.fromarray(generator.integers(256, size=(4, 5, 3), dtype=np.uint8)).resize((60, 48))
+        (folder := tmp_path / PETS[number % 2]).mkdir(exist_ok=True)
+        photo.save(folder / f"{number}.jpg")
+        photo.convert("L").point([0] * 128 + [255] * 128).save(folder / f"{number}_seg.png")
+    loaded = load(tmp_path)
+    assert {path[-3:] for path in labels_of(loaded)} == {"jpg"}
+    assert "Left out 12 masks" in repr(loaded)
+    assert len(labels_of(load(tmp_path, keep_masks=True))) == 24
+
+
+def test_a_zip_unpacks_only_its_images_and_tables(tmp_path):
+    folder = fill(tmp_path / "in", *PETS)
+    for name in ("weights.bin", "cat/film.mp4", "cat/huge.jpg"):
+        (folder / name).write_bytes(bytes(2**24 + 1))
+    loaded = load(shutil.make_archive(tmp_path / "pets", "zip", folder), cache_dir=tmp_path / "cache")
+    assert {file.suffix for file in loaded.folder.rglob("*.*")} == {".png"}
+    assert len(labels_of(loaded)) == 8
+
+
+def test_a_hub_data_set_s_parquet_files_load_with_their_splits_and_class_names(tmp_path):
+    write(tmp_path / "files", *(f"{number}.png" for number in range(20)))
+    (tmp_path / "set/data").mkdir(parents=True)
+    info = {"huggingface": json.dumps({"info": {"features": {"label": {"names": PETS}}}})}
+    for split, numbers in {"train": range(14), "test": range(14, 20)}.items():
+        images = [{"bytes": (tmp_path / f"files/{number}.png").read_bytes(), "path": None} for number in numbers]
+        table = pyarrow.table({"image": images, "label": [number % 2 for number in numbers]}, metadata=info)
+        pyarrow.parquet.write_table(table, tmp_path / f"set/data/{split}-00000-of-00001.parquet")
+    loaded = load(tmp_path / "set")
+    assert (loaded.value_names, loaded.test.labels.tolist()) == ({"class": list(PETS)}, [0, 1] * 3)
+    np.testing.assert_array_equal(loaded.test.images[0][..., 0], picture("14.png"))
 
 
 def test_a_zip_reads_as_its_folder_does(tmp_path):
@@ -146,14 +230,6 @@ def test_a_class_whose_files_are_all_skipped_is_named(tmp_path):
     assert loaded.value_names == {"class": list(PETS)}
     assert "No file of the class 'fox'" in warned(loaded)
     assert "git lfs pull" in warned(loaded)
-
-
-def test_test_files_that_are_copies_of_training_files_are_counted(tmp_path):
-    fill(tmp_path, *with_pets("train", "test"))
-    for name in ("0.png", "1.png", "2.png"):
-        shutil.copy(tmp_path / "train/cat" / name, tmp_path / "test/cat" / f"copy{name}")
-    with pytest.warns(data.DataWarning, match="Of 11 test images, 3 are also in training"):
-        assert load(tmp_path).description.duplicates["test"] == 3
 
 
 def test_the_description_counts_classes_and_survives_json(tmp_path):

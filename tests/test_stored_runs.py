@@ -1,6 +1,7 @@
 """Runs that earlier versions stored. Never rewrite a fixture: a new format gets a new one beside it."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,20 +9,23 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import command, read_csv, toy_images
+from helpers import command, folder_content, read_csv, toy_images
 from PIL import Image
 
-from ivvae_tf import Run, presets
-from ivvae_tf.runs import formats, layers
+from ivvae_tf import InputError, Run, presets
+from ivvae_tf.runs import layers, lineage
 from ivvae_tf.runs.config import Config, flatten
+from ivvae_tf.runs.migrate import old_settings
+from ivvae_tf.runs.request import Request
 
 FIXTURES = Path(__file__).with_name("fixtures")
 # What the release that stored each run answered, and the loss of the next epoch when it resumed that run.
-ANSWERS = np.load(FIXTURES / "stored_answers.npz")
+ANSWERS = {key: values for file in FIXTURES.glob("stored_answers*.npz") for key, values in np.load(file).items()}
 IMAGES = toy_images(60)[0]
+WITH_COPIES = pytest.mark.parametrize("run", ["run_v2_copies"], indirect=True)
 
 
-@pytest.fixture(params=[f"run_v{version}" for version in range(1, formats.FORMAT_VERSION + 1)] + ["run_v1_two_heads"])
+@pytest.fixture(params=sorted(folder.name for folder in FIXTURES.glob("run_*")))
 def run(request, tmp_path, monkeypatch):
     """A copy of a stored run, in a working folder that holds its images."""
     monkeypatch.chdir(tmp_path)
@@ -29,6 +33,7 @@ def run(request, tmp_path, monkeypatch):
     for index, image in enumerate(IMAGES):
         Image.fromarray(image).save(f"bars/images/{index:02}.png")
     shutil.copy(FIXTURES / "run_v1_two_heads/labels.csv", "bars")
+    shutil.unpack_archive(FIXTURES / "parts.zip")
     return shutil.copytree(FIXTURES / request.param, tmp_path / request.param)
 
 
@@ -42,7 +47,7 @@ def test_a_stored_model_classifies_generates_and_exports_as_it_did(run):
 
     command("export", f"--workdir={run}", "--output=served")
     served = tf.saved_model.load("served/1")
-    answer = served.signatures["serving_default"](images=tf.constant(IMAGES[:6, ..., None]))
+    answer = served.signatures["serving_default"](images=IMAGES[:6, ..., None].repeat(model.image_shape[2], -1))
     np.testing.assert_allclose(np.hstack([answer[key] for key in sorted(answer) if "probs" in key]), probs, atol=1e-5)
 
 
@@ -62,23 +67,77 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(run, monkeypatch, without_f
     assert list(run.glob("serving/*/saved_model.pb"))
 
 
-def test_the_presets_are_those_that_runs_of_this_format_began_with():
-    """The command that began a run resumes it only if it still gives the same settings."""
-    today = {name: {recipe: presets.load(name, recipe) for recipe in presets.RECIPES} for name in presets.names()}
-    today["with_backbone"] = presets.with_backbone()
-    released = json.loads((FIXTURES / f"presets_v{formats.FORMAT_VERSION}.json").read_text())
-    assert {name: today[name] for name in released} == released
-
-
 def test_a_stored_run_states_every_setting_and_owes_nothing_to_today_s_presets(run, monkeypatch):
     version = json.loads((run / "run.json").read_text())["format_version"]
-    stated = flatten(formats.completed(layers.read_toml(run / "config.toml"), version))
+    stated = flatten(old_settings.of_run(layers.read_toml(run / "config.toml"), version))
     # TOML cannot state None, and a count of labels takes the place of their share.
-    needed = {key for key, field in Config.settings() if field.default is not None} - {
-        "objective",
-        "data.label_fraction",
-    }
-    assert needed - stated.keys() == set()
+    needed = {key for key, field in Config.settings() if field.default is not None}
+    assert needed - stated.keys() <= {"objective", "data.label_fraction"}
 
-    monkeypatch.setattr(presets, "load", lambda *_: pytest.fail("A preset was read."))
+    other = presets.load("dsprites", "paper")
+    monkeypatch.setattr(presets, "load", lambda *_: other)
     assert len(Run.open(run).doubts(1)) == 1
+    assert json.loads((run / "run.json").read_text())["format_version"] == old_settings.FORMAT_VERSION
+    assert Run.open(run).images.filter(like="learnt").any(axis=None)
+
+
+def test_an_old_config_loads_away_from_its_run(run):
+    assert Request.of(config=shutil.copy(run / "config.toml", "copy.toml")).config.training.batch_size > 1
+
+
+def assert_old_split(table):
+    for split in ("train", "validation", "test"):
+        assert table["path"][table["split"] == split].tolist() == ANSWERS[f"run_v2_copies/{split}"].tolist()
+
+
+@WITH_COPIES
+def test_an_old_run_keeps_the_masks_and_the_split_copies_that_it_had(run):
+    assert_old_split(Run.open(run).images)
+    assert lineage.find(Request.of("parts", backbone="none"), run).folder.path == run
+    shutil.rmtree("parts")
+    assert_old_split(table := Run.open(run).images)
+    assert table["path"].str.contains("_mask").sum() == 9
+    assert "no_label" in set(table["label"])
+
+
+@WITH_COPIES
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_an_old_run_hands_its_split_to_a_successor(run, is_corrected):
+    before, tested = folder_content(run), set(ANSWERS["run_v2_copies/test"])
+    Path("parts/unlabelled/31.jpg").rename("parts/bolt/31.jpg")
+    if is_corrected:
+        Path("parts/nut/18.jpg").rename("parts/bolt/18.jpg")
+    place = lineage.find(Request.of("parts", backbone="none"), run)
+    assert (place.predecessor.path, place.folder.path.name) == (run, f"{run.name}-2")
+    assert set() < set(place.dataset.test.paths) <= tested | {"bolt/31.jpg", "bolt/18.jpg"}
+    assert folder_content(run) == before
+
+
+@WITH_COPIES
+def test_an_old_run_refuses_other_data(run):
+    with pytest.raises(InputError, match="does not hold the data"):
+        Run.open(run, dataset="bars/images").doubts(1)
+
+
+@pytest.mark.parametrize("run", ["run_v1_two_heads"], indirect=True)
+def test_a_migration_that_fails_at_any_write_loses_nothing(run, monkeypatch):
+    whole = Run.open(shutil.copytree(run, "whole"))
+    expected, replace = whole.images, os.replace
+    for allowed in range(4):
+        # With no write allowed, the folder is a read-only one.
+        writes = iter(range(allowed))
+
+        def failing(*paths, writes=writes):
+            if run in Path(paths[1]).absolute().parents and next(writes, None) is None:
+                raise PermissionError
+            replace(*paths)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", failing)
+            opened = Run.open(run)
+            opened._model = whole.model
+            assert opened.images.equals(expected)
+    assert Run.open(run).images.equals(expected)
+    (ours, theirs) = (dict(np.load(next(folder.glob("checkpoints/*")))) for folder in (run, whole.workdir))
+    np.testing.assert_equal(ours, theirs)
+    assert json.loads((run / "run.json").read_text())["format_version"] == old_settings.FORMAT_VERSION

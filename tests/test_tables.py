@@ -69,7 +69,6 @@ def test_marks_that_may_be_one_head_or_several_are_asked_about(read):
     with pytest.raises(InputError, match=r"--label_columns=cat,dog,fox.*'young'"):
         read(ONE_HOT | {"young": [0, 1] * 30})
     assert in_order(read(ONE_HOT | {"young": [0, 1] * 30}, label_columns=list(ONE_HOT))) == PETS
-    assert list(read(columns | {"young": [0, 1] * 30}).value_names) == ["cat", "dog", "young"]
 
 
 def test_measurements_beside_the_label_are_no_heads(read):
@@ -103,7 +102,12 @@ def test_an_unknown_split_is_asked_about(read, header):
 
 
 @pytest.mark.parametrize(
-    "columns", [{"kind": PETS, "is_train": [1, 0] * 30}, ONE_HOT | {"fox": ["#DIV/0!", *ONE_HOT["fox"][1:]]}]
+    "columns",
+    [
+        {"camera": ["a", "b"] * 30, "species": PETS, "site": ["x", "y"] * 30},
+        {"night": [0, 1] * 30, "cat": ONE_HOT["cat"]},
+        ONE_HOT | {"fox": ["#DIV/0!", *ONE_HOT["fox"][1:]]},
+    ],
 )
 def test_columns_that_only_look_like_heads_are_asked_about(read, columns):
     with pytest.raises(InputError, match="not clear which of the columns"):
@@ -220,16 +224,134 @@ def test_a_table_corrects_a_folder_and_says_so(over_folders, label):
     assert "corrects 1 label" in warned(loaded)
 
 
-def test_a_table_that_only_repeats_folders_chooses_which_labels_count(over_folders):
+def test_a_table_that_repeats_some_folder_labels_drops_none(over_folders):
     table = "file,label\ncat/0.png,cat\ndog/0.png,dog"
-    loaded = over_folders(table)
-    assert [path for path, label in sorted(labels_of(loaded).items()) if label] == ["cat/0.png", "dog/0.png"]
-    assert "the other 6 are not used" in warned(loaded)
-    assert sum(map(bool, labels_of(over_folders(table, class_folders="outer")).values())) == 8
+    assert sum(map(bool, labels_of(over_folders(table)).values())) == 8
+    assert sum(map(bool, labels_of(over_folders(table, class_folders="none")).values())) == 2
 
 
-def test_folders_that_are_no_classes_add_no_label(over_folders):
-    assert over_folders("file,label\ncat/0.png,old\ndog/0.png,young").value_names == {"class": ["old", "young"]}
+def test_a_table_of_other_classes_than_the_folders_is_asked_about_where_labels_are_at_stake(over_folders):
+    table = "file,label\ncat/0.png,old\ndog/0.png,young"
+    with pytest.raises(InputError, match=r"--class_folders=outer.*--class_folders=none"):
+        over_folders(table)
+    assert over_folders(table, class_folders="outer").value_names == {"class": ["cat", "dog", "old", "young"]}
+    whole = "file,label\n" + "".join(f"{pet}/{n}.png,{'ab'[n % 2]}\n" for pet in PETS[:2] for n in range(4))
+    assert over_folders(whole).value_names == {"class": ["a", "b"]}
+
+
+def test_numbered_batches_are_no_classes_and_renamed_folders_are(tmp_path):
+    table = pd.DataFrame({"file": ["batch_1/0.png", "batch_2/0.png"], "label": ["old", "young"]})
+    assert load(fill(tmp_path / "a", "batch_1", "batch_2"), table).value_names == {"class": ["old", "young"]}
+    table = pd.DataFrame([(f"{pet}/{n}.png", pet[::-1]) for pet in PETS[:2] for n in range(4)], columns=list(table))
+    assert load(fill(tmp_path / "b", *PETS[:3]), table).value_names == {"class": ["fox", "god", "tac"]}
+
+
+def test_a_few_empty_cells_clear_labels_but_a_list_to_fill_in_does_not(tmp_path):
+    files = [f"{pet}/{n}.png" for pet in PETS[:2] for n in range(10)]
+    fill(tmp_path, *PETS[:2], count=10)
+    for rows, kept in ((1, 19), (20, 20)):
+        loaded = load(tmp_path, pd.DataFrame({"file": files[:rows], "label": ""}))
+        assert sum(map(bool, labels_of(loaded).values())) == kept
+
+
+def test_the_page_s_table_is_read_unasked_and_adds_to_others(tmp_path):
+    fill(tmp_path, "cat", "dog", "unlabelled")
+    (tmp_path / "labels.csv").write_text("path,label\nunlabelled/0.png,dog\ngone.png,cat\n")
+    other = pd.DataFrame({"file": ["unlabelled/1.png"], "label": ["cat"]})
+    assert sum(map(bool, labels_of(load(tmp_path)).values())) == 9
+    assert sum(map(bool, labels_of(loaded := load(tmp_path, other)).values())) == 10
+    assert "1 missing file: 'gone.png'" in warned(loaded)
+    assert sum(map(bool, labels_of(load(tmp_path, exclude="labels.csv")).values())) == 8
+
+
+def test_the_page_s_table_corrects_a_data_set_s_own(tmp_path):
+    write(tmp_path, *FILES[:6])
+    pd.DataFrame({"file_name": FILES[:6], "label": PETS[:6]}).to_csv(tmp_path / "metadata.csv", index=False)
+    (tmp_path / "labels.csv").write_text("path,label\nim0.jpg,dog\n")
+    assert in_order(loaded := load(tmp_path))[:6] == ["dog", *PETS[1:6]]
+    assert "corrects 1 label of metadata.csv: 'im0.jpg'" in warned(loaded)
+
+
+@pytest.mark.parametrize(
+    ("columns", "split"),
+    [
+        ({"is_valid": np.arange(60) >= 45}, "validation"),
+        ({"IsTest": (np.arange(60) >= 45) * 1}, "test"),
+        ({"is_training_image": ["yes"] * 45 + ["no"] * 15}, "test"),
+        ({"is_val": False, "is_test": np.arange(60) >= 45}, "test"),
+    ],
+)
+def test_a_column_of_yes_and_no_marks_a_split(read, columns, split):
+    assert set(read({"kind": PETS} | columns).splits[split].paths) == set(FILES[45:])
+
+
+def test_mostly_valid_rows_are_asked_about(read):
+    columns = {"label": PETS, "is_valid": np.arange(60) >= 6}
+    with pytest.raises(InputError, match="--split_names=True=train,False=ignore"):
+        read(columns)
+    assert len(labels_of(read(columns, split_column="is_valid", split_names="True=train,False=ignore"))) == 54
+
+
+@pytest.mark.parametrize("names", [("train.csv", "x_test.csv"), ("train/gt.csv", "Testing/gt.csv")])
+def test_a_table_is_the_split_that_it_is_named_after(photos, tmp_path, names):
+    table = pd.DataFrame({"file": FILES, "label": PETS})
+    for name, rows in zip(names, (table[:45], table[45:]), strict=True):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        rows.to_csv(tmp_path / name, index=False)
+    assert set(load(photos, [tmp_path / name for name in names]).test.paths) == set(FILES[45:])
+    assert load(photos, tmp_path / names[1]).held_out, "alone, it is all there is to learn from"
+
+
+def test_a_split_cell_leaves_its_row_out(read):
+    loaded = read({"label": PETS, "split": ["train", "train", "test", "Ignore"] * 15})
+    assert set(labels_of(loaded)) == set(FILES) - set(FILES[3::4])
+
+
+@pytest.mark.parametrize("names", [["Crack", "Dent", "None"], ["EU", "AS", "NA"]])
+def test_a_word_that_may_be_a_class_or_no_label_is_asked_about(read, names):
+    with pytest.raises(InputError, match=f"--literal_labels.*--no_label={names[2]}"):
+        read({"label": names * 20})
+    assert in_order(read({"label": names * 20}, literal_labels=True)) == names * 20
+    assert in_order(read({"label": names * 20}, no_label=names[2])) == [*names[:2], None] * 20
+
+
+def test_an_id_finds_its_file_without_the_zeros(tmp_path):
+    write(tmp_path, *(f"{number:03}.bmp" for number in range(12)))
+    loaded = load(tmp_path, pd.DataFrame({"id": range(12), "label": PETS[:12]}))
+    assert labels_of(loaded) == {f"{number:03}.bmp": PETS[number] for number in range(12)}
+
+
+def test_the_exports_of_cvat_and_fiftyone_and_a_parquet_table_load(read, photos, tmp_path):
+    pairs = list(zip(FILES, PETS, strict=True))
+    tags = "".join(f'<image name="{file}"><tag label="{pet}"/></image>' for file, pet in pairs)
+    assert in_order(read(f"<annotations><meta/>{tags}</annotations>", "a.xml")) == PETS
+    with pytest.raises(InputError, match="not boxes"):
+        read(f"<annotations>{tags.replace('tag', 'box')}</annotations>", "a.xml")
+    by_id = {"classes": PETS[:3], "labels": {file[:-4]: PETS.index(pet) for file, pet in pairs}}
+    by_name = {"classes": None, "labels": {file[:-4]: {"label": pet, "confidence": 1} for file, pet in pairs}}
+    for content in (by_id, by_name):
+        assert in_order(read(json.dumps(content), "labels.json")) == PETS
+    pd.DataFrame(pairs, columns=["file", "label"]).to_parquet(tmp_path / "a.parquet")
+    assert in_order(load(photos, tmp_path / "a.parquet")) == PETS
+
+
+@pytest.mark.parametrize("depth", [2, 900, 5000])
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_a_nested_label_is_refused(read, depth, name):
+    record = f'{{"file": "im0.jpg", "label": {"[" * depth}"cat"{"]" * depth}}}'
+    with pytest.raises(InputError, match=r"within (a list|lists)|not JSON that can be read"):
+        read(record if name.endswith("l") else f"[{record}]", name)
+
+
+def test_a_workbook_that_cannot_give_its_labels_says_why(photos, tmp_path, monkeypatch):
+    pd.DataFrame({"file": FILES, "label": PETS, "note": "=1+1"}).to_excel(book := tmp_path / "a.xlsx", index=False)
+    assert in_order(load(photos, book)) == PETS
+    pd.DataFrame({"file": FILES, "label": '=LOWER("Cat")'}).to_excel(book, index=False)
+    with pytest.raises(InputError, match=r"row 2, has in 'label' a formula whose result is not stored"):
+        load(photos, book)
+    monkeypatch.setattr("openpyxl.load_workbook", lambda *_, **__: int(None))
+    with pytest.raises(InputError, match="not a workbook that can be read"):
+        load(photos, book)
 
 
 @pytest.mark.parametrize("slip", ["sandal.", "\uff53\uff41\uff4e\uff44\uff41\uff4c", "sandals", "sandel"])

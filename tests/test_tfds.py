@@ -18,7 +18,10 @@ IMAGES, LABELS = toy_images(30)
 
 def store(folder, name, images, *splits):
     library = tfds._library()
-    kinds = {"image": library.features.Image(shape=(8, 8, 1)), "label": library.features.ClassLabel(names=list("abc"))}
+    kinds = {
+        "image": library.features.Image(shape=(*images.shape[1:], 1)),
+        "label": library.features.ClassLabel(names=list("abc")),
+    }
     examples = tf.data.Dataset.from_tensor_slices({"image": images[..., None], "label": LABELS})
     library.dataset_builders.store_as_tfds_dataset(
         name, "1.0.0", library.features.FeaturesDict(kinds), dict.fromkeys(splits, examples), data_dir=folder
@@ -37,9 +40,17 @@ def test_any_prepared_classification_dataset_loads_and_a_split_left_out_is_named
 
 def test_emnist_is_upright(tmp_path, monkeypatch):
     monkeypatch.setattr(tfds, "_prepare", lambda _: None)
-    store(tmp_path, "emnist", IMAGES.transpose(0, 2, 1), "train", "test")
-    test = data.load("emnist:1.0.0", tmp_path, image_shape=(8, 8)).test
-    np.testing.assert_array_equal(np.unique(test.images[..., 0], axis=0), np.unique(IMAGES, axis=0))
+    store(tmp_path, "emnist", IMAGES.transpose(0, 2, 1), "train")
+    splits = data.load("emnist:1.0.0", tmp_path, image_shape=(8, 8)).splits.values()
+    assert {image.tobytes() for split in splits for image in split.images} == set(map(np.ndarray.tobytes, IMAGES))
+
+
+def test_photos_keep_their_own_size_for_the_backbone(tmp_path):
+    photos = np.random.default_rng(0).integers(256, size=(30, 90, 120), dtype=np.uint8)
+    store(tmp_path, "photos", photos, "train")
+    test = data.load("photos", tmp_path).test
+    (row,) = np.flatnonzero((photos == test.originals.read(0)[..., 0]).all((1, 2)))
+    assert (test.images[0].shape, test.labels[0]) == ((48, 64, 1), LABELS[row])
 
 
 @pytest.mark.parametrize("name", ["shapes3d", "celeb_a"])

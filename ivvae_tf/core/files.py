@@ -2,18 +2,17 @@
 
 import contextlib
 import csv
-import itertools
 import os
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ivvae_tf.core.lazy import tf
-
 PARTIAL_PREFIX = ".partial-"
+_ROWS_AT_ONCE = 10_000
 # A spreadsheet takes a cell that starts with one of these for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -30,7 +29,10 @@ def replacing(path: Path) -> Iterator[Path]:
             with file.open("r+b") as written:
                 os.fsync(written)
         partial.replace(path)
-    except (OSError, tf.errors.ResourceExhaustedError) as error:
+    except Exception as error:
+        # By name, so that a mistake in a table does not wait for TensorFlow to load.
+        if not isinstance(error, OSError) and type(error).__name__ != "ResourceExhaustedError":
+            raise
         raise OSError(f"Could not write {path}: {getattr(error, 'strerror', None) or error}.") from error
     finally:
         remove(partial)
@@ -54,18 +56,32 @@ def needs_guard(text: str) -> bool:
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    rows = list(rows)
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        body = ([row.get(key) for key in header] for row in rows)
-        csv.writer(file).writerows(
-            [f"'{cell}" if isinstance(cell, str) and needs_guard(cell) else cell for cell in cells]
-            for cells in itertools.chain[list[Any]]([header], body)
+    write_table(path, pd.DataFrame(list(rows), dtype=object))
+
+
+def write_table(path: Path, table: pd.DataFrame, errors: str = "replace") -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A missing value is an empty cell."""
+
+    def guarded(cells: Iterable[Any]) -> list[Any]:
+        return [f"'{cell}" if isinstance(cell, str) and needs_guard(cell) else cell for cell in cells]
+
+    def cells(column: pd.Series) -> list[Any]:
+        values = column.to_numpy(object, copy=True, na_value=None).tolist()
+        return values if column.dtype.kind in "biuf" else guarded(values)
+
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors=errors, newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(guarded(map(str, table.columns)))
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            writer.writerows(zip(*(cells(own) for _, own in table[start : start + _ROWS_AT_ONCE].items()), strict=True))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """The cells that `write_table` was given, as text."""
+    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        rows = (
+            [sys.intern(cell[1:] if cell[:1] == "'" and needs_guard(cell) else cell) for cell in row]
+            for row in csv.reader(file)
         )
-
-
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    """As `write_csv`. A missing value is an empty cell."""
-    cells = table.astype(object).where(table.notna(), None).to_numpy()
-    write_csv(path, (dict(zip(map(str, table.columns), row, strict=True)) for row in cells))
+        header = next(rows, [])
+        return pd.DataFrame(list(rows), columns=header, dtype=object)

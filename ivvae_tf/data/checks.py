@@ -8,7 +8,8 @@ from ivvae_tf.data import class_names
 from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.images import storage
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.split_names import TEST, TRAIN
+from ivvae_tf.data.records import Records
+from ivvae_tf.data.split_names import NAMES, TEST, TRAIN, VALIDATION
 
 _FEWEST_IMAGES = 4
 # A class is taken for a slip only beside a twin with this many times its images, or if it has just one.
@@ -68,6 +69,38 @@ def check_labels(
         )
         _check_trained(trained, tested, total, findings)
         _warn_of_twins(total, findings)
+
+
+def note_copies(
+    records: Records, names: Sequence[str], copies: np.ndarray, parts: np.ndarray, findings: Findings
+) -> None:
+    """Names the copies that have left their given split for other `parts` [N], and those whose labels differ."""
+    trained = copies[records.parts == TRAIN]
+    findings.duplicates["train"] = repeated = len(trained) - len(np.unique(trained))
+    if repeated:
+        findings.notices.append(
+            f"Copies of another training image: {repeated:,}. Copies lie on one side of each split."
+        )
+    for part in (VALIDATION, TEST):
+        is_given, name = records.parts == part, NAMES[part]
+        rows = np.flatnonzero(is_given & np.isin(copies, copies[records.parts < part]))
+        findings.duplicates[name] = len(rows)
+        if len(rows):
+            findings.warnings.append(
+                f"Of {counted(is_given.sum(), f'{name} image')}, {len(rows):,} {'are' if rows[1:].size else 'is'} also "
+                f"in {'training' if (parts[rows] == TRAIN).all() else 'training or validation'}: "
+                f"{some((names[row] for row in rows.tolist()), 10)}. Such copies would flatter the {name} scores, "
+                "which leave them out."
+            )
+    for head, ids in records.factors.items():
+        rows = np.flatnonzero(ids >= 0)
+        rows = rows[np.argsort(copies[rows], kind="stable")]
+        differ = (copies[rows[1:]] == copies[rows[:-1]]) & (ids[rows[1:]] != ids[rows[:-1]])
+        if differ.any():
+            labels, pairs = records.labels(head), np.column_stack([rows[:-1], rows[1:]])[differ][:5]
+            examples = "; ".join(" but ".join(f"{names[row]!r} is {labels[row]!r}" for row in pair) for pair in pairs)
+            count = counted(len(np.unique(copies[rows[1:]][differ])), "image")
+            findings.warnings.append(f"Copies of {count} have labels that conflict: {examples}. Correct those.")
 
 
 def _check_trained(trained: dict[str, int], tested: dict[str, int], total: dict[str, int], findings: Findings) -> None:

@@ -17,9 +17,7 @@ from ivvae_tf.data.findings import Findings
 from ivvae_tf.data.images import storage
 from ivvae_tf.data.images.originals import ArrayOriginals, Originals
 from ivvae_tf.data.images.pixel_ranges import PixelRange
-
-# The preset of data that have none of their own. Its settings are derived from the data.
-AUTO_PRESET = "auto"
+from ivvae_tf.data.records import AUTO_PRESET
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +32,8 @@ class Split:
         reserved: for a user's own images, whether each lies on the held-out side, labelled or not; bool [N].
             A label given to such an image will be tested on, and not learnt from.
         measured: by name, each image's value of a factor from the user's table, or NaN; float32 [N].
+        digests: of each image's file or original pixels, uint8 [N, 16].
+        copies: for a user's own images, a number that copies of one image share, [N].
     """
 
     images: storage.Images
@@ -42,15 +42,22 @@ class Split:
     originals: Originals | None = None
     reserved: np.ndarray | None = None
     measured: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    digests: np.ndarray | None = None
+    copies: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
+        def taken(values: np.ndarray | None) -> np.ndarray | None:
+            return None if values is None else values[rows]
+
         return type(self)(
             storage.take(self.images, rows),
             {name: values[rows] for name, values in self.factors.items()},
-            None if self.paths is None else self.paths[rows],
+            taken(self.paths),
             None if self.originals is None else self.originals.take(rows),
-            None if self.reserved is None else self.reserved[rows],
+            taken(self.reserved),
             {name: values[rows] for name, values in self.measured.items()},
+            taken(self.digests),
+            taken(self.copies),
         )
 
     def names(self, split_name: str) -> list[str]:
@@ -108,7 +115,9 @@ class Dataset:
     @functools.cached_property
     def description(self) -> Description:
         """What was found: the splits, the classes, and all that deserves a look before training."""
-        return describe(self)
+        heads = {head: self.value_names[head] for head in self.head_factors(()).values()}
+        others = {name: len(values) for name, values in self.value_names.items() if name not in heads}
+        return describe(self.splits, heads, others, self.held_out, self.pixel_range, self.skipped, self.findings)
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -134,10 +143,10 @@ class Dataset:
         return {ONLY_HEAD: names[0]} if len(names) == 1 else {name: name for name in names}
 
 
-def divide(split: Split, shares: Sequence[int]) -> list[Split]:
-    """Random parts in the ratio `shares`. They are the same in every run, so that seeds share a test set."""
-    count = len(split.images)
-    if count < sum(shares):
-        raise InputError(f"{count} images are too few to divide as {':'.join(map(str, shares))}.")
-    ends = count * np.cumsum(shares)[:-1] // sum(shares)
-    return [split.take(rows) for rows in np.split(np.random.default_rng(0).permutation(count), ends)]
+def digests_of(split: Split) -> np.ndarray:
+    """Its `digests`, or for want of those the digests of its images; uint8 [N, 16]."""
+    if split.digests is not None:
+        return split.digests
+    images = itertools.chain.from_iterable(storage.stored_chunks(split.images))
+    digests = b"".join(hashlib.sha256(image.tobytes()).digest()[:16] for image in images)
+    return np.frombuffer(digests, np.uint8).reshape(-1, 16)

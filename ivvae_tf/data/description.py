@@ -1,17 +1,15 @@
 """One account of what a dataset holds, for a terminal, a notebook, a stored run and the report."""
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ivvae_tf.data.findings import counted, some
+from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.images import image_files, pixel_ranges, storage
-
-if TYPE_CHECKING:
-    from ivvae_tf.data.dataset import Dataset, Split
 
 _CLASSES_SHOWN = 20
 # An image whose levels span no more than this, of 255, is blank or nearly so.
@@ -29,7 +27,7 @@ class Description:
         factors: by known factor that is no head, how many values it takes.
         held_out: whether the test split was taken from the labelled images.
         pixel_range: as `Dataset.pixel_range`.
-        duplicates: by split, how many images are copies of a training image. In training the first is not counted.
+        duplicates: by split, how many images were copies of a training image. In training the first is not counted.
         blank: how many images are blank or nearly so.
         skipped: a sentence for each file that could not be read.
         notices: a sentence for each decision that reading took.
@@ -73,66 +71,50 @@ class Description:
         return _printable("\n".join([*lines, *self.notices, *(f"Warning: {warning}" for warning in self.warnings)]))
 
 
-def describe(dataset: "Dataset") -> Description:
-    splits, heads = dataset.splits, list(dataset.head_factors(()).values())
-    notices, warnings = list(dataset.findings.notices), list(dataset.findings.warnings)
-    if dataset.skipped:
-        warnings.insert(0, image_files.describe_skipped(dataset.skipped))
-    surveys = {name: _survey(split.images) for name, split in splits.items()}
-    hashes = {name: hashes for name, (hashes, _) in surveys.items()}
-    is_copy = {name: np.isin(hashes[name], hashes["train"]) for name in ("validation", "test")}
-    duplicates = {"train": len(hashes["train"]) - len(np.unique(hashes["train"]))}
-    duplicates |= {name: int(marks.sum()) for name, marks in is_copy.items()}
-    if duplicates["train"]:
-        notices.append(f"Copies of another training image: {duplicates['train']:,}.")
-    for name, marks in is_copy.items():
-        if marks.any():
-            warnings.append(
-                f"Of {counted(len(marks), f'{name} image')}, {marks.sum():,} {'is' if marks.sum() == 1 else 'are'} "
-                f"also in training{_examples({name: marks}, splits)}. Such copies flatter the {name} scores."
-            )
-    is_blank = {name: marks for name, (_, marks) in surveys.items()}
-    if blank := sum(int(marks.sum()) for marks in is_blank.values()):
-        warnings.append(f"Found {counted(blank, 'blank or nearly blank image')}{_examples(is_blank, splits)}.")
+def describe(
+    splits: Mapping[str, Any],
+    heads: Mapping[str, Sequence[str]],
+    factors: dict[str, int],
+    held_out: bool,
+    pixel_range: Sequence[float] | None,
+    skipped: Sequence[str],
+    findings: Findings,
+) -> Description:
+    """From each `Split` by its name, and each head's class names."""
+    warnings = [image_files.describe_skipped(skipped)] * bool(skipped) + findings.warnings
+    blank = [image for name, split in splits.items() for image in _blank(name, split)]
+    if blank:
+        warnings.append(f"Found {counted(len(blank), 'blank or nearly blank image')}: {some(blank, 3)}.")
     return Description(
-        list(dataset.train.images[:1].shape[1:]),
-        {name: _sizes(split, heads) for name, split in splits.items()},
-        {head: _class_counts(dataset, head) for head in heads},
-        {name: len(values) for name, values in dataset.value_names.items() if name not in heads},
-        dataset.held_out,
-        None if dataset.pixel_range is None else list(dataset.pixel_range),
-        duplicates,
-        blank,
-        list(dataset.skipped),
-        notices,
+        list(splits["train"].images[:1].shape[1:]),
+        {name: _sizes([split.factors[head] for head in heads]) for name, split in splits.items()},
+        {head: _class_counts(splits, head, names) for head, names in heads.items()},
+        factors,
+        held_out,
+        None if pixel_range is None else list(pixel_range),
+        dict.fromkeys(splits, 0) | findings.duplicates,
+        len(blank),
+        list(skipped),
+        list(findings.notices),
         warnings,
     )
 
 
-def _survey(images: storage.Images) -> tuple[np.ndarray, np.ndarray]:
-    """A hash of each image's pixels [N], good within this process, and whether each is blank [N]."""
-    hashes, is_blank = [np.zeros(0, np.int64)], [np.zeros(0, bool)]
-    for chunk, stored in zip(storage.chunks(images), storage.stored_chunks(images), strict=True):
-        hashes.append(np.array([hash(image.tobytes()) for image in stored], np.int64))
-        is_blank.append(np.ptp(chunk.reshape(len(chunk), -1), axis=1) <= _FAINT)
-    return np.concatenate(hashes), np.concatenate(is_blank)
+def _blank(name: str, split: Any) -> list[str]:
+    """The names of the images that are blank or nearly so."""
+    spans = [np.ptp(chunk.reshape(len(chunk), -1), axis=1) for chunk in storage.chunks(split.images)]
+    is_blank = np.concatenate([[], *spans]) <= _FAINT
+    return list(itertools.compress(split.names(name), is_blank)) if is_blank.any() else []
 
 
-def _examples(marks: Mapping[str, np.ndarray], splits: Mapping[str, "Split"]) -> str:
-    paths = [path for name in marks if (own := splits[name].paths) is not None for path in own[marks[name]]]
-    return f": {some(paths, 3)}" if paths else ""
+def _sizes(labels: list[np.ndarray]) -> dict[str, int]:
+    return {"images": len(labels[0]), "labelled": int((np.max(labels, 0) >= 0).sum())}
 
 
-def _sizes(split: "Split", heads: list[str]) -> dict[str, int]:
-    is_labelled = np.max([split.factors[head] for head in heads], 0) >= 0
-    return {"images": len(split.images), "labelled": int(is_labelled.sum())}
-
-
-def _class_counts(dataset: "Dataset", head: str) -> dict[str, dict[str, int]]:
-    names = dataset.value_names[head]
+def _class_counts(splits: Mapping[str, Any], head: str, names: Sequence[str]) -> dict[str, dict[str, int]]:
     counts = {
         name: np.bincount(split.factors[head] + 1, minlength=len(names) + 1)[1:].tolist()
-        for name, split in dataset.splits.items()
+        for name, split in splits.items()
     }
     return {name: {split: own[index] for split, own in counts.items()} for index, name in enumerate(names)}
 

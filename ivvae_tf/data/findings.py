@@ -16,6 +16,12 @@ class Findings:
 
     notices: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    # By the split that they were given, how many images are copies of a training image, the first not counted.
+    duplicates: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def add(self, other: "Findings") -> None:
+        self.notices += other.notices
+        self.warnings += other.warnings
 
     def refusal(self, message: str) -> InputError:
         """An error that carries what was found so far, which is often its cause."""

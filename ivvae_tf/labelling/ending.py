@@ -1,49 +1,48 @@
 """The command that trains on the labels, and what to know before running it."""
 
 import collections
-import itertools
+import re
 import shlex
-from collections.abc import Sequence
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ivvae_tf.data.findings import counted, some
+from ivvae_tf.data.options import REPEATED, Options
 from ivvae_tf.data.tables import label_cells
 from ivvae_tf.labelling.pool import Pool
 
 _FEW_LABELS, _FEW_HELD_OUT = 3, 30
-READING_FLAGS = (
-    "file_column",
-    "label_columns",
-    "split_column",
-    "group_column",
-    "split_names",
-    "class_folders",
-    "literal_labels",
-    "one_hot",
-    "sheet",
-)
 
 
 def command(pool: Pool, tables: Sequence[Path], backbone: str, counts: collections.Counter[str]) -> str:
-    """`counts` are the labels of each class. A run never overwrites another, so each round gets its own folder."""
-    given = {name: getattr(pool.options, name) for name in READING_FLAGS}
+    """`counts` are the labels of each class. Each round of labels trains a successor of the run before."""
+    options = pool.options
+    given = options.chosen | {"cache_dir": options.cache_dir, "backbone": None if backbone == "auto" else backbone}
+    if options.holdout != Options().holdout:
+        given["holdout"] = str(options.holdout)
     # Classes such as "red", "car" and "red|car" would otherwise be refused as lists of tags.
-    given["literal_labels"] |= bool(label_cells.objection(counts, True))
-    given["backbone"] = None if backbone == "auto" else backbone
+    given["literal_labels"] = options.literal_labels or bool(label_cells.objection(counts, True))
     flags = [f"--dataset={_short(pool.folder)}", *(f"--labels={_short(table)}" for table in tables)]
     for name, value in given.items():
         if value is True:
             flags.append(f"--{name}")
         elif value:
-            flags.append(f"--{name}={value if isinstance(value, str) else ','.join(value)}")
-    workdir = first = f"runs/{pool.folder.resolve().name}-{counts.total()}"
-    for number in itertools.count(2):
-        if not Path(workdir).exists():
-            break
-        workdir = f"{first}-{number}"
-    return shlex.join(["python", "-m", "ivvae_tf.train", *flags, f"--workdir={workdir}"])
+            values = [value] if isinstance(value, str) else value if name in REPEATED else [",".join(map(str, value))]
+            flags += [f"--{name}={own}" for own in values]
+    return joined(["python", "-m", "ivvae_tf.train", *flags])
+
+
+def joined(arguments: Iterable[str]) -> str:
+    """Quoted for this system's shell."""
+    if sys.platform != "win32":
+        return shlex.join(arguments)
+    # Within double quotes, both cmd and PowerShell leave & and parentheses alone.
+    quoted = (own if re.fullmatch(r"[\w=.:/\\-]+", own) else subprocess.list2cmdline([f"{own} "]) for own in arguments)
+    return " ".join(re.sub(r'(\\*) "$', r'\1\1"', own) for own in quoted)
 
 
 def cautions(pool: Pool, classes: Sequence[str], labels: np.ndarray) -> list[str]:

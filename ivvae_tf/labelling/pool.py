@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf import data
 from ivvae_tf.backbones import features
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import file_labels, split_names
-from ivvae_tf.data.findings import DataWarning, Findings, some
+from ivvae_tf.data import split_names
+from ivvae_tf.data.assembly import Undivided
+from ivvae_tf.data.findings import DataWarning, some
 from ivvae_tf.data.images import image_files, storage
 from ivvae_tf.data.images.originals import Originals
-from ivvae_tf.data.layout import class_folders as layout
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.records import Records
+from ivvae_tf.data.sources import folders, mnist, parquet
 from ivvae_tf.model import derived
 
 _PIXEL_SIDE = 16
@@ -55,12 +56,16 @@ class Pool:
 
 def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequence[str] = ()) -> Pool:
     """Reads the folder as `train` will. `classes` are names that the user has given beforehand."""
-    options, parts = _settled(folder, dataclasses.replace(options, allow_unlabelled=True), classes)
-    # Most of these are about having too few labels, which is why the user is here.
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
-        dataset = data.load(folder, **vars(options))
-    if dataset.folder is None:
-        raise InputError(f"--dataset must be a folder of image files, and {folder} holds IDX files.")
+    if mnist.is_idx_folder(folder) or parquet.with_images(folder):
+        raise InputError(f"--dataset must be a folder of image files, and {folder} holds IDX or parquet files.")
+    options, records = _settled(folder, options.changed(allow_unlabelled=True), classes)
+    parts, dataset = (
+        dict(zip(records.paths, records.parts.tolist(), strict=True)),
+        Undivided.of(records, options).dataset(),
+    )
+    # Most of the other warnings are about having too few labels, which is why the user is here.
+    for finding in records.findings.warnings:
+        warnings.warn(finding, DataWarning, stacklevel=2)
     if dataset.skipped:
         warnings.warn(image_files.describe_skipped(dataset.skipped), DataWarning, stacklevel=2)
     splits = [split for split in dataset.splits.values() if len(split.images)]
@@ -79,42 +84,42 @@ def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequen
     reserved = np.concatenate([np.asarray(split.reserved) for split in splits])[order]
     is_training = np.array([parts[path] == split_names.TRAIN for path in paths[order]])
     return Pool(
-        dataset.folder,
+        folder.absolute(),
         options,
         paths[order].tolist(),
         np.concatenate(found)[order],
         np.concatenate(labels)[order],
         {head: dataset.value_names[factor] for head, factor in heads.items()},
         is_training & ~reserved,
-        # The first label in an unlabelled test folder would send the images held out so far back to training.
+        # The images of an unlabelled test folder may be of another kind than those that are held out.
         reserved & is_training if (reserved & is_training).any() else reserved,
         reserved,
         [sources[row] for row in order],
     )
 
 
-def _settled(folder: Path, options: Options, classes: Sequence[str]) -> tuple[Options, dict[str, int]]:
-    """Options that say whether the folders are classes, so that later labels cannot change it, and each file's part."""
-    paths = image_files.listed(folder)
-    found = layout.infer(paths, options)
-    folders = {name.casefold() for name in found.labels if name}
-    if folders and not options.class_folders and classes[1:] and folders.isdisjoint(map(str.casefold, classes)):
+def _settled(folder: Path, options: Options, classes: Sequence[str]) -> tuple[Options, Records]:
+    """The records, and options that say whether the folders are classes, so that later labels cannot change it."""
+    contents = folders.Contents.of(folder, options)
+    layout, names = contents.layout, set(contents.layout.labels) - {""}
+    if (
+        names
+        and not layout.is_chosen
+        and classes[1:]
+        and {*map(str.casefold, names)}.isdisjoint(map(str.casefold, classes))
+    ):
         warnings.warn(
-            f"--classes names none of the folders {some(sorted(set(found.labels) - {''}))}, so those are not read as "
-            f"classes. To read them so: --class_folders={found.level}.",
+            f"--classes names none of the folders {some(sorted(names))}, so those are not read as classes. "
+            f"To read them so: --class_folders={layout.level}.",
             DataWarning,
             stacklevel=3,
         )
-        return _settled(folder, dataclasses.replace(options, class_folders="none"), classes)
-    if options.labels:
-        given = file_labels.of_tables(folder, paths, found, options, Findings())
-    else:
-        given = file_labels.of_folders(found, Findings())
-    if folders and not options.class_folders:
-        pairs = zip(found.labels, next(iter(given.labels.values())), strict=True)
-        are_classes = any(own and own == label for own, label in pairs)
-        options = dataclasses.replace(options, class_folders=found.level if are_classes else "none")
-    return options, dict(zip(paths, given.parts.tolist(), strict=True))
+        return _settled(folder, options.changed(class_folders="none"), classes)
+    records = contents.records(options)
+    if names or layout.is_chosen:
+        are_classes = layout.is_chosen or not names.isdisjoint(next(iter(records.value_names.values())))
+        options = options.changed(class_folders=layout.level if are_classes else "none")
+    return options, records
 
 
 def _of_pixels(images: storage.Images) -> np.ndarray:

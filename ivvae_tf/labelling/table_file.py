@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import dataclasses
 import io
 import os
 import shutil
@@ -11,15 +10,15 @@ from pathlib import Path
 
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import file_labels, split_names
-from ivvae_tf.data.findings import Findings, some
-from ivvae_tf.data.images import image_files
-from ivvae_tf.data.layout import class_folders as layout
+from ivvae_tf.data import split_names
+from ivvae_tf.data.findings import some
+from ivvae_tf.data.layout.own_tables import PAGE_HEADER
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.sources import folders
 from ivvae_tf.data.tables import label_table
-from ivvae_tf.data.tables.file_index import FileIndex, normal
+from ivvae_tf.data.tables.file_index import normal
 
-_HEADER = "path,label\n"
+_HEADER = f"{PAGE_HEADER}\n"
 _SEPARATORS = ",;\t|"
 _MARK = codecs.BOM_UTF8.decode()
 
@@ -33,12 +32,12 @@ class TableFile:
 
     def __init__(self, path: Path, folder: Path, options: Options) -> None:
         self._path, self._stamp = path, _stamp(path)
-        paths, options = image_files.listed(folder), dataclasses.replace(options, labels=[path])
-        found, self._index = layout.infer(paths, options), FileIndex(folder, paths)
-        given = file_labels.of_tables(folder, paths, found, options, Findings())
-        (table,) = label_table.read_all([path], options, lambda cell: bool(self._index.rows_of(cell)), found.labels)
+        options = options.changed(labels=[path], allow_unlabelled=True)
+        contents = folders.Contents.of(folder, options)
+        given, self._index, paths = contents.records(options), contents.index, contents.index.paths
+        (table,) = label_table.read_all([path], options, self._index.has, contents.layout.labels)
         self._file_column, self._label_column = table.source.files, _label_column(table)
-        self.labels = dict(zip(paths, next(iter(given.labels.values())), strict=True))
+        self.labels = dict(zip(given.paths, given.labels(next(iter(given.factors))), strict=True))
         self._paths = paths
 
         text = path.read_bytes().decode()
@@ -46,12 +45,13 @@ class TableFile:
         self._ending = "\r\n" if "\r\n" in text else "\n"
         self._separator, self._records = _split(text.removeprefix(_MARK), table)
         self._width = len(table.source.header)
-        within = path.parent.resolve().is_relative_to(folder.resolve())
-        self._beside = "/".join(path.parent.resolve().relative_to(folder.resolve()).parts) if within else ""
+        self._beside = self._index.subfolder(path)
         self._records_of: dict[str, list[int]] = {}
         self._unlabelled_split = set()
         for row, number in zip(table.rows, table.source.numbers.tolist(), strict=True):
-            (file,) = self._index.rows_of(row.file, self._beside)
+            is_there = self._index.has(row.file, self._beside)
+            if not is_there or (file := self._index.file_of(row.file, row.place, self._beside)) is None:
+                continue
             self._records_of.setdefault(paths[file], []).append(number - 1)
             if row.part == split_names.UNLABELLED:
                 self._unlabelled_split.add(number - 1)

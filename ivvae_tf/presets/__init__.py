@@ -20,16 +20,13 @@ def names() -> list[str]:
     return sorted(file.stem for file in files if file.match("[!_]*.toml"))
 
 
-def load(name: str, recipe: str, of_format_1: bool = False) -> dict[str, Any]:
-    """A preset's tables: those of a config, and under `objectives` the weights of each objective.
-
-    A run of format 1 resumes under the command that began it, so it needs the presets as they were.
-    """
+def load(name: str, recipe: str) -> dict[str, Any]:
+    """A preset's tables: those of a config, and under `objectives` the weights of each objective."""
     check_choice("preset", name, names())
     check_choice("recipe", recipe, RECIPES)
-    preset = _read(f"format_1/{name}" if of_format_1 else name)
+    preset = _read(name)
     recipes = {other: preset.pop(other, {}) for other in RECIPES}
-    base = load(preset.pop("extends"), recipe, of_format_1) if "extends" in preset else {}
+    base = load(preset.pop("extends"), recipe) if "extends" in preset else {}
     return merge(merge(base, preset), recipes[recipe])
 
 

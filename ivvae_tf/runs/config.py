@@ -8,6 +8,7 @@ import tomli_w
 from ivvae_tf import presets
 from ivvae_tf.core import plugins
 from ivvae_tf.core.settings import Table, setting
+from ivvae_tf.data.options import DataOptions, Reading
 from ivvae_tf.model.settings import ModelSettings
 from ivvae_tf.training.settings import TrainingSettings
 
@@ -16,32 +17,18 @@ Settings = dict[str, Any]
 IN_MEMORY = "(in memory)"
 
 
-class DataSettings(Table):
-    data_dir: str | None = setting(None, "Where TensorFlow Datasets keeps its data.")
+class DataSettings(DataOptions):
+    """How the data are read, and which of their labels and factors a run learns from."""
+
     label_fraction: float = setting(0.02, "The share of the labels to keep, evenly over the classes.", ge=0, le=1)
     labels_per_class: int | None = setting(
         None, "Labels to keep of each class, drawn by `seed`, instead of a share. 0 trains without any.", ge=0
     )
     heads: tuple[str, ...] = setting((), "The known factors to learn as class heads. Each draws its own labels.")
-    labels: tuple[str, ...] = setting((), "Tables of file names and labels, for a folder of images.")
-    factors: tuple[str, ...] = setting((), "Tables of file names and known factors, for a folder of images.")
     supervised_factors: dict[str, int] | None = setting(None, "By factor, the style dimension that is to hold it.")
     supervised_images: int | None = setting(
         None, "How many images show those factors to training. By default all.", ge=1
     )
-    file_column: str | None = setting(None, "The table's column of file names, if that is not clear.")
-    label_columns: tuple[str, ...] = setting((), "The table's column of labels, or several for several class heads.")
-    sheet: str | None = setting(None, "The sheet of a workbook that has several.")
-    split_column: str | None = setting(None, "The table's column that gives each row's split, if that is not clear.")
-    group_column: str | None = setting(None, "A column, such as the patient, whose images are held out together.")
-    split_names: tuple[str, ...] = setting((), "The role of splits whose name does not say, each as `extra=train`.")
-    class_folders: str | None = setting(None, "Which folders are the classes: `outer`, `inner` or `none`.")
-    one_hot: bool = setting(False, "Columns of 0 and 1 are one head, though some rows have no 1.")
-    literal_labels: bool = setting(False, "Every cell is a class, even -1, None, a list of tags or a measurement.")
-    holdout: float = setting(0.2, "The share of your labels to test on, where there is no test split.", ge=0, lt=1)
-    classes: int | None = setting(None, "How many classes to look for, where no image has a label.", ge=2)
-    cache_dir: str | None = setting(None, "Where decoded images and features are kept, if not in the user's cache.")
-    reader: int = setting(2, "1 reads, holds out and takes presets as the runs of format 1 did.", ge=1, le=2)
 
 
 class RunModelSettings(ModelSettings):
@@ -100,7 +87,7 @@ class Config(Table):
 
 
 # These say where things are and how the work is done. A run may move to another machine.
-_FREE_TO_CHANGE = (
+PLACES = (
     "dataset",
     "data.data_dir",
     "data.labels",
@@ -111,20 +98,13 @@ _FREE_TO_CHANGE = (
 )
 
 
+# What these decide is in the run's table of images, so a change shows there.
+_READING = tuple(f"data.{name}" for name in Reading.model_fields if name != "bands")
+
+
 def deciding(config: Config) -> Settings:
-    """The settings that decide the result, by dotted key."""
-    return {key: value for key, value in flatten(config.to_settings()).items() if key not in _FREE_TO_CHANGE}
-
-
-def conflicts(stored: Config, asked: Config) -> list[str]:
-    """The differences that keep `asked` from continuing the run of `stored`. More epochs are none."""
-    before, after = deciding(stored), deciding(asked)
-    before["training.epochs"] = max(stored.training.epochs, asked.training.epochs)
-    return [
-        f"{key} is {before.get(key, 'unset')}, not {after.get(key, 'unset')}"
-        for key in before | after
-        if before.get(key) != after.get(key)
-    ]
+    """The settings that decide the result on the same table of images, by dotted key."""
+    return {key: value for key, value in flatten(config.to_settings()).items() if key not in PLACES + _READING}
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Settings:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import csv
 import dataclasses
+import hashlib
 import importlib
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,17 @@ import pandas as pd
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.lazy import keras
+from ivvae_tf.data.tables.table_files import with_row_names
 from ivvae_tf.runs import config as configs
-from ivvae_tf.runs import formats, layers
-from ivvae_tf.runs.formats import FORMAT_VERSION
+from ivvae_tf.runs import layers
+from ivvae_tf.runs.memory import Memory
+from ivvae_tf.runs.migrate import old_settings
+from ivvae_tf.runs.migrate.old_settings import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from ivvae_tf.model import IVVAE
+
+Frames = Mapping[str, Sequence[pd.DataFrame]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +69,8 @@ class RunDir:
         return self.path / "test_predictions.csv"
 
     @property
-    def _labelled_files_file(self) -> Path:
-        return self.path / "labelled_files.json"
+    def images_file(self) -> Path:
+        return self.path / "images.csv"
 
     @property
     def figures_folder(self) -> Path:
@@ -115,76 +121,56 @@ class RunDir:
     @property
     def is_free(self) -> bool:
         """Whether it holds nothing but what a run leaves that was killed as it began."""
-        ours = (self._lock_file.name, self._record_file.name, files.PARTIAL_PREFIX)
+        ours: tuple[str, ...] = (self._lock_file.name, self._record_file.name, files.PARTIAL_PREFIX)
+        if self._record_file.exists():
+            ours += (self.images_file.name, "labels-", "factors-")
         return not self.path.is_file() and all(file.name.startswith(ours) for file in self.path.glob("*"))
 
-    def check_open_to(self, config: configs.Config, data_digest: str) -> None:
-        """Raises unless the folder is free, or holds a run that these settings and data continue."""
-        if not self.holds_run:
-            if not self.is_free:
-                raise InputError(f"{self.path} is in use, and a run never overwrites it. Choose another --workdir.")
-            return
-        stored = self.read_config()
-        if self.data_digest != data_digest:
+    def begin(self, config: configs.Config, frames: Frames, memory: Memory, **facts: Any) -> None:
+        """Starts a run here. The config comes last, as it marks the folder as a run's."""
+        if not self.is_free:
+            raise InputError(f"Another process has begun a run in {self.path}. Give the command again.")
+        record = {"finished_epochs": 0, "versions": {}, "notices": [], **facts}
+        _write_json(self._record_file, record)
+        self.write_memory(memory, record)
+        self.write_config(config, frames)
+
+    def write_config(self, config: configs.Config, frames: Frames) -> None:
+        """`frames` are kept as files, which their setting then names."""
+        for name, given in frames.items():
+            own = {self.path.resolve() / f"{name}-{number}.csv": frame for number, frame in enumerate(given, 1)}
+            config = config.changed(data=config.data.changed(**{name: [*getattr(config.data, name), *map(str, own)]}))
+            for file, frame in own.items():
+                files.write_table(file, with_row_names(frame))
+        if not self.config_file.exists() or self.read_config().to_settings() != config.to_settings():
+            files.write_text(self.config_file, config.to_toml())
+
+    def write_memory(self, memory: Memory, record: Mapping[str, Any]) -> None:
+        files.write_table(self.images_file, memory.table, errors="surrogateescape")
+        _write_json(self._record_file, {**record, "data": memory.facts, "images_digest": self._images_digest})
+
+    def read_memory(self) -> Memory | None:
+        """None for an old run, which has yet to be migrated."""
+        if "data" not in (record := self.read_record()):
+            return None
+        if record["images_digest"] != self._images_digest:
             raise InputError(
-                f"The images or labels have changed since the run in {self.path} began, and a run never overwrites "
-                "another. Choose another --workdir."
+                f"{self.images_file} is not as the run wrote it. Put the run's own back. To change labels, edit your "
+                "own table or folders, and train again."
             )
-        if changes := configs.conflicts(stored, config):
-            raise InputError(
-                f"{self.path} holds a run with other settings ({'; '.join(changes)}), and a run never overwrites "
-                f"another. Choose another --workdir, or resume that run with --config={self.config_file}."
-            )
+        return Memory(files.read_table(self.images_file), record["data"])
 
-    @contextlib.contextmanager
-    def claim(
-        self,
-        config: configs.Config,
-        data_digest: str,
-        notices: Sequence[str],
-        frames: Mapping[str, Sequence[pd.DataFrame]],
-    ) -> Iterator[None]:
-        """Starts or continues a run here, alone. `frames` are kept as files, which their setting then names."""
-        # Before the lock too, so that a folder of someone else's does not even get a lock file.
-        self.check_open_to(config, data_digest)
-        with self.locked():
-            self.check_open_to(config, data_digest)
-            if not self.config_file.exists():
-                record = {"data_digest": data_digest, "finished_epochs": 0, "versions": {}, "notices": list(notices)}
-                _write_json(self._record_file, record)
-            tables: dict[Path, pd.DataFrame] = {}
-            for name, given in frames.items():
-                own = {self.path.resolve() / f"{name}-{number}.csv": frame for number, frame in enumerate(given, 1)}
-                config = config.changed(
-                    data=config.data.changed(**{name: [*getattr(config.data, name), *map(str, own)]})
-                )
-                tables |= own
-            if not self.config_file.exists() or self.read_config().to_settings() != config.to_settings():
-                files.write_text(self.config_file, config.to_toml())
-            for file, frame in tables.items():
-                is_indexed = any(frame.index.names) or not pd.api.types.is_numeric_dtype(frame.index)
-                files.write_table(file, frame.reset_index() if is_indexed else frame)
-            yield
+    def write_labelled_files(self, *_: object) -> None:
+        """The table of images holds these."""
 
-    @property
-    def data_digest(self) -> str:
-        return self._read_json(self._record_file)["data_digest"]
+    def read_labelled_files(self) -> tuple[set[Path], set[Path]]:
+        """The image files that have every label in this run, and those on its held-out side that do not."""
+        memory = self.read_memory()
+        return memory.files() if memory else old_settings.labelled_files(self.path)
 
-    @property
-    def notices(self) -> tuple[str, ...]:
-        return tuple(self._read_json(self._record_file).get("notices", ()))
-
-    def check_format(self) -> None:
-        """Raises unless the folder holds a run that this version can read."""
-        self._read_json(self._record_file)
-
-    def upgrade(self) -> None:
-        """Brings the folder to today's format before training writes to it. Old checkpoints stay readable."""
-        record = self._read_json(self._record_file)
-        if record["format_version"] < FORMAT_VERSION:
-            # The config first: it must state everything before the old format's meanings stop applying.
-            files.write_text(self.config_file, self.read_config().to_toml())
-            _write_json(self._record_file, record | {"format_version": FORMAT_VERSION})
+    def read_record(self) -> dict[str, Any]:
+        """The content of `run.json`. It raises unless the folder holds a run that this version can read."""
+        return old_settings.record_of(self._read_json(self._record_file))
 
     def is_finished(self, epochs: int) -> bool:
         """Whether a run of that many epochs has written everything."""
@@ -202,15 +188,15 @@ class RunDir:
         return self.serving_folder / version
 
     def read_config(self) -> configs.Config:
-        version = self._read_json(self._record_file)["format_version"]
-        return formats.config_of(layers.read_toml(self._existing(self.config_file)), version)
+        stored = layers.read_toml(self._existing(self.config_file))
+        return configs.Config.parse(old_settings.of_run(stored, self.read_record()["format_version"]))
 
     def write_model(self, model: IVVAE) -> None:
         with files.replacing(self.model_file) as partial:
             model.save(partial)
 
     def read_model(self, with_optimizer: bool = False) -> IVVAE:
-        self.check_format()
+        self.read_record()
         importlib.import_module("ivvae_tf.model.ivvae")  # Registers the model with Keras.
         try:
             with zipfile.ZipFile(self._existing(self.model_file)) as archive:
@@ -243,14 +229,10 @@ class RunDir:
     def read_metrics(self) -> dict[str, Any]:
         return self._read_json(self.metrics_file)
 
-    def write_labelled_files(self, labelled: Iterable[str], reserved: Iterable[str]) -> None:
-        _write_json(self._labelled_files_file, {"files": list(labelled), "reserved": list(reserved)})
-
-    def read_labelled_files(self) -> tuple[set[Path], set[Path]]:
-        """The image files that had a label in this run, and those on its held-out side that had none."""
-        stored = self._read_json(self._labelled_files_file) if self._labelled_files_file.exists() else {}
-        labelled, reserved = ({Path(path).resolve() for path in stored.get(key, ())} for key in ("files", "reserved"))
-        return labelled, reserved
+    @property
+    def _images_digest(self) -> str:
+        # Git may change the ends of the lines.
+        return hashlib.sha256(self._existing(self.images_file).read_bytes().replace(b"\r", b"")).hexdigest()
 
     def _read_json(self, file: Path) -> dict[str, Any]:
         try:
@@ -272,7 +254,7 @@ class RunDir:
 
 
 def _write_json(file: Path, content: Mapping[str, Any]) -> None:
-    files.write_text(file, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+    files.write_text(file, json.dumps({**content, "format_version": FORMAT_VERSION}, indent=2) + "\n")
 
 
 def next_version(base: Path) -> Path:

@@ -13,6 +13,7 @@ from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.lazy import keras
 from ivvae_tf.core.settings import Table
 from ivvae_tf.data import loading
+from ivvae_tf.data.options import DataOptions
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.term import LossTerm
 from ivvae_tf.runs.config import IN_MEMORY, Config, Settings, flatten
@@ -24,9 +25,8 @@ KEYWORDS = {
     key.rpartition(".")[2]: key
     for key in (
         *("dataset", "preset", "recipe", "objective", "seed"),
-        *("data.data_dir", "data.labels_per_class", "data.labels", "data.file_column", "data.label_columns"),
-        *("data.sheet", "data.split_column", "data.group_column", "data.split_names", "data.class_folders"),
-        *("data.one_hot", "data.literal_labels", "data.factors"),
+        *(f"data.{name}" for name in DataOptions.model_fields if name != "classes"),
+        "data.labels_per_class",
         *("model.backbone", "training.epochs", "training.precision"),
     )
 }
@@ -99,9 +99,8 @@ def resolve(
     if not settings.get("dataset"):
         raise InputError("No dataset was given. Try --dataset=mnist_sample, which needs no download.")
     _check_places(settings)
-    of_format_1 = flatten(combine([derived or {}, settings])).get("data.reader") == 1
     heads = flatten(settings).get("data.heads")
-    preset = presets.load(settings["preset"], settings["recipe"], of_format_1)
+    preset = presets.load(settings["preset"], settings["recipe"])
     beneath = combine([presets.for_heads(preset, len(heads) if isinstance(heads, list | tuple) else 1), derived or {}])
     preset_weights = beneath.pop("objectives", {})
     del beneath["model"]["classes"]  # A run takes its classes from the data.

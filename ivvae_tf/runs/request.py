@@ -1,38 +1,37 @@
 """What a user has asked for, before the data have had their say."""
 
 import dataclasses
-import itertools
+import functools
+import hashlib
 import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ivvae_tf import data
-from ivvae_tf.backbones import pretrained_files
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import loading
-from ivvae_tf.data.dataset import AUTO_PRESET
-from ivvae_tf.data.findings import DataWarning
+from ivvae_tf.data import Dataset, loading
+from ivvae_tf.data.assembly import Undivided
+from ivvae_tf.data.dataset import digests_of
+from ivvae_tf.data.images import image_files, listing
+from ivvae_tf.data.options import DataOptions, Options
+from ivvae_tf.data.records import AUTO_PRESET
+from ivvae_tf.data.tables import table_files
 from ivvae_tf.runs import layers
 from ivvae_tf.runs.config import IN_MEMORY, Config, Settings, flatten
 from ivvae_tf.runs.folder import RunDir
-
-# The data settings that choose among the labels and factors. The others say how to load them.
-_LABEL_BUDGET = ("label_fraction", "labels_per_class", "heads", "supervised_factors", "supervised_images")
+from ivvae_tf.runs.migrate import old_settings
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """Plain `settings`, and what they cannot hold: the `source` of images in memory, and by setting any `frames`."""
+    """Plain `settings`, and what they cannot hold: any images `in_memory`, and by setting any `frames`."""
 
     settings: Settings
-    source: Any = None
+    in_memory: Any = None
     frames: Mapping[str, Sequence[pd.DataFrame]] = dataclasses.field(default_factory=dict)
-    _datasets: dict[int, data.Dataset] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
@@ -56,68 +55,87 @@ class Request:
                 keywords[name] = [table for table in tables if not isinstance(table, pd.DataFrame)]
         flags = layers.of_keywords({"dataset": dataset if is_named else IN_MEMORY, **keywords})
         assignments = map(layers.parse_assignment, [set] if isinstance(set, str) else set)
-        combined = layers.combine([_read(config), flags, layers.of_python(settings or {}), *assignments])
+        combined = layers.combine([read_settings(config), flags, layers.of_python(settings or {}), *assignments])
         return cls(combined, None if is_named else dataset, frames)
 
-    def dataset(self, run: RunDir | None = None) -> data.Dataset:
-        """The data, read as any run that is stored in that folder read them."""
-        # Mistakes in the settings should show before a download, though the data may change the preset.
-        config = layers.resolve(self.continuing(run), AUTO_PRESET)
-        if config.data.reader not in self._datasets:
-            has_shape = config.preset != AUTO_PRESET or "model.image_shape" in flatten(self.settings)
-            self._datasets[config.data.reader] = self.load(config, has_shape)
-        return self._datasets[config.data.reader]
+    @functools.cached_property
+    def config(self) -> Config:
+        """The checked settings, with those that the data decide still at their defaults."""
+        return layers.resolve(self.settings, AUTO_PRESET)
 
-    def check(self, workdir: str | Path | None) -> None:
-        """Raises for the mistakes that show without TensorFlow. Data that it reads for this are not read again."""
-        run = RunDir(Path(workdir).expanduser()) if workdir else None
-        config = layers.resolve(self.continuing(run), AUTO_PRESET)
-        stored = list(itertools.takewhile(lambda folder: folder.holds_run, [run] if run else self.default_folders()))
-        # A stored run holds its own backbone, and until one is chosen it may still ask for the first format's reader.
-        if not stored and config.model.backbone not in ("auto", "none"):
-            pretrained_files.check_name(config.model.backbone)
-        if (run or not stored) and not loading.needs_tensorflow(config.dataset, config.data.data_dir):
-            self.dataset(run)
-
-    def default_folders(self) -> Iterator[RunDir]:
-        """`runs/DATASET`, `runs/DATASET-2` and so on."""
-        dataset = layers.resolve(self.settings, AUTO_PRESET).dataset
-        stem = (Path(dataset).stem if dataset != IN_MEMORY else "") or "run"
-        return (RunDir(Path("runs", stem if number == 1 else f"{stem}-{number}")) for number in itertools.count(1))
-
-    def continuing(self, run: RunDir | None) -> Settings:
-        """The settings, with what a stored run had no choice about kept as it was."""
-        if not (run and run.holds_run):
-            return self.settings
-        reader = run.read_config().data.reader
-        settings = layers.combine([layers.setting("data.reader", reader), self.settings])
-        had_to_do_without = reader == 1 or run.notices
-        if had_to_do_without and flatten(settings).get("model.backbone", "auto") == "auto":
-            return layers.combine([settings, layers.setting("model.backbone", run.read_config().model.backbone)])
-        return settings
-
-    def load(self, config: Config, has_shape: bool) -> data.Dataset:
-        options = {name: value for name, value in config.data if name not in _LABEL_BUDGET}
-        options |= {name: [*options[name], *frames] for name, frames in self.frames.items()}
-        if isinstance(self.source, data.Dataset):
-            if options["labels"] or options["factors"]:
-                raise InputError("A loaded Dataset has its labels and factors already. Give further ones to data.load.")
-            return self.source
-        if config.dataset == IN_MEMORY and self.source is None:
+    @property
+    def source(self) -> Any:
+        """What `data.load` is given."""
+        if self.config.dataset == IN_MEMORY and self.in_memory is None:
             raise InputError(
                 "This run's images were given in memory. Give them again, as in Run.open(workdir, dataset=...)."
             )
-        # The run shows the whole description, with these warnings in it.
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            source = config.dataset if self.source is None else self.source
-            return data.load(source, image_shape=config.model.image_shape if has_shape else None, **options)
+        return self.config.dataset if self.in_memory is None else self.in_memory
+
+    @functools.cached_property
+    def options(self) -> Options:
+        has_shape = self.config.preset != AUTO_PRESET or "model.image_shape" in flatten(self.settings)
+        return options_of(self.config, has_shape, self.frames)
+
+    @functools.cached_property
+    def images(self) -> Undivided | Dataset:
+        """The data as today's rules read them."""
+        if not isinstance(self.source, Dataset):
+            return Undivided.of(loading.records_of(self.source, self.options), self.options)
+        if self.options.labels or self.options.factors:
+            raise InputError("A loaded Dataset has its labels and factors already. Give further ones to data.load.")
+        return self.source
+
+    def dataset(self, earlier: Mapping[bytes, bool] | None = None) -> Dataset:
+        """`earlier` says by digest whether an earlier run held an image out."""
+        return self.images if isinstance(self.images, Dataset) else self.images.dataset(earlier)
+
+    @functools.cached_property
+    def inputs(self) -> str:
+        """A digest of what the user has given, which owes nothing to the rules for reading it, or to where it lies."""
+        digest, options = hashlib.sha256(repr(self.options.chosen).encode()), self.options
+        if folder := loading.folder_of(self.source, options):
+            paths, others = listing.of(folder, image_files.is_image)
+            for path in paths:
+                size = (folder / path).stat().st_size if (folder / path).is_file() else None
+                digest.update(repr((path, size)).encode())
+            own = [folder / path for path in others if path.rpartition("/")[2] in table_files.OWN_NAMES]
+            for table in [*options.labels, *own, None, *options.factors]:
+                digest.update(hashlib.sha256(_content(table)).digest())
+            return digest.hexdigest()
+        if isinstance(self.images, Dataset):
+            return self.images.digest
+        records = self.images.records
+        digest.update(repr((records.value_names, records.groups)).encode())
+        for array in (
+            digests_of(self.images.whole),
+            records.parts,
+            *records.factors.values(),
+            *records.measured.values(),
+        ):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
 
 
-def _read(config: str | Path | None) -> Settings:
+def options_of(config: Config, has_shape: bool, frames: Mapping[str, Sequence[pd.DataFrame]]) -> Options:
+    given = {name: getattr(config.data, name) for name in DataOptions.model_fields}
+    given |= {name: [*given[name], *own] for name, own in frames.items()}
+    return Options.of(given | {"image_shape": config.model.image_shape if has_shape else None})
+
+
+def read_settings(config: str | Path | None) -> Settings:
+    """A file of settings, in today's terms."""
     if config is None:
         return {}
     file = Path(config).expanduser()
     stored = RunDir(file.parent)
-    # A stored run's settings mean what they meant in its own format.
-    is_of_run = stored.holds_run and file == stored.config_file
-    return stored.read_config().to_settings() if is_of_run else layers.read_toml(file)
+    if stored.holds_run and file == stored.config_file:
+        return stored.read_config().to_settings()
+    return old_settings.of_file(layers.read_toml(file))
+
+
+def _content(table: Path | pd.DataFrame | None) -> bytes:
+    if isinstance(table, pd.DataFrame):
+        return table.to_csv().encode(errors="replace")
+    # A table's name can say which split it is.
+    return os.fsencode(table.name) + table.read_bytes() if table and table.is_file() else b""

@@ -1,8 +1,10 @@
 """A trained run, and all that can be asked of it."""
 
 import contextlib
+import dataclasses
 import functools
 import html
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -11,11 +13,14 @@ import pandas as pd
 
 from ivvae_tf import figures, serving
 from ivvae_tf.core import plugins
-from ivvae_tf.core.errors import check_choice
+from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.model import IVVAE
 from ivvae_tf.runs import folder as rundir
-from ivvae_tf.runs import planning
+from ivvae_tf.runs import layers, lineage, planning
+from ivvae_tf.runs.config import IN_MEMORY
 from ivvae_tf.runs.experiment import Experiment
+from ivvae_tf.runs.memory import Memory
+from ivvae_tf.runs.migrate import old_data, old_folder
 from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.results import drawing, output_files, questions
 from ivvae_tf.runs.results.survey import Survey
@@ -50,16 +55,21 @@ class Run:
         Args:
             workdir: the run's folder.
             dataset: its data, if they have moved or were given in memory.
-            labels: its tables of labels, if they have moved.
+            labels: its tables of labels, if they have moved. Only a run of format 1 or 2 reads them, once.
             data_dir: where TensorFlow Datasets keeps its data.
             trust_code: import the modules that the run's settings name. Without this, opening imports nothing.
         """
         folder = rundir.RunDir(Path(workdir).expanduser())
-        folder.check_format()
+        folder.read_record()
         if trust_code:
             for name in folder.read_config().own_code:
                 plugins.load(name)
-        return cls(folder, Request.of(dataset, labels, data_dir=data_dir))
+        stored = {key: value for key, value in folder.read_config().to_settings().items() if key in ("dataset", "data")}
+        moved = Request.of(dataset, labels, data_dir=data_dir)
+        # A DataFrame's files are still where they were.
+        if moved.in_memory is None and stored["dataset"] == IN_MEMORY:
+            stored["dataset"] = folder.read_record().get("data", {}).get("folder") or IN_MEMORY
+        return cls(folder, dataclasses.replace(moved, settings=layers.combine([stored, moved.settings])))
 
     @property
     def workdir(self) -> Path:
@@ -87,6 +97,15 @@ class Run:
     def settings(self) -> Mapping[str, Any]:
         """Every setting that the run used, as nested tables."""
         return self._folder.read_config().to_settings()
+
+    @property
+    def images(self) -> pd.DataFrame:
+        """A row for each of the run's images, read from the run itself: it needs neither the files nor their labels.
+
+        The columns are `path`, `digest`, `split`, `held_out`, `copy_group`, `label`, and `learnt`, which says whether
+        training saw that label. Each of several heads has its own last two, and a known factor has `factor_NAME`.
+        """
+        return self._memory.frame()
 
     def predict(self, images: Any) -> pd.DataFrame:
         """A row for each image: its `path`, `class`, `confidence`, `novelty` and style.
@@ -152,8 +171,9 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """Writes the scores, the figures and the report again, and returns the `metrics`."""
+        experiment = self._survey.experiment
         with self._folder.locked():
-            output_files.write(self._survey.experiment, self.model, self._folder, self._folder.read_history())
+            output_files.write(experiment, self.model, self._folder, self._folder.read_history())
         return self.metrics
 
     def export(self, output: str | Path | None = None, format: str = "tf_saved_model") -> Path:
@@ -189,6 +209,30 @@ class Run:
         return f'<iframe title="Report" sandbox="allow-scripts" width="100%" height="800" srcdoc="{page}"></iframe>'
 
     @functools.cached_property
+    def _memory(self) -> Memory:
+        if memory := self._folder.read_memory():
+            return memory
+        if not (memory := old_data.recovered(self._folder, self._request)):
+            raise InputError(
+                f"{self._request.config.dataset} does not hold the data that {self.workdir} was trained on."
+            )
+        if "unverified" in memory.facts:
+            warnings.warn(
+                f"Some images or labels differ from those that {self.workdir} was trained on, and a run of its format "
+                "does not say which. Its test split is kept.",
+                stacklevel=2,
+            )
+        # A folder that is read-only or in use stays as it is.
+        with contextlib.suppress(OSError, InputError), self._folder.locked():
+            old_folder.upgrade(self._folder, memory, lambda: self.model)
+        return memory
+
+    @functools.cached_property
     def _survey(self) -> Survey:
-        experiment = self._experiment or planning.stored_experiment(self._request, self._folder, self.model)
-        return Survey(experiment, self.model)
+        if self._experiment is None:
+            dataset = lineage.remembered(self._memory, self._folder, self._request)
+            config = planning.moved(self._folder.read_config(), self._request)
+            self._experiment = planning.stored_experiment(
+                config, dataset, self._folder, self._memory, self.model.backbone
+            )
+        return Survey(self._experiment, self.model)

@@ -6,11 +6,12 @@ import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_origin
 
 from absl import app, flags, logging
 
 from ivvae_tf.core.errors import InputError, NonFiniteLossError, Stopped
+from ivvae_tf.data.options import REPEATED, DataOptions
 from ivvae_tf.shell import startup
 
 if TYPE_CHECKING:
@@ -24,8 +25,24 @@ def define_run(own_flags: flags.FlagValues) -> None:
 
 def define_moved_data(own_flags: flags.FlagValues) -> None:
     flags.DEFINE_string("dataset", None, "The dataset, if it is no longer where the settings say.", own_flags)
-    flags.DEFINE_multi_string("labels", None, "Its CSV of labels, if that has moved too.", own_flags)
+    flags.DEFINE_multi_string(
+        "labels", None, "For a run of format 1 or 2, its table of labels, if that has moved.", own_flags
+    )
     flags.DEFINE_string("data_dir", None, "Where TensorFlow Datasets keeps its data.", own_flags)
+
+
+def define_data_options(own_flags: flags.FlagValues, *but: str) -> None:
+    """A flag for each field of `DataOptions`. A list has commas; one of files or patterns repeats its flag instead."""
+    by_type: dict[Any, Any] = {bool: flags.DEFINE_bool, float: flags.DEFINE_float}
+    for name, field in DataOptions.model_fields.items():
+        define = by_type.get(field.annotation, flags.DEFINE_string)
+        text = str(field.description).replace("`", "")
+        if name in REPEATED:
+            define, text = flags.DEFINE_multi_string, f"{text} May be repeated."
+        elif get_origin(field.annotation) is tuple:
+            define = flags.DEFINE_list
+        if name not in ("classes", *but):
+            define(name, None, text, flag_values=own_flags)
 
 
 def given(own_flags: flags.FlagValues, *names: str) -> dict[str, Any]:
@@ -36,7 +53,7 @@ def given(own_flags: flags.FlagValues, *names: str) -> dict[str, Any]:
 def opened_run(own_flags: flags.FlagValues) -> "Run":
     from ivvae_tf.runs.folder import RunDir
 
-    RunDir(path(own_flags.workdir)).check_format()
+    RunDir(path(own_flags.workdir)).read_record()
     startup.start_tensorflow()
     from ivvae_tf.runs.run import Run
 

@@ -12,11 +12,12 @@ import keras
 import pandas as pd
 
 from ivvae_tf.core import files
-from ivvae_tf.core.errors import NonFiniteLossError
+from ivvae_tf.core.errors import InputError, NonFiniteLossError
 from ivvae_tf.runs import config as configs
-from ivvae_tf.runs import layers, planning, runner
+from ivvae_tf.runs import lineage
 from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.results.output_files import save_figure
+from ivvae_tf.runs.train import train
 from ivvae_tf.sweeps import grid, plots, tables
 from ivvae_tf.sweeps.grid import Sweep, Trial
 from ivvae_tf.training.devices import Devices
@@ -51,12 +52,18 @@ def run_sweep(
 @dataclasses.dataclass(frozen=True)
 class _Folder:
     path: Path
-    _digests: dict[str, str] = dataclasses.field(default_factory=dict)
+    _inputs: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def complete(self, trial: Trial) -> None:
         if not self._is_finished(trial):
-            run = trial.run(self.path)
-            runner.complete(planning.experiment(Request(trial.settings), run), run, Devices(), {})
+            request = Request(trial.settings)
+            place = lineage.find(request, path := trial.run(self.path).path)
+            if place.folder.path != path:
+                raise InputError(
+                    f"The images or labels have changed since the run in {path} began, and a sweep compares runs on "
+                    "the same data. Choose another --workdir."
+                )
+            train(request, place, Devices())
             keras.backend.clear_session()
             gc.collect()
 
@@ -88,18 +95,18 @@ class _Folder:
         run = trial.run(self.path)
         if not run.report_file.exists():
             return False
-        stored = run.read_config()
-        # Only the data can say what `auto` derives, so there the stored settings stand in for it.
-        is_derived = stored.preset == "auto" or stored.model.backbone != "none"
-        tables = ("model", "training", "evaluation") if is_derived else ()
-        derived = {name: stored.to_settings()[name] for name in tables} | {"data": {"reader": stored.data.reader}}
-        asked = layers.resolve(trial.settings, stored.preset, derived)
-        if asked.model.backbone == "auto":
-            asked = asked.changed(model=asked.model.changed(backbone=stored.model.backbone))
-        if asked.dataset != stored.dataset or configs.conflicts(stored, asked):
+        request, stored = Request(trial.settings), run.read_config()
+        try:
+            lineage.check_same_settings(request, run)
+        except InputError:
+            return False
+        epochs = configs.flatten(trial.settings).get("training.epochs", stored.training.epochs)
+        if request.config.dataset != stored.dataset or not run.is_finished(epochs):
             return False
         # The user's own files may have changed. A data set with a name has not, and may not be on this machine.
-        source = repr((asked.dataset, asked.data, asked.model.image_shape))
-        if Path(asked.dataset).exists() and source not in self._digests:
-            self._digests[source] = Request(trial.settings).dataset(run).digest
-        return self._digests.get(source, run.data_digest) == run.data_digest and run.is_finished(asked.training.epochs)
+        if not Path(stored.dataset).exists():
+            return True
+        if (source := repr((stored.dataset, request.config.data))) not in self._inputs:
+            self._inputs[source] = request.inputs
+        is_same = run.read_record().get("data", {}).get("inputs") == self._inputs[source]
+        return is_same or lineage.find(request, run.path).folder == run

@@ -14,6 +14,7 @@ from ivvae_tf.core.errors import InputError, check_choice, check_seed
 from ivvae_tf.runs import config as configs
 from ivvae_tf.runs import layers
 from ivvae_tf.runs.folder import RunDir
+from ivvae_tf.runs.request import read_settings
 
 _LONGEST_FOLDER_NAME = 120
 _MOST_RUNS = 100_000
@@ -113,7 +114,7 @@ def folders(config: str | Path, workdir: str | Path, *, shard: str = "0/1", **ch
 
 
 def read(config: str | Path | Mapping[str, Any], set: Sequence[str] = (), **flags: Any) -> Sweep:
-    given = layers.of_python(config) if isinstance(config, Mapping) else layers.read_toml(config)
+    given = layers.of_python(config) if isinstance(config, Mapping) else read_settings(config)
     return Sweep.parse(layers.combine([given, layers.of_keywords(flags), *map(layers.parse_assignment, set)]))
 
 

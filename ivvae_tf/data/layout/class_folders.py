@@ -11,17 +11,17 @@ import numpy as np
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import class_names, split_names
-from ivvae_tf.data.findings import Findings, some
+from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.split_names import IGNORED, TEST, TRAIN, UNLABELLED, VALIDATION
+from ivvae_tf.data.split_names import TEST, TRAIN, UNLABELLED, VALIDATION
 from ivvae_tf.data.tables.file_index import normal
 
-CLASS_FOLDERS = ("outer", "inner", "none")
 _LONE_CLASS_SHARE = 0.9
+_MAYBE_UNLABELLED = r"(?i)unknown|to[-_ ]?do|inbox"
 
 Tree: TypeAlias = dict[str, "Tree"]
-# From the folders above a file, starting where the tree first branches, to its part and its class folder or "".
-Rule: TypeAlias = Callable[[list[str]], tuple[int, str]]
+# From the folders above a file, starting where the tree first branches, to its part and its nested class folders.
+Rule: TypeAlias = Callable[[list[str]], tuple[int, list[str]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +29,10 @@ class Layout:
     """What the folders say of N files.
 
     Attributes:
-        parts: each file's split, or IGNORED; [N].
+        parts: each file's split, [N].
         labels: the class folder that each file is in, or "".
         level: the value of `class_folders` that stands for this reading.
+        is_chosen: whether the user has chosen it.
         question: if another reading is as plausible, the message to refuse with before the labels are used.
         findings: what to tell the user if the labels are used.
     """
@@ -39,52 +40,71 @@ class Layout:
     parts: np.ndarray
     labels: list[str]
     level: str
+    is_chosen: bool
     question: str | None
     findings: Findings
 
 
 def infer(paths: Sequence[str], options: Options) -> Layout:
-    sizes = collections.Counter(path.rpartition("/")[0] for path in paths)
-    wrappers, top = _unwrapped(_tree(sizes))
+    sizes, asked = collections.Counter(path.rpartition("/")[0] for path in paths), options.class_folders
+    unlabelled = _unlabelled(sizes, options)
+    wrappers, top = _unwrapped(_tree(sizes, unlabelled))
     held = {name: set(_keys(_unwrapped(inner)[1])) for name, inner in top.items()}
-    roles = {name: role for name in top if (role := split_names.role_of(name, options.split_names)) is not None}
-    findings, question = Findings(), None
-    level = options.class_folders if options.class_folders in ("outer", "inner") else None
-    if level is None:
-        level = "inner" if _are_splits(roles, held, options) else "outer"
-        question = _question(top, roles, held) if level == "outer" else None
+    roles = {name: split_names.role_of(name, options.split_names) for name in top}
+    splits = {name: role for name, role in roles.items() if role is not None and role != UNLABELLED}
+    level = asked if asked in ("outer", "inner") else "inner" if _are_splits(splits, held, options) else "outer"
+    findings = Findings()
     if level == "inner":
-        rule = _by_split(top, roles, held, options, findings)
+        rule = _by_split(top, splits, held, options, findings)
     else:
-        rule = _by_class(top, roles, options, findings)
-
+        rule = _by_class(top, splits, options, findings)
     places = {}
     for folder in sizes:
         names = folder.split("/") if folder else []
         is_inside = names[: len(wrappers)] == wrappers and names[len(wrappers) :][:1] and names[len(wrappers)] in top
-        part, label = rule(names[len(wrappers) :]) if is_inside else (TRAIN, "")
-        if part == UNLABELLED or any(map(split_names.is_unlabelled, names)):
-            part, label = TRAIN if part == UNLABELLED else part, ""
-        places[folder] = part, "" if options.class_folders == "none" else label_of(label)
+        part, nested = rule(names[len(wrappers) :]) if is_inside else (TRAIN, [])
+        has_labels = part != UNLABELLED and unlabelled.isdisjoint(names) and asked != "none"
+        places[folder] = TRAIN if part == UNLABELLED else part, list(map(label_of, nested)) if has_labels else []
     labelled = sum(size for folder, size in sizes.items() if places[folder][1])
     # A lone folder with nearly all the images only holds them.
-    if len(top) == 1 and level == "outer" and not options.class_folders and labelled > _LONE_CLASS_SHARE * len(paths):
-        places = {folder: (part, "") for folder, (part, _) in places.items()}
+    if len(top) == 1 and level == "outer" and not asked and labelled > _LONE_CLASS_SHARE * len(paths):
+        places = {folder: (part, []) for folder, (part, _) in places.items()}
+    question = None
+    if not asked:
+        question = _question(top, splits, held) if level == "outer" else None
+        question = question or _nested_question(places.values(), findings) or _vague_question(places.values(), options)
+    if named := sorted(name for name in unlabelled if "unlabel" not in name.casefold()):
+        findings.notices.append(
+            f"The images in {some(named)} have no label. If that is a class: --split_names={named[0]}=class."
+        )
+    depth = int(asked) if asked and asked.isdecimal() else None if asked == "deepest" else 1
     found = [places[path.rpartition("/")[0]] for path in paths]
-    return Layout(np.array([part for part, _ in found]), [label for _, label in found], level, question, findings)
+    labels = ["".join(nested[:depth][-1:]) for _, nested in found]
+    return Layout(np.array([part for part, _ in found]), labels, asked or level, bool(asked), question, findings)
 
 
 def label_of(folder_name: str) -> str:
     return normal(os.fsencode(folder_name).decode(errors="replace")).strip()
 
 
-def _tree(folders: Iterable[str]) -> Tree:
+def _unlabelled(folders: Iterable[str], options: Options) -> set[str]:
+    """The names of the folders, at any depth, whose images have no label."""
+    names = {name for folder in folders for name in folder.split("/")}
+    found = {name for name in names if split_names.role_of(name, options.split_names) == UNLABELLED}
+    # Beside `torn_label`, the folder `no_label` holds bottles without one.
+    if any(re.search("label(?!l?ed)", name.casefold()) for name in names - found):
+        said = split_names.given(options.split_names)
+        return {name for name in found if name.casefold() in said or not re.search("labels?$", name.casefold())}
+    return found
+
+
+def _tree(folders: Iterable[str], unlabelled: Collection[str]) -> Tree:
     """The folders that could be splits or classes."""
     tree: Tree = {}
     for folder in filter(None, folders):
         node = tree
         for name in folder.split("/"):
-            if split_names.is_unlabelled(name):
+            if name in unlabelled:
                 break
             node = node.setdefault(name, {})
     return tree
@@ -111,7 +131,7 @@ def _are_splits(roles: dict[str, int], held: dict[str, set[str]], options: Optio
     plain_roles = {role for name, role in roles.items() if name.casefold() in split_names.PLAIN_NAMES}
     if len(plain_roles) > 1 or (len(set(roles.values())) > 1 and 2 * len(roles) >= len(held)):
         return True
-    if split_names.given(options.split_names).keys() & set(_keys(held)) or (roles and len(held) == 1):
+    if split_names.given(options.split_names).keys() & set(_keys(roles)) or (roles and len(held) == 1):
         return True
     if any(_holds_siblings(name, held) for name in held):
         return True
@@ -124,7 +144,8 @@ def _are_splits(roles: dict[str, int], held: dict[str, set[str]], options: Optio
 
 def _holds_siblings(name: str, held: dict[str, set[str]]) -> bool:
     """Whether a folder repeats the class folders that stand beside it."""
-    return len(held[name]) > 1 and len(held[name] & set(_keys(held))) > 1
+    beside = set(_keys(held))
+    return sum(other.casefold() in held[name] and not held[other] & beside for other in held) > 1
 
 
 def _is_dataset(tree: Tree) -> bool:
@@ -154,6 +175,37 @@ def _question(top: Tree, roles: dict[str, int], held: dict[str, set[str]]) -> st
     )
 
 
+def _nested_question(places: Iterable[tuple[int, list[str]]], findings: Findings) -> str | None:
+    """Names the levels within the class folders. It asks if the splits repeat them, as patients would not."""
+    parts: dict[tuple[str, ...], set[int]] = collections.defaultdict(set)
+    for part, nested in places:
+        parts[tuple(nested)].add(part)
+    parts.pop((), None)
+    levels, count = [], 0
+    for depth in range(1, max(map(len, parts), default=0) + 1):
+        names = sorted({nested[:depth][-1] for nested in parts})
+        if len({nested[:depth] for nested in parts}) > count and len(names) > 1:
+            levels.append(f"--class_folders={depth} gives {counted(len(names), 'class')}: {some(names)}.")
+        count = len({nested[:depth] for nested in parts})
+    if len(levels) < 2:
+        return None
+    if sum(len(nested) > 1 and len(own) > 1 for nested, own in parts.items()) > 1:
+        return " ".join(["The class folders have levels, and each could be the classes.", *levels])
+    findings.warnings.append(" ".join(["The first level of the folders is read as the classes.", *levels]))
+    return None
+
+
+def _vague_question(places: Iterable[tuple[int, list[str]]], options: Options) -> str | None:
+    said = split_names.given(options.split_names)
+    for name in (nested[0] for _, nested in places if nested):
+        if re.fullmatch(_MAYBE_UNLABELLED, name) and name.casefold() not in said:
+            return (
+                f"The folder {name!r} can be read in two ways. If its images have no label yet: "
+                f"--split_names={name}=unlabelled. If it is a class: --split_names={name}=class."
+            )
+    return None
+
+
 def _hold_splits(top: Tree, entries: Sequence[str] = ()) -> bool:
     """Whether each class has its splits inside it."""
     roles = {split_names.role_of(name, entries) for inner in top.values() for name in inner}
@@ -162,19 +214,16 @@ def _hold_splits(top: Tree, entries: Sequence[str] = ()) -> bool:
 
 def _by_class(top: Tree, roles: dict[str, int], options: Options, findings: Findings) -> Rule:
     if _hold_splits(top, options.split_names):
-        return lambda names: (split_names.role_of("/".join(names[1:2]), options.split_names) or TRAIN, names[0])
-    nested = next((name for name, inner in top.items() if len(_unwrapped(inner)[1]) > 1), None)
-    if nested and not options.class_folders:
-        findings.warnings.append(
-            f"All of {nested!r} is read as one class, though it holds the folders {some(_unwrapped(top[nested])[1])}. "
-            "If those are the classes: --class_folders=inner."
+        return lambda names: (
+            split_names.role_of("/".join(names[1:2]), options.split_names) or TRAIN,
+            [names[0], *names[2:]],
         )
     for name in roles:
         if roles[name] == TEST and re.fullmatch(r"test(ing)?\d*", name.casefold()) and not options.class_folders:
             findings.warnings.append(
                 f"The folder {name!r} is read as a class. If it is none: --split_names={name}=test."
             )
-    return lambda names: (TRAIN, "" if re.fullmatch("labell?ed", names[0].casefold()) else names[0])
+    return lambda names: (TRAIN, [] if re.fullmatch("labell?ed", names[0].casefold()) else names)
 
 
 def _by_split(
@@ -193,7 +242,7 @@ def _by_split(
             roles[name] = _role_of_other(name, bool(classes & set(_keys(inner))), options, findings)
         if len(inner) > 1 or any(key in classes or class_names.twin(key, classes) for key in _keys(inner)):
             depths[name] = 1 + len(wrappers)
-        elif inner and classes and roles[name] not in (UNLABELLED, IGNORED):
+        elif inner and classes and roles[name] != UNLABELLED:
             lone = "/".join([name, *wrappers, *inner])
             findings.warnings.append(f"{lone!r} is none of the classes {some(sorted(classes))}, so it gives no label.")
     if not (depths or options.class_folders):
@@ -201,8 +250,8 @@ def _by_split(
             f"The folders {some(top)} are read as splits. If they are classes: --class_folders=outer."
         )
 
-    def rule(names: list[str]) -> tuple[int, str]:
-        return roles.get(names[0], TRAIN), "".join(names[depths.get(names[0], len(names)) :][:1])
+    def rule(names: list[str]) -> tuple[int, list[str]]:
+        return roles.get(names[0], TRAIN), names[depths.get(names[0], len(names)) :]
 
     return rule
 
@@ -212,7 +261,7 @@ def _role_of_other(name: str, holds_classes: bool, options: Options, findings: F
     if not holds_classes:
         findings.warnings.append(
             f"The folder {name!r} holds none of the class folders, so its images are trained on without labels. "
-            f"To leave them out: --split_names={name}=ignore."
+            f"To leave them out: --exclude={name}."
         )
         return UNLABELLED
     if options.class_folders or options.allow_unlabelled:

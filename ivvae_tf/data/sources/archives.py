@@ -1,39 +1,81 @@
-"""Unpacks a zip of images into the cache, once."""
+"""Unpacks the images of an archive into the cache, once, so that they are read as any folder is."""
 
+import mimetypes
 import shutil
 import zipfile
 import zlib
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 
 import filelock
+from PIL import Image
 
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data.images import cache
+from ivvae_tf.data.images import cache, image_files
+from ivvae_tf.data.tables import table_files
+
+# A smaller file is unpacked on the strength of its name, so that a broken image is named like any other.
+_LARGE = 2**24
 
 
-def unpacked(path: Path, cache_dir: str | Path | None) -> Path:
-    folder = cache.place(cache_dir, str(path.resolve()), cache.stamp(path)).with_suffix(".unpacked")
+def cached(cache_dir: str | Path | None, key: object, fill: Callable[[Path], None]) -> Path:
+    """The folder that `fill` has filled for this key, now or earlier."""
+    folder = cache.place(cache_dir, key).with_suffix(".unpacked")
     with filelock.FileLock(folder.with_suffix(".lock")):
         if folder.exists():
             return folder
         # Only a whole folder gets its name, so a kill leaves nothing that could pass for the dataset.
         partial = folder.with_suffix(".partial")
-        files.remove(partial)
-        partial.mkdir()
+        try:
+            files.remove(partial)
+            partial.mkdir()
+            fill(partial)
+            return partial.rename(folder)
+        except OSError as error:
+            raise OSError(
+                f"Could not unpack into {partial}: {error.strerror or error}. Choose another --cache_dir."
+            ) from error
+        finally:
+            files.remove(partial)
+
+
+def unpacked(path: Path, cache_dir: str | Path | None) -> Path:
+    """The images and the tables of a zip."""
+
+    def fill(folder: Path) -> None:
         try:
             with zipfile.ZipFile(path) as archive:
-                size, free = sum(entry.file_size for entry in archive.infolist()), shutil.disk_usage(partial).free
+                wanted = [entry for entry in archive.infolist() if not entry.is_dir() and _is_data(archive, entry)]
+                size, free = sum(entry.file_size for entry in wanted), shutil.disk_usage(folder).free
                 if size > free:
                     raise InputError(
                         f"{path} unpacks to {size / 1e9:,.1f} GB, and {folder.parent} has {free / 1e9:,.1f} GB free. "
-                        "Choose another data.cache_dir."
+                        "Choose another --cache_dir."
                     )
-                archive.extractall(partial)
-            return partial.rename(folder)
+                if not wanted:
+                    raise InputError(f"{path} holds no PNG, JPEG or other image file.")
+                archive.extractall(folder, wanted)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise InputError(
                 f"{path} cannot be unpacked ({error}). Unpack it yourself, and give the folder."
             ) from error
-        finally:
-            files.remove(partial)
+
+    return cached(cache_dir, (str(path.resolve()), cache.stamp(path)), fill)
+
+
+def _is_data(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:
+    name, is_small = PurePosixPath(entry.filename).name.lower(), entry.file_size <= _LARGE
+    if name.endswith((".parquet", ".tif", ".tiff")) or name in table_files.OWN_NAMES:
+        return True
+    if name.endswith(table_files.SUFFIXES):
+        return is_small
+    kind = mimetypes.guess_type(name)[0] or "image"
+    if is_small:
+        return name.endswith(image_files.SUFFIXES) or kind.startswith("image")
+    with archive.open(entry) as content:
+        try:
+            Image.open(content, formats=image_files.FORMATS)
+        except Exception as error:  # Pillow's decoders raise errors of every type.
+            return isinstance(error, Image.DecompressionBombError)
+    return True

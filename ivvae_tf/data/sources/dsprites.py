@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data.dataset import Dataset, Split, divide
-from ivvae_tf.data.images.originals import ArrayOriginals
+from ivvae_tf.data import splits
 from ivvae_tf.data.images.storage import BinaryImages
+from ivvae_tf.data.records import Records
 
 FACTORS = ("shape", "scale", "orientation", "x_position", "y_position")
 _SHAPES = ("square", "ellipse", "heart")
 
 
-def from_tfds(builder: Any) -> Dataset:
+def from_tfds(builder: Any) -> Records:
     bits, factors = [], []
     for batch in builder.as_dataset("train", batch_size=4096).as_numpy_iterator():
         bits.append(_pack(batch["image"]))
         factors.append(np.stack([batch[f"label_{name}"] for name in FACTORS], 1))
-    return _dataset(BinaryImages(np.concatenate(bits), batch["image"].shape[1:]), np.concatenate(factors))
+    return _records(BinaryImages(np.concatenate(bits), batch["image"].shape[1:]), np.concatenate(factors))
 
 
-def from_arrays(path: Path, images: np.ndarray, factors: np.ndarray) -> Dataset:
+def from_arrays(path: Path, images: np.ndarray, factors: np.ndarray) -> Records:
     if images.ndim != 3 or factors.shape != (len(images), 1 + len(FACTORS)) or not len(images):
         raise InputError(
             f"{path} must have imgs of shape [N, H, W] and latents_classes of shape [N, 6]; "
             f"it has {images.shape} and {factors.shape}."
         )
     # The first column is the colour, which never varies.
-    return _dataset(BinaryImages(_pack(images), (*images.shape[1:], 1)), factors[:, 1:])
+    return _records(BinaryImages(_pack(images), (*images.shape[1:], 1)), factors[:, 1:])
 
 
 def _pack(images: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def _pack(images: np.ndarray) -> np.ndarray:
     return np.concatenate(bits)
 
 
-def _dataset(images: BinaryImages, factors: np.ndarray) -> Dataset:
+def _records(images: BinaryImages, factors: np.ndarray) -> Records:
     # A part of dSprites keeps the official indices, which then have gaps.
     columns = {name: np.unique(column, return_inverse=True) for name, column in zip(FACTORS, factors.T, strict=True)}
     shapes: Mapping[int, str] = dict(enumerate(_SHAPES))
@@ -53,10 +53,6 @@ def _dataset(images: BinaryImages, factors: np.ndarray) -> Dataset:
         name: [shapes.get(value, str(value)) if name == "shape" else str(value) for value in values]
         for name, (values, _) in columns.items()
     }
-    whole = Split(
-        images,
-        {name: ids.astype(np.int32) for name, (_, ids) in columns.items()},
-        originals=ArrayOriginals.of(images, titles=["imgs"]),
-    )
-    train, validation, test = divide(whole, (10, 1, 1))
-    return Dataset(train, validation, test, value_names, "dsprites")
+    ids = {name: ids.astype(np.int32) for name, (_, ids) in columns.items()}
+    parts, order = splits.shuffled(len(images), (10, 1, 1))
+    return Records(value_names, ids, parts, arrays={"imgs": images}, preset="dsprites", order=order)

@@ -4,7 +4,6 @@ import gzip
 import math
 import re
 import zlib
-from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -14,61 +13,62 @@ import numpy as np
 from ivvae_tf import presets
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data.dataset import Dataset, Split, divide
-from ivvae_tf.data.images.originals import ArrayOriginals
+from ivvae_tf.data import splits
+from ivvae_tf.data.records import Records
+from ivvae_tf.data.split_names import TEST
+
+# Images [N, H, W] or [N, H, W, 1], and their labels [N].
+Pair = tuple[np.ndarray, np.ndarray]
 
 _UNSIGNED_BYTES = b"\0\0\x08"
 # The two datasets have the same file names and sizes, so only their content tells them apart.
 _FIRST_FASHION_LABELS = [9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9]
 
 
-def from_tfds(builder: Any) -> Dataset:
-    def read(split: str) -> Split:
+def from_tfds(builder: Any) -> Records:
+    def read(split: str) -> Pair:
         images, labels = builder.as_dataset(split, batch_size=-1, as_supervised=True)
-        return _split(split, images.numpy(), labels.numpy())
+        return images.numpy(), labels.numpy()
 
-    return _dataset(read("train"), read("test"), builder.name)
+    return _with_validation(read("train"), read("test"), builder.name)
 
 
-def from_sample() -> Dataset:
+def from_sample() -> Records:
     with resources.files(__package__).joinpath("mnist_sample.npz").open("rb") as file, np.load(file) as arrays:
-        train, validation, test = (
-            _split(name, arrays[f"{name}_images"], arrays[f"{name}_labels"]) for name in ("train", "val", "test")
-        )
-    return Dataset(train, validation, test, {ONLY_HEAD: _numbered(10)}, "mnist_sample")
+        pairs = {name: (arrays[f"{name}_images"], arrays[f"{name}_labels"]) for name in ("train", "val", "test")}
+    return _records(pairs, np.repeat(range(3), [len(labels) for _, labels in pairs.values()]), None, "mnist_sample")
 
 
 def is_idx_folder(folder: Path) -> bool:
     return any(folder.glob("*idx[13]-ubyte*"))
 
 
-def from_idx_folder(folder: Path) -> Dataset:
-    def read(prefix: str) -> Split:
+def from_idx_folder(folder: Path) -> Records:
+    def read(prefix: str) -> Pair:
         images, labels = _read_idx(folder, prefix, "images", 3), _read_idx(folder, prefix, "labels", 1)
         if len(images) != len(labels) or not len(images):
             raise InputError(f"The {prefix} files in {folder} hold {len(images)} images and {len(labels)} labels.")
-        return _split("test" if prefix == "t10k" else prefix, images, labels)
+        return images, labels
 
     train = read("train")
-    is_fashion = train.labels[: len(_FIRST_FASHION_LABELS)].tolist() == _FIRST_FASHION_LABELS
-    return _dataset(train, read("t10k"), "fashion_mnist" if is_fashion else "mnist")
+    is_fashion = train[1][: len(_FIRST_FASHION_LABELS)].tolist() == _FIRST_FASHION_LABELS
+    return _with_validation(train, read("t10k"), "fashion_mnist" if is_fashion else "mnist")
 
 
-def _split(title: str, images: np.ndarray, labels: np.ndarray) -> Split:
-    images = images.reshape(*images.shape[:3], 1)
-    return Split(images, {ONLY_HEAD: labels.astype(np.int32)}, originals=ArrayOriginals.of(images, titles=[title]))
+def _with_validation(train: Pair, test: Pair, preset: str) -> Records:
+    parts, order = splits.shuffled(len(train[1]), (5, 1))
+    tested = len(order) + np.arange(len(test[1]))
+    parts, order = np.append(parts, np.full(len(tested), TEST)), np.append(order, tested)
+    return _records({"train": train, "test": test}, parts, order, preset)
 
 
-def _dataset(train: Split, test: Split, preset: str) -> Dataset:
-    names = _numbered(max(train.labels.max(), test.labels.max()) + 1)
+def _records(pairs: dict[str, Pair], parts: np.ndarray, order: np.ndarray | None, preset: str) -> Records:
+    labels = np.concatenate([labels for _, labels in pairs.values()]).astype(np.int32)
+    names = [str(index) for index in range(labels.max() + 1)]
     if preset == "fashion_mnist":
         names = presets.load(preset, "paper")["model"]["classes"]
-    train, validation = divide(train, (5, 1))
-    return Dataset(train, validation, test, {ONLY_HEAD: names}, preset)
-
-
-def _numbered(count: int) -> Sequence[str]:
-    return [str(index) for index in range(count)]
+    arrays = {title: images.reshape(*images.shape[:3], 1) for title, (images, _) in pairs.items()}
+    return Records({ONLY_HEAD: names}, {ONLY_HEAD: labels}, parts, arrays=arrays, preset=preset, order=order)
 
 
 def _read_idx(folder: Path, prefix: str, kind: str, rank: int) -> np.ndarray:

@@ -9,15 +9,14 @@ import numpy as np
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import split_names
-from ivvae_tf.data.dataset import Dataset
-from ivvae_tf.data.options import Options
+from ivvae_tf.data.records import Records
 from ivvae_tf.data.sources import arrays, dsprites
 
 
-def load(path: Path, options: Options) -> Dataset:
+def records(path: Path) -> Records:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return _dataset(path, archive, options)
+            return _records(path, archive)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
@@ -27,7 +26,7 @@ def load(path: Path, options: Options) -> Dataset:
         ) from error
 
 
-def _dataset(path: Path, archive: Mapping[str, np.ndarray], options: Options) -> Dataset:
+def _records(path: Path, archive: Mapping[str, np.ndarray]) -> Records:
     keys = {key.lower(): key for key in archive}
     if {"imgs", "latents_classes"} <= keys.keys():
         return dsprites.from_arrays(path, archive["imgs"], archive["latents_classes"])
@@ -39,4 +38,4 @@ def _dataset(path: Path, archive: Mapping[str, np.ndarray], options: Options) ->
     ]
     if not groups:
         raise InputError(f"{path} must have x_train, train_images or dSprites' imgs; it has {list(archive)}.")
-    return arrays.assemble(groups, options)
+    return arrays.of_groups(groups)

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import dataclasses
 import importlib
 import itertools
 import re
@@ -19,13 +18,14 @@ import numpy as np
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data import split_names
-from ivvae_tf.data.dataset import Dataset
-from ivvae_tf.data.images.shapes import choose_shape
+from ivvae_tf.data import class_names, split_names
+from ivvae_tf.data.findings import Findings
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.sources import arrays
+from ivvae_tf.data.records import Records
+from ivvae_tf.data.sources import archives
 
 _PATIENCE_SECONDS = 5
+_LARGEST_IN_MEMORY = 64
 
 
 def _library() -> Any:
@@ -46,9 +46,9 @@ def knows(name: str, data_dir: str | Path | None) -> bool:
     return is_prepared or match[1] in tfds.list_builders(with_community_datasets=False)
 
 
-def classification(name: str, data_dir: str | Path | None, options: Options) -> Dataset:
+def classification(name: str, options: Options) -> Records:
     """Any dataset with an image and a class label. Others are refused before they are downloaded."""
-    builder = _builder(name, data_dir)
+    builder = _builder(name, options.data_dir)
     features, kinds = builder.info.features, _library().features
     keys = builder.info.supervised_keys or ("image", "label")
     found = [type(features[key]) for key in keys if isinstance(key, str) and key in features]
@@ -63,28 +63,46 @@ def classification(name: str, data_dir: str | Path | None, options: Options) -> 
     splits = {split: part for split, part in splits.items() if part != split_names.IGNORED}
     if not splits:
         raise InputError(f"--split_names leaves out all of {name}.")
-    # EMNIST is published with its rows and columns exchanged.
-    axes = (1, 0, 2) if builder.name == "emnist" and options.reader > 1 else (0, 1, 2)
+    shape, held, labels = features[keys[0]].shape, {}, {}
+    # Photos stay in their own files, so that a backbone sees them at their own size.
+    is_small = None not in shape and max(shape) <= _LARGEST_IN_MEMORY
+    decoders = None if is_small else {keys[0]: _library().decode.SkipDecoding()}
 
-    def pairs(split: str) -> Iterator[tuple[np.ndarray, int]]:
-        for example in builder.as_dataset(split).as_numpy_iterator():
-            yield example[keys[0]].transpose(axes), -1 if splits[split] == split_names.UNLABELLED else example[keys[1]]
+    def examples(split: str) -> Iterator[dict[str, Any]]:
+        return builder.as_dataset(split, decoders=decoders).as_numpy_iterator()
 
-    examples = (image for image, _ in itertools.islice(pairs(next(iter(splits))), 200))
-    shape, groups = tuple(options.image_shape or choose_shape(examples)), []
+    def fill(folder: Path) -> None:
+        for split in splits:
+            (folder / split).mkdir()
+            for row, example in enumerate(examples(split)):
+                (folder / split / f"{row:06}").write_bytes(example[keys[0]])
+
     for split, part in splits.items():
-        images, labels = zip(*((arrays.resized(image, shape), label) for image, label in pairs(split)), strict=True)
-        side = split_names.TRAIN if part == split_names.UNLABELLED else part
-        groups.append(arrays.Group(f"{builder.name} {split}", split, side, np.stack(images), np.array(labels)))
+        images, ids = zip(
+            *((pair[keys[0]] if is_small else None, pair[keys[1]]) for pair in examples(split)), strict=True
+        )
+        labels[split] = np.where(part == split_names.UNLABELLED, -1, ids).astype(np.int32)
+        if is_small:
+            # EMNIST is published with its rows and columns exchanged.
+            held[split] = np.stack(images).swapaxes(1, 2) if builder.name == "emnist" else np.stack(images)
+    place: dict[str, Any] = {"arrays": held}
+    if not is_small:
+        folder = archives.cached(options.cache_dir, (builder.data_dir, list(splits)), fill)
+        place = {"folder": folder, "paths": [f"{s}/{row:06}" for s, ids in labels.items() for row in range(len(ids))]}
+    parts = np.repeat(list(splits.values()), [len(ids) for ids in labels.values()])
     # Some datasets learn the names of their classes only from the download.
     names = builder.info.features[keys[1]].names
-    dataset = arrays.assemble(groups, dataclasses.replace(options, image_shape=shape), {ONLY_HEAD: names})
-    dataset.findings.warnings += [
-        f"The split {split!r} is left out. {split_names.how_to_say(split)}"
-        for split in builder.info.splits
-        if split not in splits and split.casefold() not in given
-    ]
-    return dataset
+    class_names.check_count(ONLY_HEAD, len(names))
+    unused = [split for split in builder.info.splits if split not in splits and split.casefold() not in given]
+    return Records(
+        {ONLY_HEAD: names},
+        {ONLY_HEAD: np.concatenate(list(labels.values()))},
+        np.where(parts == split_names.UNLABELLED, split_names.TRAIN, parts),
+        findings=Findings(
+            warnings=[f"The split {split!r} is left out. {split_names.how_to_say(split)}" for split in unused]
+        ),
+        **place,
+    )
 
 
 def prepared(name: str, data_dir: str | Path | None) -> Any:

@@ -1,18 +1,14 @@
-"""Reads a table of known factors, such as each photo's angle or lighting, into a dataset."""
+"""Reads a table of known factors, such as each photo's angle or lighting."""
 
-import dataclasses
 import re
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import file_labels
-from ivvae_tf.data.dataset import Dataset
 from ivvae_tf.data.findings import counted, some
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.records import Records
 from ivvae_tf.data.tables import label_cells, table_columns, table_files
 from ivvae_tf.data.tables.file_index import FileIndex
 from ivvae_tf.data.tables.table_columns import Columns
@@ -22,48 +18,37 @@ _MOST_NAMED_VALUES = 50
 _UNKNOWN_WORDS = ("", "na", "n/a", "#n/a", "nan", "none", "null", "?", "-")
 
 
-def added(dataset: Dataset, sources: Sequence[Path | pd.DataFrame], options: Options) -> Dataset:
-    """The dataset with the tables' factors as each split's `measured`."""
-    if dataset.folder is None:
-        raise InputError(
-            "--factors names image files, and these data are no folder of them. For arrays, give the factors to "
-            "ivvae_tf.evaluation.evaluate as style_factors."
-        )
-    paths = [path for name, split in dataset.splits.items() for path in split.names(name)]
-    index, factors, findings = FileIndex(dataset.folder, paths), {}, dataset.findings
-    for source in sources:
+def read(index: FileIndex, records: Records, options: Options) -> dict[str, np.ndarray]:
+    """By name, each file's value [N] of the factors in `options.factors`, with NaN for unknown."""
+    factors = {}
+    for source in options.factors:
         grid = table_files.read(source, options.sheet)
         file_column = options.file_column if table_columns.has_heading(grid, options.file_column) else None
-        table = table_columns.of_grid(grid, file_column, lambda cell: bool(index.rows_of(cell)))
-        rows = _rows(table, index, dataset, paths)
+        table = table_columns.of_grid(grid, file_column, index.has)
+        rows = _rows(table, index)
         for column in _factor_columns(table, options):
-            if (name := table.header[column]) in factors or name in dataset.value_names:
+            if (name := table.header[column]) in factors or name in records.value_names:
                 raise InputError(f"{table.name} has a column {name!r}, as another factor or head is called. Rename it.")
-            factors[name] = np.full(len(paths), np.nan, np.float32)
+            factors[name] = np.full(len(index.paths), np.nan, np.float32)
             factors[name][rows[rows >= 0]] = _values(table, column)[rows >= 0]
-    known = (f"{name} ({counted(int(np.isfinite(values).sum()), 'value')})" for name, values in factors.items())
-    findings = dataclasses.replace(findings, notices=[*findings.notices, f"Known factors: {', '.join(known)}."])
-    splits, start = {}, 0
-    for name, split in dataset.splits.items():
-        own = slice(start, start := start + len(split.images))
-        splits[name] = dataclasses.replace(split, measured={key: values[own] for key, values in factors.items()})
-    return dataclasses.replace(dataset, findings=findings, **splits)  # type: ignore[arg-type]
+    if factors:
+        known = (f"{name} ({counted(int(np.isfinite(values).sum()), 'value')})" for name, values in factors.items())
+        records.findings.notices.append(f"Known factors: {', '.join(known)}.")
+    return factors
 
 
-def _rows(table: Columns, index: FileIndex, dataset: Dataset, paths: Sequence[str]) -> np.ndarray:
-    """The image that each row of the table names, or -1 for a file that the dataset leaves out."""
-    assert dataset.folder is not None
-    rows = []
+def _rows(table: Columns, index: FileIndex) -> np.ndarray:
+    """The image that each row of the table names, or -1 for a file that is left out."""
+    rows = np.full(len(table.cells), -1)
     first_place: dict[int, str] = {}
-    for position, cell in enumerate(table.cells[:, table.files]):
-        files, place = index.rows_of(cell), table.place(position)
-        if cell and not files and (dataset.folder / cell).is_file():
-            rows.append(-1)
+    for position, cell in enumerate(table.column(table.files)):
+        place = table.place(position)
+        if (not index.has(cell) and (index.folder / cell).is_file()) or (file := index.file_of(cell, place)) is None:
             continue
-        rows.append(file_labels.file_of(cell, place, files, dataset.folder, paths))
-        if (earlier := first_place.setdefault(rows[-1], place)) != place:
-            raise InputError(f"{place} names {paths[rows[-1]]}, as {earlier} does. Keep one.")
-    return np.array(rows, int)
+        if (earlier := first_place.setdefault(file, place)) != place:
+            raise InputError(f"{place} names {index.paths[file]}, as {earlier} does. Keep one.")
+        rows[position] = file
+    return rows
 
 
 def _factor_columns(table: Columns, options: Options) -> list[int]:
@@ -73,8 +58,8 @@ def _factor_columns(table: Columns, options: Options) -> list[int]:
     taken += table.matching("|".join(f"(?:{p})" for p in (*table_columns.LABEL_HEADERS, table_columns.NEVER_LABELS)))
     # In a table of factors, y is a position and no label.
     taken = [column for column in taken if table_columns.key(table.header[column]) != "y" or "y" in named]
-    split = table_columns.split_column(table, taken)
-    if not (columns := [i for i, name in enumerate(table.header) if name and i not in (*taken, split)]):
+    splits = table_columns.split_columns(table, taken)
+    if not (columns := [i for i, name in enumerate(table.header) if name and i not in (*taken, *splits)]):
         raise InputError(f"{table.name} has no column of a factor beside {some(table.header)}.")
     return columns
 
@@ -82,7 +67,7 @@ def _factor_columns(table: Columns, options: Options) -> list[int]:
 def _values(table: Columns, column: int) -> np.ndarray:
     """Numbers as they are and names by their rank, with NaN for unknown."""
     title = f"The factor {table.header[column]!r} of {table.name}"
-    cells = pd.Series([label_cells.plain(cell).casefold() for cell in table.cells[:, column]], dtype=object)
+    cells = pd.Series([label_cells.plain(cell).casefold() for cell in table.column(column)], dtype=object)
     cells = cells.where(~cells.isin(_UNKNOWN_WORDS))
     with_commas = cells[cells.str.contains(",", na=False)]
     if len(with_commas) and with_commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all():

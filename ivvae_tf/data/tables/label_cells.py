@@ -11,7 +11,7 @@ from ivvae_tf.data.findings import some
 # What programs write for a missing value. Python's None counts only so spelled, since "none" is often a class.
 _MISSING = r"-1|None|(?i:unlabell?ed|na|#?n/a|<na>|nan|null)"
 _NUMBER = r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?"
-_MARKS = {"true": 1, "false": 0, "": -1, "nan": -1}
+_MARKS = {"true": 1, "false": 0, "yes": 1, "no": 0, "": -1, "nan": -1}
 _MANY_VALUES = 20
 
 
@@ -25,6 +25,15 @@ def missing(values: Collection[str]) -> set[str]:
     found = {value for value in values if re.fullmatch(_MISSING, value)}
     is_yes_or_no = set(values) - found in ({"1"}, {"+1"})
     return found - {"-1"} if is_yes_or_no else found
+
+
+def maybe_classes(found: Collection[str], values: Collection[str]) -> list[str]:
+    """Those of the `found` stand-ins for no label that are spelled as the column's other `values` are."""
+    others = set(values) - set(found)
+    if not others or _are_numbers(others):
+        return []
+    are_codes = all(re.fullmatch("[A-Z]{2,3}", value) for value in others)
+    return sorted(value for value in found if re.fullmatch("None|Null|Nan?", value) or (value == "NA" and are_codes))
 
 
 def marks(cells: np.ndarray) -> np.ndarray | None:
@@ -54,12 +63,6 @@ def one_hot_run(cells: np.ndarray) -> range:
         if stop == len(columns):
             break
     return longest
-
-
-def some_exclude_each_other(cells: np.ndarray) -> bool:
-    """Whether the columns of 0 and 1 are several and never share a row, as parts of a one-hot table are."""
-    found = [own == 1 for index in range(cells.shape[1]) if (own := marks(cells[:, [index]])) is not None]
-    return len(found) > 1 and bool(np.sum(found, 0).max(initial=0) == 1)
 
 
 def look_like_classes(cells: np.ndarray) -> bool:

@@ -47,7 +47,7 @@ class Table:
 
     @property
     def rows(self) -> Iterator[Row]:
-        for row, file in enumerate(self.source.cells[:, self.source.files]):
+        for row, file in enumerate(self.source.column(self.source.files)):
             labels = {column: own[row] for column, own in self.labels.items()}
             part, group = self.parts[row] if self.parts else None, self.groups[row] if self.groups else ""
             yield Row(self.source.place(row), file, labels, part, group)
@@ -91,16 +91,16 @@ def read_all(
     for table in tables:
         findings, labels = Findings(), named(table, *options.label_columns)
         groups, splits = named(table, options.group_column), named(table, options.split_column)
-        if not splits and (split := table_columns.split_column(table, [*labels, *groups])) is not None:
-            splits = [split]
+        splits = splits or table_columns.split_columns(table, [*labels, *groups])
         labels = labels or table_columns.label_columns(table, [*splits, *groups])
         _note_columns(table, labels, splits, groups, findings)
         read_tables.append(
             Table(
                 table,
-                _one_hot(table, labels, options, findings) or _heads(table, labels, options, known_classes, findings),
-                _parts(table, splits[0], options) if splits else None,
-                [label_cells.plain(cell) for cell in table.cells[:, groups[0]]] if groups else None,
+                _one_hot(table, labels, options, findings)
+                or {table.header[i].casefold(): _labels(table, i, options, known_classes, findings) for i in labels},
+                _parts(table, splits, options) if splits else None,
+                [label_cells.plain(cell) for cell in table.column(groups[0])] if groups else None,
                 findings,
             )
         )
@@ -166,32 +166,26 @@ def _one_hot(table: Columns, indices: list[int], options: Options, findings: Fin
     return {"label": np.where(ones == 1, classes[marks.argmax(1)], "").tolist()}
 
 
-def _heads(
-    table: Columns, indices: list[int], options: Options, known_classes: Collection[str], findings: Findings
-) -> dict[str, list[str]]:
-    if indices[1:] and not options.label_columns:
-        findings.warnings.append(
-            f"Each of the columns {some(table.header[index] for index in indices)} in {table.name} is a class head. "
-            "To learn only some, name them with --label_columns."
-        )
-    return {table.header[i].casefold(): _labels(table, i, options, known_classes, findings) for i in indices}
-
-
 def _labels(table: Columns, index: int, options: Options, known: Collection[str], findings: Findings) -> list[str]:
-    cells, title = table.cells[:, index].tolist(), f"The column {table.header[index]!r} of {table.name}"
+    cells, title = table.column(index), f"The column {table.header[index]!r} of {table.name}"
     sizes = collections.Counter(cells)
     if broken := next((cell for cell in sizes if "\n" in cell), None):
         place = table.place(cells.index(broken))
         raise InputError(f"{place} has a label that runs over several lines. A quotation mark may be unclosed.")
     meanings = {cell: label_cells.plain(cell) for cell in sizes}
-    if not options.literal_labels:
-        missing = {value for value in label_cells.missing(set(meanings.values()) - {""}) if value not in known}
-        if count := sum(size for cell, size in sizes.items() if meanings[cell] in missing):
-            findings.warnings.append(
-                f"{title} has {some(sorted(missing))} in {counted(count, 'row')}, taken as unlabelled. "
-                "To take every cell as a class: --literal_labels."
-            )
-        meanings = {cell: "" if meaning in missing else meaning for cell, meaning in meanings.items()}
+    values, said = set(meanings.values()) - {""}, set(map(label_cells.plain, options.no_label))
+    missing = set() if options.literal_labels else label_cells.missing(values - said) - set(known)
+    if unclear := label_cells.maybe_classes(missing, values - said):
+        raise InputError(
+            f"{title} has {some(unclear)} beside {some(sorted(values - missing))}, which can be read in two ways. "
+            f"If it is a class: --literal_labels. If those rows have no label: --no_label={','.join(unclear)}."
+        )
+    if count := sum(size for cell, size in sizes.items() if meanings[cell] in missing):
+        findings.warnings.append(
+            f"{title} has {some(sorted(missing))} in {counted(count, 'row')}, taken as unlabelled. "
+            "To take every cell as a class: --literal_labels."
+        )
+    meanings = {cell: "" if meaning in missing | said else meaning for cell, meaning in meanings.items()}
     labels = [meanings[cell] for cell in cells]
     is_called_label = any(re.fullmatch(p, table_columns.key(table.header[index])) for p in table_columns.LABEL_HEADERS)
     counts = collections.Counter(filter(None, labels))
@@ -200,14 +194,36 @@ def _labels(table: Columns, index: int, options: Options, known: Collection[str]
     return labels
 
 
-def _parts(table: Columns, index: int, options: Options) -> list[int | None]:
-    cells, roles = table.cells[:, index].tolist(), {}
+def _parts(table: Columns, indices: list[int], options: Options) -> list[int | None]:
+    cells, roles = table.column(indices[0]), {}
     for cell in dict.fromkeys(cells):
-        name = label_cells.plain(cell)
-        roles[cell] = split_names.role_of(name, options.split_names)
-        if cell and roles[cell] is None:
-            raise InputError(
-                f"{table.place(cells.index(cell))} has {cell!r} in the column of splits, {table.header[index]!r}. "
-                + split_names.how_to_say(name)
-            )
+        roles[cell] = table_columns.split_role(label_cells.plain(cell), options.split_names)
+    unknown = [cell for cell, role in roles.items() if cell and role is None]
+    if unknown and table_columns.marked_split(table, indices[0]) is not None:
+        return _marked_parts(table, indices, options)
+    if unknown:
+        raise InputError(
+            f"{table.place(cells.index(unknown[0]))} has {unknown[0]!r} in the column of splits, "
+            f"{table.header[indices[0]]!r}. {split_names.how_to_say(label_cells.plain(unknown[0]))}"
+        )
     return [roles[cell] for cell in cells]
+
+
+def _marked_parts(table: Columns, indices: list[int], options: Options) -> list[int | None]:
+    """From columns of yes and no. A row that none marks is for training, or for testing if one marks those."""
+    roles = {index: table_columns.marked_split(table, index) for index in indices}
+    parts = np.full(len(table.cells), None)
+    marks = label_cells.marks(table.cells[:, indices])
+    assert marks is not None
+    parts[(marks == 0).any(1)] = split_names.TEST if split_names.TRAIN in roles.values() else split_names.TRAIN
+    for (index, role), is_marked in zip(roles.items(), marks.T == 1, strict=True):
+        if role == split_names.VALIDATION and is_marked.mean() > 0.5 and not options.split_column:
+            name, yes = table.header[index], label_cells.plain(table.cells[is_marked.argmax(), index])
+            no = next((label_cells.plain(cell) for cell in table.cells[~is_marked, index] if cell), "False")
+            raise InputError(
+                f"Most rows of {table.name} are marked in {name!r}, which can be read in two ways. If they are the "
+                f"validation split: --split_column={name}. If they are the rows to use: --split_column={name} "
+                f"--split_names={yes}=train,{no}=ignore."
+            )
+        parts[is_marked] = role
+    return parts.tolist()

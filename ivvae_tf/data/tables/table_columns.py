@@ -11,7 +11,7 @@ from ivvae_tf.data import split_names
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.images.image_files import SUFFIXES
 from ivvae_tf.data.tables import label_cells
-from ivvae_tf.data.tables.table_files import Grid
+from ivvae_tf.data.tables.table_files import NESTED, UNCOMPUTED, Grid
 
 SUGGESTION_COLUMN = "predicted"
 # In order of precedence. The last is Label Studio's.
@@ -22,7 +22,13 @@ _FILE_HEADERS = r"(image|img|photo|picture)?(file)?(name|path|id)?"
 _SPLIT_HEADERS = r"(data)?(split|partition)"
 # These name the splits only above a cell that says "train".
 _MAYBE_SPLIT_HEADERS = r"(data|sub)?set|usage|phase|stage"
+# A column of yes and no, such as fastai's `is_valid`.
+_SPLIT_MARKS = r"(is|in|for)?(train(ing)?|val|valid|validation|test|holdout|heldout)(set|split|image|img)?"
 _ROWS_EXAMINED = 1000
+_FAULTS = {
+    UNCOMPUTED: "a formula whose result is not stored. Open the workbook in a spreadsheet program and save it again.",
+    NESTED: "a list within a list. Give one value a cell.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +62,14 @@ class Columns:
                 f"In {self.name} it is not clear which of the columns {names} has {role}. Say so with {remedy}."
             )
         return indices[0]
+
+    def column(self, index: int) -> list[str]:
+        """The cells of a column that is put to use."""
+        cells = self.cells[:, index].tolist()
+        for mark, fault in _FAULTS.items():
+            if mark in cells:
+                raise InputError(f"{self.place(cells.index(mark))} has in {self.header[index]!r} {fault}")
+        return cells
 
     def values(self, index: int) -> set[str]:
         return set(self.cells[:, index]) - {""}
@@ -121,24 +135,43 @@ def _files(table: Columns, is_file: Callable[[str], bool]) -> int:
     return table.only(found, "the files", "--file_column=NAME")
 
 
-def split_column(table: Columns, taken: Sequence[int]) -> int | None:
-    """The column that is called so, or that holds nothing but the names of several splits."""
+def split_columns(table: Columns, taken: Sequence[int]) -> list[int]:
+    """The column that is called so or holds nothing but the names of splits; or those that mark a split's rows."""
     labels = [index for pattern in LABEL_HEADERS for index in table.matching(pattern)]
     others = [index for index in range(len(table.header)) if index not in (table.files, *taken, *labels)]
     found = [index for index in table.matching(_SPLIT_HEADERS) if index in others]
     for index in [] if found else others:
         values = table.values(index)
-        roles = {split_names.role_of(value) for value in values} if len(values) < 10 else {None}
+        roles = {split_role(value) for value in values} if len(values) < 10 else {None}
         is_called_so = (
             split_names.TRAIN in roles and index in table.matching(_MAYBE_SPLIT_HEADERS) and others[1:] + labels
         )
-        if is_called_so or (None not in roles and len(roles - {split_names.UNLABELLED}) > 1):
+        if is_called_so or (None not in roles and len(roles - {split_names.UNLABELLED, split_names.IGNORED}) > 1):
             found.append(index)
-    return table.only(found, "the splits", "--split_column=NAME") if found else None
+    if found:
+        return [table.only(found, "the splits", "--split_column=NAME")]
+    # Without a prefix or a label beside it, `train` may be one of several one-hot classes.
+    marking = [i for i in others if marked_split(table, i) is not None]
+    marking = [i for i in marking if labels or re.match("is|in|for", key(table.header[i]))]
+    return marking if labels or len(others) > len(marking) else []
+
+
+def split_role(cell: str, entries: Sequence[str] = ()) -> int | None:
+    role = split_names.role_of(cell, entries)
+    is_ignored = role is None and re.fullmatch("(?i)ignored?|excluded?|skip(ped)?|discard(ed)?|drop(ped)?", cell)
+    return split_names.IGNORED if is_ignored else role
+
+
+def marked_split(table: Columns, index: int) -> int | None:
+    """The split whose rows a column of yes and no marks, if it is such a column."""
+    match = re.fullmatch(_SPLIT_MARKS, key(table.header[index]))
+    if not match or label_cells.marks(table.cells[:, [index]]) is None:
+        return None
+    return split_names.TEST if match[2].endswith("out") else split_names.role_of(match[2])
 
 
 def label_columns(table: Columns, taken: Sequence[int]) -> list[int]:
-    """The label column, or several that are each a head or together one-hot. `taken` have other jobs."""
+    """The label column, or several that are one-hot or are the heads of suggestions. `taken` have other jobs."""
     never = (table.files, *taken, *table.matching(NEVER_LABELS))
     others = [index for index, name in enumerate(table.header) if name and index not in never]
     one_hot = _one_hot_columns(table, others)
@@ -150,23 +183,14 @@ def label_columns(table: Columns, taken: Sequence[int]) -> list[int]:
         return _unrivalled(table, one_hot, [index for index in others if index not in one_hot])
     if not others and taken:
         return []
-    if others[1:] and label_cells.marks(table.cells[:, others]) is not None:
+    marks = label_cells.marks(table.cells[:, others]) if others[1:] else None
+    if marks is not None and (marks == 1).sum(1).max(initial=0) == 1:
         return others
+    if heads := [index for index in others if table.has(f"{SUGGESTION_COLUMN}_{table.header[index]}")]:
+        return heads
     if not table.matching(f"{SUGGESTION_COLUMN}.*"):
         others = [index for index in others if table.values(index)] or others
-    if others[1:] and _are_heads(table, others):
-        return others
     return [table.only(others, "the label", "--label_columns=NAME, or NAME,NAME for several heads")]
-
-
-def _are_heads(table: Columns, indices: list[int]) -> bool:
-    keys = {key(table.header[index]) for index in indices}
-    return (
-        len(keys) == len(indices)
-        and not any(re.fullmatch(r"k?fold|is(train|test|val).*", name) for name in keys)
-        and all(label_cells.look_like_classes(table.cells[:, index]) for index in indices)
-        and not label_cells.some_exclude_each_other(table.cells[:, indices])
-    )
 
 
 def _one_hot_columns(table: Columns, candidates: list[int]) -> list[int]:

@@ -1,4 +1,4 @@
-"""Turns a CSV, a list, a workbook, JSON or a DataFrame into a grid of text."""
+"""Turns a CSV, a list, a workbook, JSON, XML, parquet or a DataFrame into a grid of text."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,14 @@ from ivvae_tf.core.files import needs_guard
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.tables.file_index import normal
 
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".xml", ".parquet")
+PAGE_NAME = "labels.csv"
+# Where the labelling page, and the image folders of Hugging Face, Roboflow and FiftyOne, keep their labels.
+OWN_NAMES = (PAGE_NAME, "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.json")
+# Stands for a workbook's formula whose result the file does not hold.
+UNCOMPUTED = "\0formula"
+# Stands for a list within a list.
+NESTED = "\0list"
 _LINES_EXAMINED = 200
 _SPACES = r"\s+"
 _NOT_TEXT = '{}, row {}, is not UTF-8 text. Save the file as "CSV UTF-8" or as .xlsx.'
@@ -42,16 +50,17 @@ class Grid(NamedTuple):
 def read(source: Path | pd.DataFrame, sheet: str | None = None, most_lines: int | None = None) -> Grid:
     """`most_lines` cuts a text file short."""
     if isinstance(source, pd.DataFrame):
-        has_named_rows = any(source.index.names) or not pd.api.types.is_numeric_dtype(source.index)
-        return _of_records("the DataFrame", source.reset_index(allow_duplicates=True) if has_named_rows else source, 0)
+        return _of_records("the DataFrame", with_row_names(source), 0)
     if not source.is_file():
         raise InputError(f"The table {source} does not exist.")
     if zipfile.is_zipfile(source):
         return _workbook(source, sheet)
     try:
-        if source.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-            return _of_records(str(source), _json(source), 1)
+        if records := _RECORD_READERS.get(source.suffix.lower()):
+            return _of_records(str(source), records(source), 1)
         return _text(source, most_lines)
+    except RecursionError as error:
+        raise InputError(f"{source} has lists within lists, too deep to be labels. Give one class a row.") from error
     except UnicodeDecodeError as error:
         with source.open(encoding="utf-8", errors="replace") as lines:
             row = next(number for number, line in enumerate(lines, 1) if "\ufffd" in line)
@@ -95,17 +104,28 @@ def _text(path: Path, most_lines: int | None) -> Grid:
 
 
 def _workbook(path: Path, sheet: str | None) -> Grid:
-    try:
-        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not a workbook that can be read ({error}). Save it as .xlsx or CSV.") from error
+    def opened(name: str | None, **arguments: Any) -> Any:
+        try:
+            return pd.read_excel(path, name, header=None, dtype=object, na_filter=False, engine="openpyxl", **arguments)
+        except Exception as error:  # On a file from another program, openpyxl raises errors of every type.
+            raise InputError(
+                f"{path} is not a workbook that can be read ({error}). Save it again as .xlsx, or as CSV."
+            ) from error
+
+    sheets = opened(None, engine_kwargs={"data_only": False})
     # A sheet of one column can only hold notes.
     filled = [name for name, frame in sheets.items() if frame.shape[1] > 1] or list(sheets)[:1]
     if sheet is None and filled[1:]:
         raise InputError(f"{path} has the sheets {some(filled, 10)}. Say which has the labels with --sheet=NAME.")
     name = filled[0] if sheet is None else next((own for own in sheets if own.casefold() == sheet.casefold()), sheet)
     check_choice(f"sheet of {path}:", name, sheets)
-    return _grid(str(path), sheets[name].to_numpy(), 1, False, {})
+    cells = sheets[name].to_numpy(copy=True)
+    is_formula = np.vectorize(lambda cell: str(cell).startswith(("=", "<openpyxl")), otypes=[bool])(cells)
+    if is_formula.any():
+        results = opened(name).reindex_like(sheets[name]).fillna("").to_numpy()
+        # Some formulas of a column may well give "". All do only if nothing has worked them out.
+        cells = np.where(is_formula & ~(is_formula & (results != "")).any(0), UNCOMPUTED, results)
+    return _grid(str(path), cells, 1, False, {})
 
 
 def _json(path: Path) -> pd.DataFrame:
@@ -113,17 +133,56 @@ def _json(path: Path) -> pd.DataFrame:
         if path.suffix.lower() != ".json":
             return pd.read_json(path, lines=True, dtype=False, convert_dates=False, encoding="utf-8-sig")
         content = json.loads(path.read_text(encoding="utf-8-sig"))
-        if isinstance(content, dict) and not any(isinstance(label, list | dict) for label in content.values()):
+        if isinstance(content, dict) and isinstance(content.get("labels"), dict):
+            content = {
+                file: _fiftyone_label(label, content.get("classes")) for file, label in content["labels"].items()
+            }
+        if isinstance(content, dict) and not any(isinstance(label, dict) for label in content.values()):
             return pd.DataFrame(list(content.items()), columns=["file", "label"], dtype=object)
         return pd.DataFrame([row for record in content for row in _rows_of(record)], dtype=object)
     except UnicodeDecodeError:
         raise
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         cause = f" ({error})" if isinstance(error, ValueError) else ""
         raise InputError(
             f'{path} is not JSON that can be read as labels{cause}. It must hold records such as {{"file": "a.jpg", '
-            '"label": "cat"}, in a list (.json) or one a line (.jsonl), or be an export of Label Studio.'
+            '"label": "cat"}, in a list (.json) or one a line (.jsonl), or be an export of Label Studio or FiftyOne.'
         ) from error
+
+
+def _fiftyone_label(label: Any, classes: list[str] | None) -> Any:
+    label = label["label"] if isinstance(label, dict) else label
+    return classes[label] if classes and isinstance(label, int) and label >= 0 else label
+
+
+def _cvat(path: Path) -> pd.DataFrame:
+    try:
+        images = list(ElementTree.parse(path).getroot().iter("image"))
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"{path} is not XML that can be read ({error}).") from error
+    rows = [(image.get("name"), sorted({tag.get("label", "") for tag in image.findall("tag")})) for image in images]
+    if not any(tags for _, tags in rows):
+        raise InputError(f'{path} gives no image a tag. Export tags, not boxes or polygons, as "CVAT for images".')
+    table = pd.DataFrame(rows, columns=["file", "label"], dtype=object)
+    subsets = [image.get("subset", "") for image in images]
+    return table.assign(subset=subsets) if len(set(subsets)) > 1 else table
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    try:
+        table = pd.read_parquet(path)
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path} is no parquet file that can be read ({error}).") from error
+    return with_row_names(table)
+
+
+_RECORD_READERS = {".json": _json, ".jsonl": _json, ".ndjson": _json, ".xml": _cvat, ".parquet": _parquet}
+
+
+def with_row_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """With its index as a column, unless that only numbers the rows."""
+    has_named_rows = any(frame.index.names) or not pd.api.types.is_numeric_dtype(frame.index)
+    return frame.reset_index(allow_duplicates=True) if has_named_rows else frame
 
 
 def _rows_of(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -154,7 +213,7 @@ def _grid(name: str, values: np.ndarray, first_number: int, has_header: bool, wi
 
 def _clean(value: Any) -> str:
     if isinstance(value, list | tuple | np.ndarray):
-        items = [_clean(item) for item in value]
+        items = [NESTED if isinstance(item, list | tuple | np.ndarray) else _clean(item) for item in value]
         return json.dumps(items, ensure_ascii=False) if items[1:] else "".join(items)
     cell = normal(str(value)).strip()
     # `files.write_csv` guards such text with an apostrophe.

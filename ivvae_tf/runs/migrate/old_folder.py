@@ -1,0 +1,61 @@
+"""Rewrites an old run's folder in today's format. The record comes last, so a kill leaves a folder that still opens."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ivvae_tf.core import files
+from ivvae_tf.core.latents import head_key
+from ivvae_tf.model import IVVAE
+from ivvae_tf.runs.folder import RunDir
+from ivvae_tf.runs.memory import Memory
+from ivvae_tf.runs.migrate.old_settings import FORMAT_VERSION, LABELLED_FILES
+from ivvae_tf.training import state
+
+_FORMAT_1_TERMS = (
+    *("mi_joint", "mi_class", "mi_style", "vector_independence", "tc_class", "tc_style", "tc_collective"),
+    *("reg_class", "reg_style", "kl_class", "kl_style"),
+)
+
+
+def upgrade(run: RunDir, memory: Memory, model: Callable[[], IVVAE]) -> None:
+    """The caller holds the run's lock. `model` gives the run's model with its optimizer, trained or not."""
+    record = run.read_record()
+    if record["format_version"] == FORMAT_VERSION or "unverified" in memory.facts:
+        return
+    for file in run.checkpoints_folder.glob("step-*.npz"):
+        _name_entries(file, model)
+    # The config must state everything before the old format's meanings stop applying.
+    files.write_text(run.config_file, run.read_config().to_toml())
+    del record["data_digest"]
+    run.write_memory(memory, record)
+    files.remove(run.path / LABELLED_FILES)
+
+
+def _name_entries(file: Path, model: Callable[[], IVVAE]) -> None:
+    """The checkpoints of format 1 number their variables."""
+    try:
+        with np.load(file, allow_pickle=False) as archive:
+            entries = dict(archive)
+    except Exception:  # Training says so, and takes the checkpoint before.
+        return
+    numbered = [key for key in entries if key.rpartition("/")[2].isdecimal() and key.count("/") == 1]
+    if not numbered:
+        return
+    for group in {key.partition("/")[0] for key in numbered}:
+        stored = {key: entries.pop(key) for key in numbered if key.startswith(f"{group}/")}
+        entries |= {f"{group}/{name}": values for name, values in _named(stored, model()).items()}
+    with files.replacing(file) as partial:
+        np.savez(partial, **entries)
+
+
+def _named(stored: Mapping[str, np.ndarray], model: IVVAE) -> dict[str, np.ndarray]:
+    *values, sums, counts, broken_at = (stored[key] for key in sorted(stored))
+    settings, logs = model.settings, [head_key("error", head) for head in model.latents.heads]
+    logs += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *_FORMAT_1_TERMS]
+    logs += ["pseudo_label", "confident"] * bool(settings.pseudo_label_weight and settings.augmentation)
+    logs += ["class_in_style"] * bool(settings.leakage_weight) + ["gradient_norm"]
+    names = [name for name in state.of(model) if name.startswith(("encoder/", "decoder/", "optimizer/"))]
+    rows = zip(logs, np.stack([sums, counts, broken_at], 1), strict=True)
+    return dict(zip(names, values, strict=True)) | {f"logs/{name}": row for name, row in rows}

@@ -1,0 +1,72 @@
+"""How the formats 1 and 2 filled the splits that a user's images lacked. Each gives parts [N] and `reserved` [N]."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+
+import numpy as np
+
+from ivvae_tf.data.dataset import Split, digests_of
+from ivvae_tf.data.split_names import TEST, TRAIN, VALIDATION
+from ivvae_tf.data.splits import draws_of
+
+
+def of_format_1(whole: Split, given: np.ndarray, _: object, holdout: float) -> tuple[np.ndarray, np.ndarray]:
+    """A share of each class, in the order of a hash of the files' names."""
+    labels, parts = np.stack(list(whole.factors.values()), 1), given.copy()
+    is_labelled, keys = labels.max(1) >= 0, np.random.default_rng(0).random(len(parts))
+    if whole.paths is not None:
+        keys = np.array([hashlib.sha256(os.fsencode(path)).digest()[:8] for path in whole.paths])
+    order = np.argsort(keys, kind="stable")
+    if is_labelled.any():
+        parts[(parts == TEST) & ~is_labelled] = TRAIN
+    if not (parts == TEST).any():
+        candidates = order[(is_labelled & (parts == TRAIN))[order]]
+        share = min(holdout, 5000 / max(len(candidates), 1))
+        for class_id in np.unique(labels[candidates, 0]):
+            rows = candidates[labels[candidates, 0] == class_id]
+            parts[rows[: min(round(share * len(rows)), len(rows) - 1)]] = TEST
+    reserved = parts == TEST
+    for part in (TEST, VALIDATION):
+        if not (parts == part).any():
+            spare = order[(parts == TRAIN)[order]]
+            unlabelled = spare[~is_labelled[spare]]
+            parts[(unlabelled if len(unlabelled) else spare)[: min(max(len(spare) // 20, 1), 500)]] = part
+    return parts, reserved
+
+
+def of_format_2(
+    whole: Split, given: np.ndarray, groups: Mapping[int, str], holdout: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """By a hash of each image's content or group, with many identical copies told apart by their names."""
+    labels, draws = np.stack(list(whole.factors.values()), 1), _draws(whole, groups)
+    is_labelled, parts, reserved = labels.max(1) >= 0, given.copy(), given == TEST
+    is_training = given == TRAIN
+    highest = [draws[is_training & (ids == own)].max() for ids in labels.T for own in set(ids[is_training]) - {-1}]
+    is_needed = is_training & np.isin(draws, highest)
+    if not (reserved & is_labelled).any():
+        reserved |= is_training & (draws < holdout)
+    if is_labelled.any():
+        parts[reserved] = np.where(is_labelled & ~is_needed, TEST, TRAIN)[reserved]
+    for part, start in ((TEST, 0), (VALIDATION, max(holdout, 0.05))):
+        is_spare = parts == TRAIN
+        if not (parts == part).any() and is_spare.any():
+            rows = np.flatnonzero(next(filter(np.any, (is_spare & ~is_labelled, is_spare & ~is_needed, is_spare))))
+            distances = (draws[rows] - start) % 1
+            order = np.argsort(distances, kind="stable")
+            nearest = order[distances[order] <= max(0.05, distances.min())]
+            parts[rows[nearest[: min(500, max(is_spare.sum() // 2, 1))]]] = part
+    return parts, reserved
+
+
+def _draws(whole: Split, groups: Mapping[int, str]) -> np.ndarray:
+    digests = list(map(bytes, digests_of(whole)))
+    if whole.paths is None:
+        draws, names = np.array([int.from_bytes(own[:6]) / 2**48 for own in digests]), range(len(digests))
+    else:
+        draws, names = draws_of(digests), [path.rpartition("/")[2] for path in whole.paths]  # type: ignore[assignment]
+    _, kinds, counts = np.unique(draws, return_inverse=True, return_counts=True)
+    common = np.flatnonzero(counts[kinds] > max(3, 0.02 * len(draws))).tolist()
+    draws[common] = draws_of(f"{draws[row]} {names[row]}".encode(errors="replace") for row in common)
+    draws[list(groups)] = draws_of(name.encode(errors="replace") for name in groups.values())
+    return draws
