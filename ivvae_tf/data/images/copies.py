@@ -88,11 +88,13 @@ def _leaders(images: storage.Images, rows: np.ndarray) -> np.ndarray:
 
 
 def _are_copies(left: likeness.Differences, crowding: np.ndarray) -> np.ndarray:
-    """The more look-alikes an image has, the closer a copy must be. The numbers come from benchmarks/copies.py."""
-    mismatch = (left.slip + 0.1) * np.sqrt(left.peak / (left.detail + 1e-3)) * np.clip(crowding, 0.75, 1) ** 2.5
+    """The more look-alikes an image has, the closer a copy must be. benchmarks/copies.py measures the rule."""
+    # Resampling does most harm to strong, thin strokes.
+    expected = left.detail * np.maximum(1, left.detail / 22) + 1e-3
+    mismatch = (left.slip + 0.1) * np.sqrt(left.peak / expected) * np.clip(crowding, 0.75, 1) ** 2.5
     # Forms and frames from a fixed camera agree but for one place, whereas copying leaves its traces everywhere.
-    differs_in_one_place = (crowding > 0.9) & (left.peak > 1 + 5 * left.typical)
-    return (mismatch < 0.105) & ~differs_in_one_place
+    differs_in_one_place = (crowding > 0.9) & (left.peak > 2 + 5 * left.typical)
+    return (mismatch < 0.102) & ~differs_in_one_place
 
 
 def _gathered(pairs: np.ndarray, count: int) -> np.ndarray:
