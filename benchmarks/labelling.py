@@ -57,7 +57,7 @@ class Task:
 
     def error(self, rows: Sequence[int]) -> float:
         test = self.whole.reserved
-        probs = self.learner.probs(self.labels(rows), len(self.classes), self.whole.features[test])
+        probs = self.learner.fit(self.labels(rows), len(self.classes)).probs(self.whole.features[test])
         return 100 * np.mean(probs.argmax(1) != self.whole.labels[test, 0])
 
 

@@ -85,7 +85,7 @@ def main(workdir: Path, cases: list[str]) -> None:
         command(
             "predict", f"--workdir={workdir}/even", f"--images={folder}", f"--output={table}", f"--suggest={SUGGESTED}"
         )
-        suggested = [Path(row["path"]).name for row in read_rows(table)]
+        suggested = [row["path"] for row in read_rows(table)]
         for name, more in {"suggested": suggested, "random": names[count : count + SUGGESTED]}.items():
             train(workdir / name, folder, truth, names[:count] + more, "--set=evaluation.labels_only=false")
 

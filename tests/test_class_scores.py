@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import precision_recall_fscore_support
 
-from ivvae_tf.evaluation.classes import class_scores
+from ivvae_tf.evaluation.classes import class_scores, confidence_needed
 
 
 def answers(seed, count=400, classes=5):
@@ -31,20 +31,26 @@ def test_scores_match_scikit_learns(seed, count):
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 2, 6]))
-def test_a_threshold_keeps_as_many_images_as_its_precision_allows(seed, decimals):
-    labels, probs = answers(seed)
-    probs = probs.round(decimals)
-    confidence = probs.max(1).astype(float).round(6)[labels >= 0]
-    is_right = (probs.argmax(1) == labels)[labels >= 0]
-    for needed, fewest in zip(class_scores(labels, probs, match=False)["confidence_needed"], (20, 100), strict=True):
-        kept = [is_right[confidence >= level] for level in confidence]
-        sizes = [len(some) for some in kept if len(some) >= fewest and some.mean() >= needed["target"]]
-        assert needed["images"] == max(sizes, default=0)
-        if sizes:
+def test_a_threshold_is_the_lowest_that_other_labels_allow_and_is_measured_on_these(seed, decimals):
+    def judged(labels, probs):
+        return probs.max(1).astype(float).round(6)[labels >= 0], (probs.argmax(1) == labels)[labels >= 0]
+
+    tested, others = [(labels, probs.round(decimals)) for labels, probs in (answers(seed + 1), answers(seed))]
+    (confidence, is_right), (other_confidence, is_other_right) = judged(*tested), judged(*others)
+    for needed in confidence_needed(*tested, *others):
+        kept = [is_other_right[other_confidence >= level] for level in other_confidence]
+        if sizes := [len(some) for some in kept if (some.sum() - 1) / len(some) >= needed["target"]]:
+            assert (other_confidence >= needed["confidence"]).sum() == max(sizes)
             assert (confidence >= needed["confidence"]).sum() == needed["images"]
             assert is_right[confidence >= needed["confidence"]].mean() == needed["precision"]
         else:
-            assert needed["confidence"] is None
+            assert (needed["confidence"], needed["images"]) == (None, 0)
+
+
+def test_thresholds_from_a_hundred_labels_hold_on_new_images_on_average():
+    found = [confidence_needed(*answers(1000, 5000), *answers(seed, 110))[0] for seed in range(60)]
+    precisions = [needed["precision"] for needed in found if needed["confidence"] is not None]
+    assert len(precisions) > 40 and np.mean(precisions) > 0.945
 
 
 def test_the_worst_pairs_come_first_and_matching_renames_the_answers():

@@ -26,6 +26,15 @@ def test_labels_without_factors_give_no_mig(scores):
     assert json.loads(json.dumps(scores, allow_nan=False)) == scores
 
 
+def test_thresholds_come_from_other_images_or_not_at_all(trained, scores):
+    assert [needed["confidence"] for needed in scores["confidence_needed"]] == [None, None]
+    images, labels = toy_images(90, seed=7)
+    wrong = np.where(np.arange(600) % 2, LABELS, (LABELS + 1) % 3)
+    needed, rare = evaluation.evaluate(trained, IMAGES, wrong, validation_data=(images, labels))["confidence_needed"]
+    assert (needed["chosen_on"], rare["confidence"]) == (90, None)
+    assert needed["images"] > 500 and needed["precision"] == pytest.approx(0.5, abs=0.03)
+
+
 def test_the_elbo_matches_a_plain_computation(trained, scores):
     code, generator = trained.encode(IMAGES), np.random.default_rng(0)
     classes = (np.log(code.class_probs) + generator.gumbel(size=(600, 3))).argmax(1)

@@ -9,7 +9,7 @@ import pytest
 
 from ivvae_tf import report
 from ivvae_tf.evaluation import catalogue
-from ivvae_tf.evaluation.classes import class_scores
+from ivvae_tf.evaluation.classes import class_scores, confidence_needed
 from ivvae_tf.report import findings, heads
 
 TESTS = Path(__file__).parent
@@ -66,7 +66,9 @@ def test_the_words_for_leakage_follow_its_figure(images, leakage, words):
 
 
 def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
-    run = metrics() | {"backbone": "dinov2_small", "notices": ["No hub."], "data": {"text": "", "warnings": ["Twins."]}}
+    needed = confidence_needed(LABELS, np.eye(10)[np.roll(LABELS, 1)[::-1]], LABELS[:60], np.eye(10)[LABELS[:60]])
+    run = metrics(confidence_needed=needed, confidence_labels={"validation": 1, "left_out": 59}) | {"calibration": [2]}
+    run |= {"backbone": "dinov2_small", "notices": ["No hub."], "data": {"text": "", "warnings": ["Twins."]}}
     text = report.summary(run | {"warnings": report.warnings_of(run)})
     for pattern in (
         r"dinov2_small backbone",
@@ -75,13 +77,40 @@ def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
         r"Regression error +2\.40%",
         r"'a' taken for 'b': 3 of 100",
         r"98\.0% +97\.0% +100 +a\n",
-        r"95% precision: confidence 1 or more, which 1,000 of 1,000",
-        r"99% precision: not reached",
+        r"and 16 other mistakes",
+        r"confidence and its thresholds were fitted to 1 validation label and 59 training labels left out in turn",
+        r"95% precision, take a confidence of 1 or more\. 1,000 of 1,000 test images reach it \(100%\), and 20\.0% of",
+        r"99% precision, no threshold: it takes 100 such labels",
         r"PSNR +21\.3 dB",
         r"Warning: No hub\.",
         r"Warning: Twins\.",
     ):
         assert len(re.findall(pattern, text)) == 1, pattern
+
+
+def test_a_run_without_labels_to_spare_says_why_it_has_no_threshold():
+    text = report.summary(metrics(confidence_labels={"validation": 4, "left_out": 0}))
+    assert re.search(r"not calibrated, and there is no threshold.* takes 30 labels.* this run has 4\.", text)
+
+
+def test_thresholds_that_a_stored_run_chose_on_its_test_labels_are_not_repeated():
+    stored = json.loads((TESTS / "fixtures/run_v2/metrics.json").read_text())
+    assert "confidence_needed" in str(stored) and "% precision" not in report.summary(stored)
+
+
+@pytest.mark.parametrize("leakage", [0.0, 1.0])
+def test_a_leakage_from_seven_images_is_not_stated(leakage):
+    text = report.summary(metrics(leakage=leakage, **classifier(0, LABELS[:35])))
+    assert re.search(r"Leakage +unknown", text) and "leaks" not in text
+    assert "1,000 test images (35 with a label)" in text
+
+
+def test_a_class_that_is_predicted_for_other_images_is_not_called_never_predicted():
+    assert not report.warnings_of(metrics(predicted_counts=[5, 0, *[5] * 8], all_predicted_counts=[50] * 10))
+
+
+def test_nearly_all_is_not_all():
+    assert [heads.whole_percent(share) for share in (0.5, 0.995, 0.99999, 1)] == ["50%", "99%", "99%", "100%"]
 
 
 @pytest.mark.parametrize("name", ["run_v1", "run_v1_two_heads"])

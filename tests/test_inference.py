@@ -7,7 +7,9 @@ import tensorflow as tf
 from helpers import new_model, toy_images
 
 from ivvae_tf import IVVAE, InputError, evaluation, figures, presets
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.batches.resizing import preprocess
+from ivvae_tf.model.answers import Answers
 
 IMAGES, LABELS = toy_images(300, seed=2)
 
@@ -20,6 +22,14 @@ def test_every_form_of_an_image_gives_the_same_code_every_time(trained):
     for form in (IMAGES / 255, IMAGES[..., None], IMAGES > 0, IMAGES.tolist(), tf.constant(IMAGES), colour):
         np.testing.assert_allclose(trained.encode(form).style_mean, code.style_mean, atol=2e-3)
     assert (trained.classify(IMAGES.repeat(3, 1).repeat(2, 2)) == trained.classify(IMAGES)).mean() > 0.95
+
+
+def test_all_the_answers_take_one_pass_of_the_encoder(trained, monkeypatch):
+    passes, call = [], trained.encoder.call
+    monkeypatch.setattr(trained.encoder, "call", lambda *given, **named: passes.append(1) or call(*given, **named))
+    answers = Answers.of(trained, Observed(IMAGES[:50, ..., None]))
+    assert len(passes) == 1
+    np.testing.assert_allclose(answers.probs[0], trained(IMAGES[:50]), atol=1e-6)
 
 
 def test_reconstructing_is_generating_from_the_code(trained):

@@ -1,8 +1,15 @@
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from ivvae_tf import InputError, labelling
+from ivvae_tf.core import files
+from ivvae_tf.core.latents import Latents
+from ivvae_tf.labelling import suggestions
+from ivvae_tf.labelling.adviser import Adviser
+from ivvae_tf.model.answers import Answers
 
 
 def blobs(sizes=(60, 60, 60), spread=0.15):
@@ -69,3 +76,79 @@ def test_bad_labels_are_named(labels, cause):
 def test_right_labels_of_a_rare_class_are_not_doubted():
     features, classes = blobs((200, 200, 3))
     assert labelling.doubts(features, classes, 3, 1).doubt[0] < 0.5
+
+
+def advised(labels, rejected=None):
+    """What an adviser offers in a view, for 180 images of which every fifth is held out."""
+    paths, reserved = [str(row) for row in range(180)], np.arange(180) % 5 == 0
+    pool = types.SimpleNamespace(paths=paths, features=blobs()[0], learnable=~reserved, reserved=reserved)
+    notes = types.SimpleNamespace(classes=[*"abc"], skipped=[], confirmed={}, rejected=rejected or {})
+    given = {str(row): "abc"[label] for row, label in enumerate(labels) if label >= 0}
+    return lambda *view: Adviser(pool).advice(types.SimpleNamespace(labels=given, notes=notes), *view)[0]
+
+
+def test_review_never_offers_a_test_label():
+    labels = blobs()[1]
+    labels[[5, 6]] = 2
+    assert advised(labels)("review") == ([6], [0])
+
+
+def test_a_refused_guess_does_not_come_back():
+    labels = np.where(np.arange(180) % 7, -1, blobs()[1])
+    offered = advised(labels, {"1": "a", "61": "since renamed"})
+    rows, guesses = offered("label")
+    assert rows[:2] == [1, 61] and guesses[0] in (1, 2) and guesses[1] == -1
+    assert not {1, 61} & {row for name in "abc" for row in offered("grid", name).rows}
+
+
+def predictions_of(classes, count=20):
+    latents, generator = Latents.parse(classes, 2), np.random.default_rng(0)
+    logits, style = [generator.normal(size=(count, size)) for size in latents.class_sizes], np.ones((count, 2))
+    answers = Answers([2] * len(logits), logits, style, style, np.ones(count), style)
+    return answers.table(latents, [f"{row}.png" for row in range(count)]), logits
+
+
+def test_each_class_has_its_calibrated_probability_and_its_name_stays_text(tmp_path):
+    table, (logits,) = predictions_of(["=1+1", "-", 'a,"b"\r\n'])
+    files.write_table(tmp_path / "p.csv", table)
+    read = pd.read_csv(tmp_path / "p.csv")
+    assert list(read)[:6] == ["path", "class", "confidence", "novelty", "style_0", "style_1"]
+    assert list(read)[6:] == ["p_=1+1", "p_-", 'p_a,"b"\r\n']
+    np.testing.assert_allclose(read.iloc[:, 6:], np.exp(logits / 2) / np.exp(logits / 2).sum(1)[:, None], atol=1e-6)
+    assert set(read["class"]) == {"'=1+1", "'-", 'a,"b"\r\n'}
+
+
+@pytest.mark.parametrize("classes", [["=a", "007", "None"], {"kind": ["a", "b"], "label": 3}, 1000])
+def test_predictions_are_replaced_only_while_nobody_has_changed_them(classes, tmp_path):
+    table, file = predictions_of(classes)[0], tmp_path / "p.csv"
+    files.write_table(file, table)
+    suggestions.check_output(file)
+    column = table.columns[1]
+    corrected = table.assign(**{column: [*table[column][:-1], min(set(table[column]) - {table[column][19]})]})
+    noted = table.assign(note_1=["", "blurred"] * 10)
+    for changed in (corrected, noted, table.assign(label=1), table.iloc[:, :3]):
+        files.write_table(file, changed)
+        with pytest.raises(InputError, match="would be lost"):
+            suggestions.check_output(file)
+
+
+@pytest.mark.parametrize("names", [["class"], ["kind"], ["kind", "size"]])
+def test_suggestions_are_replaced_only_until_they_are_filled_in(names, tmp_path):
+    heads, file = dict.fromkeys(names, "ab"), tmp_path / "next.csv"
+    table = suggestions.to_fill_in(["0.png", "1.png"], heads, [np.eye(2)] * len(names))
+    suggestions.write(table, file)
+    suggestions.check_output(file)
+    for column in (table.columns[len(names)], "note"):
+        suggestions.write(table.assign(**{column: ["", "a"]}), file)
+        with pytest.raises(InputError, match="would be lost"):
+            suggestions.check_output(file)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"file,label,confidence\na.png,cat,0.9\n", b"path,class,confidence\na.png,cat,1\n", b"a,b\n", b"\xff\xfe", b"\n1"],
+)
+def test_no_other_file_is_replaced(content, tmp_path):
+    (file := tmp_path / "mine.csv").write_bytes(content)
+    with pytest.raises(InputError, match="would be lost"):
+        suggestions.check_output(file)

@@ -160,3 +160,9 @@ def test_leakage_runs_from_chance_to_certainty():
 def test_bad_arrays_are_named(factors, codes, message):
     with pytest.raises(InputError, match=message):
         metrics.binned_information(factors, codes)
+
+
+@pytest.mark.filterwarnings("error")
+def test_leakage_among_hundreds_of_classes_draws_no_warning():
+    labels = np.arange(400) % 300
+    assert metrics.leakage(labels, np.random.default_rng(0).normal(size=(400, 2))) < 0.05

@@ -1,21 +1,23 @@
 """A model on a backbone, from a folder of photos to a served export."""
 
 import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 import tiny_backbone
 from helpers import ask_cpp
 from PIL import Image
-from scipy import special
+from scipy.spatial import distance
 from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
 from ivvae_tf import IVVAE, InputError, Run, backbones
-from ivvae_tf.linear import transduction
-from ivvae_tf.model import linear_start
+from ivvae_tf.runs.folder import RunDir
+from ivvae_tf.runs.results import questions
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (210, 50, 40)}
 SMALL = {"model.image_shape": [12, 12, 3], "model.style": 4, "training.batch_size": 40}
@@ -140,13 +142,40 @@ def test_without_the_hub_auto_does_without_and_says_so_and_a_named_backbone_is_r
     assert ivvae_tf.run(photos, workdir=tmp_path, **arguments).metrics == run.metrics
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_many_labels_bring_the_start_nearer_to_a_logistic_regression(classes):
-    generator = np.random.default_rng(0)
-    features = np.float32(generator.normal(5, [1, 10, 0.1], (3000, 3)))
-    logits = 2 * ((features - 5) / [1, 10, 0.1])[:, :classes]
-    labels = (logits + generator.gumbel(size=logits.shape)).argmax(1)
-    blank = transduction.Linear(np.zeros((3, classes)), np.zeros(classes))
-    mixed = linear_start._with_logistic(blank, features, labels)
-    np.testing.assert_allclose(mixed.probs(features), special.softmax(0.55 * logits, 1), atol=0.08)
-    assert linear_start._with_logistic(blank, features[:100], labels[:100]) is blank
+def test_a_training_image_is_as_novel_as_any_other_and_a_stranger_among_them_stands_out(backbone):
+    images, labels = toy_photos(200)
+    images[7] = np.random.default_rng(0).integers(256, size=images[7].shape)
+    model = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone)
+    model.adapt(images[:100], labels[:100])
+    own, other = np.split(model.novelty(images), 2)
+    assert own.argmax() == 7 and own[7] > 3 * other.max()
+    assert own.min() > other.min() / 3
+    assert np.median(own) == pytest.approx(np.median(other), rel=0.3)
+
+
+def test_a_model_that_was_stored_with_one_set_of_landmarks_measures_to_the_nearest(backbone):
+    encoder = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone).encoder
+    landmarks, features = np.split(
+        np.float32(np.random.default_rng(0).normal(size=(300, encoder.landmarks.shape[1]))), [256]
+    )
+    encoder.landmarks.assign(landmarks)
+    features[:2] = landmarks[[127, 255]]
+    np.testing.assert_allclose(encoder.novelty(features), distance.cdist(features, landmarks).min(1) ** 2, atol=1e-4)
+
+
+def test_every_table_has_one_spelling_and_one_answer_for_a_file(run, photos, tmp_path, monkeypatch):
+    stored = pd.read_csv(run.workdir / "predictions.csv", index_col="path")
+    assert set(stored.index) == {file.relative_to(photos).as_posix() for file in photos.rglob("*.jpg")}
+    for table in (run.suggest(5), run.suggest(5, photos / "train")):
+        assert table["predicted"].tolist() == stored["class"][table["path"]].tolist()
+        np.testing.assert_allclose(table["confidence"], stored["confidence"][table["path"]], atol=0.01)
+    assert set(run.doubts(500)["path"]) == {path for path in stored.index if int(path[-7:-4]) < 6}, "no test label"
+    assert run.neighbours(stored.index[40], by="features")["path"][0] == stored.index[40]
+
+    monkeypatch.chdir(tmp_path)
+    Path("link").symlink_to(photos)
+    shutil.copy(photos / stored.index[0], "=new.jpg")
+    given = [f"link/{stored.index[0]}", photos / stored.index[1], stored.index[2], "=new.jpg"]
+    names, answers = questions.answers_for(run.model, given, questions.data_folder(RunDir(run.workdir)))
+    assert names == [*stored.index[:3], "./=new.jpg"]
+    np.testing.assert_allclose(answers.probs[0][:3], stored[["p_blue", "p_green", "p_red"]][:3], atol=0.01)

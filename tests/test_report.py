@@ -1,5 +1,4 @@
 import base64
-import dataclasses
 import html
 import io
 import json
@@ -14,8 +13,12 @@ from PIL import Image
 
 from ivvae_tf import IVVAE, evaluation, figures, report
 from ivvae_tf.core.latents import Latents, head_key
+from ivvae_tf.data import Split
 from ivvae_tf.evaluation.classes import class_scores
 from ivvae_tf.figures import canvas
+from ivvae_tf.labelling.doubt import Doubts
+from ivvae_tf.labelling.image_set import ImageSet
+from ivvae_tf.model.answers import Answers
 from ivvae_tf.report import galleries
 
 RUN = {"recipe": "paper", "train_seconds": 1, "held_out": False, "labels_used": {"train": 1, "validation": 0}}
@@ -29,6 +32,11 @@ def opened(browser, file, **options):
     page.goto(file.as_uri())
     page.wait_for_function("sheets.every((sheet) => sheet.naturalWidth)")
     return page, trouble
+
+
+def answered(pixels, names, labels, probs, novelty):
+    images = ImageSet.of({"test": Split(pixels[..., None], {}, np.array(names))}, probs, labels[:, None])
+    return images, Answers([1], [np.log(probs + 1e-30)], probs, probs, novelty, probs)
 
 
 def drawn(page):
@@ -52,8 +60,8 @@ def file(model, tmp_path_factory):
     scores = evaluation.evaluate(model, images, labels) | {"predicted_counts": [0, 1, 1], "regression_error": 0.125}
     metrics = RUN | {"test": scores, "version": "9.8.7", "notices": ["No hub."], "skipped_files": NAMES}
     metrics["data"] = {"text": NAMES[0], "warnings": [NAMES[2]]}
-    names, probs = [f"{NAMES[0]}{row}.png" for row in range(600)], [model.encode(images).class_probs]
-    shown = galleries.of_test_images(model.latents, report.Answers(images, names, labels[:, None], probs, labels))
+    names, probs = [f"{NAMES[0]}{row}.png" for row in range(600)], model.encode(images).class_probs
+    shown = galleries.of_test_images(model.latents, *answered(images, names, labels, probs, labels))
     figures.confusion_matrix(scores["confusion"], NAMES).savefig(file.with_name("confusion.png"))
     pictures = [report.Picture.of(file.with_name("confusion.png"))]
     history = {"loss": [3, 2, np.nan], "val_loss": [np.nan, 3, 1], "error": [np.nan] * 3}
@@ -84,6 +92,7 @@ def test_the_explorer_shows_what_the_model_draws_and_names_stay_text(browser, mo
     value = style[0, model.latents.dimension_names.index(page.input_value("#dimension"))]
     assert float(slider.get_attribute("aria-valuetext")) == pytest.approx(value, abs=0.011)
     assert not trouble
+    assert page.evaluate("[...document.querySelectorAll('nav a')].every((link) => byId(link.hash.slice(1)))")
     assert page.evaluate("window.attacked") is None
 
 
@@ -94,7 +103,7 @@ def test_the_page_names_the_mistakes_and_links_the_full_table(browser, file):
     assert f"True {NAMES[0]}, predicted {NAMES[1]} (" in wrong
     assert f"{NAMES[0]!r} taken for {NAMES[1]!r}" in page.locator("#classifier").text_content()
     assert page.locator(".errors .value").all_text_contents()[1:] == ["66.50%", "12.50%"]
-    assert page.get_by_role("link").get_attribute("href") == "test_predictions.csv"
+    assert page.locator("main").get_by_role("link").get_attribute("href") == "test_predictions.csv"
     assert "No hub." in page.locator("#warnings").text_content()
     assert "9.8.7" in page.locator("#settings").text_content()
 
@@ -127,7 +136,9 @@ def test_the_page_works_in_a_notebooks_frame(browser, file):
     frame = page.frames[1]
     frame.select_option("#class", index=2)
     assert frame.locator("#drawn-as").text_content() == f"Redrawn as {NAMES[2]}"
-    assert frame.locator("a[href]").count() == 0
+    assert frame.locator("main a[href]").count() == 0
+    frame.get_by_role("link", name="Settings").click()
+    assert frame.evaluate("scrollY > 1000 && location.hash === ''")
     assert not trouble
 
 
@@ -161,49 +172,23 @@ def test_the_first_releases_metrics_render(name):
     assert "Classes, weakest first" in page
 
 
-@dataclasses.dataclass
-class WithFeatures:
-    pixels: np.ndarray
-
-    def __len__(self):
-        return len(self.pixels)
-
-    def __getitem__(self, rows):
-        return WithFeatures(self.pixels[rows])
-
-
-def test_images_that_come_with_features_are_encoded_as_they_come(model, monkeypatch):
-    images, labels = toy_images(3)
-    arguments = ("", model, RUN | {"test": {"images": 3}}, "")
-
-    def page(images):
-        answers = report.Answers(images, NAMES, labels[:, None], [np.eye(3)], labels)
-        return report.render(*arguments, images, [], galleries.of_test_images(model.latents, answers))
-
-    expected, encode = page(images), model.encode
-    monkeypatch.setattr(model, "encode", lambda images: encode(images.pixels))
-    assert page(WithFeatures(images)) == expected
-
-
 def test_each_gallery_picks_its_own_images():
-    latents = Latents.parse(["cat", "dog"], 1)
-    probs = np.array([[0.9, 0.1], [0.3, 0.7], [0.45, 0.55], [0.01, 0.99]])
-    labels, novelty = np.array([[0], [0], [-1], [0]]), np.array([3.0, 1, 2, 0])
-    answers = report.Answers(toy_images(4)[0], [*"abcd"], labels, [probs], novelty, lambda row: np.full((2, 2), row))
-    wrong, unsure, novel = galleries.of_test_images(latents, answers)
+    latents, pixels = Latents.parse(["cat", "dog"], 1), np.arange(4, dtype=np.uint8).reshape(4, 1, 1)
+    probs = np.array([[0.9, 0.1], [0.3, 0.7], [0.45, 0.55], [0.004, 0.996]])
+    images, answers = answered(pixels, [*"abcd"], np.array([0, 0, -1, 0]), probs, np.array([3.0, 1, 2, 0]))
+    wrong, unsure, novel = galleries.of_test_images(latents, images, answers)
     assert ["".join(card.name for card in one.cards) for one in (wrong, unsure, novel)] == ["db", "cbad", "acbd"]
     assert "2 of 3 labelled" in wrong.caption
-    assert (wrong.cards[0].note, wrong.cards[0].image[0, 0]) == ("True cat, predicted dog (99%)", 3)
-    assert [card.note for card in galleries.to_label(latents, answers, [2]).cards] == ["Predicted dog (55%)"]
-    assert [card.note for card in galleries.to_check(latents, answers, 0, [3]).cards] == [
-        "Labelled cat, looks like dog"
-    ]
+    assert (wrong.cards[0].note, wrong.cards[0].image[0, 0, 0]) == ("True cat, predicted dog (99%)", 3)
+    assert [card.note for card in galleries.to_label(latents, images, answers, [2]).cards] == ["Predicted dog (55%)"]
+    (card,) = galleries.to_check(latents, images, 0, Doubts([3, 1], [1, 1], [0.8, 0.4])).cards
+    assert card.note == "Labelled cat, looks like dog (doubt 80%)"
 
 
 def test_a_model_without_labels_is_not_wrong_for_numbering_its_classes_otherwise():
     images, labels = toy_images(9)
-    answers = report.Answers(images, [*"abcdefghi"], labels[:, None], [np.eye(3)[(labels + 1) % 3]], labels)
-    wrong = [galleries.of_test_images(Latents.parse(3, 1), answers, match)[0] for match in (False, True)]
+    both = answered(images, [*"abcdefghi"], labels, np.eye(3)[(labels + 1) % 3], labels)
+    wrong = [galleries.of_test_images(Latents.parse(3, 1), *both, match)[0] for match in (False, True)]
     assert [len(gallery.cards) for gallery in wrong] == [9, 0]
 
 

@@ -97,7 +97,7 @@ GROUPS = {
     "Independence": [
         Score("vector_independence", "Vector independence", NATS, "lower",
               "An estimate of what class and style share. Once the style tells the test images apart, it reads "
-              "several nats whatever they share: good models read about 5.9, not 0. Judge those by leakage."),
+              "several nats whatever they share: good models read about 5.9 nats, not 0. Judge those by leakage."),
         Score("tc_style", "Style TC", NATS, "lower",
               "The total correlation: what a style vector's dimensions share. It reads high in the same way."),
         Score("tc_class", "Class TC", NATS, "lower", "What the class heads share. It is 0 with one head."),

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ivvae_tf import metrics
+from ivvae_tf.metrics.calibration import FEWEST_LABELS
+from ivvae_tf.model.answers import DECIMALS
 
 _PRECISIONS = (0.95, 0.99)
 _MOST_PAIRS = 5
-# As many as the tables of predictions hold, so that filtering one by a threshold gives the count stated.
-_DECIMALS = 6
 
 
 def class_scores(labels: np.ndarray, probs: np.ndarray, match: bool) -> dict[str, Any]:
@@ -27,13 +27,12 @@ def class_scores(labels: np.ndarray, probs: np.ndarray, match: bool) -> dict[str
         if match:
             predicted = metrics.match_classes(labels, predicted, classes)[predicted]
         counts = metrics.confusion(labels, predicted, classes)
-        confidence, is_right = probs.max(1)[known], (predicted == labels)[known]
         scores = {
             "error": metrics.error(labels, predicted),
             "error_interval": list(metrics.error_interval(labels, predicted)),
             "confusion": counts.tolist(),
             **confusion_scores(counts),
-            "confidence_needed": [confidence_needed(confidence, is_right, target) for target in _PRECISIONS],
+            "mean_confidence": float(probs.max(1)[known].mean()),
         }
     return scores | {"predicted_counts": np.bincount(predicted, minlength=classes).tolist()}
 
@@ -58,35 +57,59 @@ def confusion_scores(counts: np.ndarray) -> dict[str, Any]:
     }
 
 
-def confidence_needed(confidence: np.ndarray, is_right: np.ndarray, target: float) -> dict[str, Any]:
-    """The lowest confidence [N] at or above which the share `target` of the answers is right.
+def confidence_needed(
+    labels: np.ndarray, probs: np.ndarray, other_labels: np.ndarray, other_probs: np.ndarray
+) -> list[dict[str, Any]]:
+    """For each precision, a threshold on the confidence that is chosen on other images and measured on these.
+
+    Args:
+        labels: class ids [N] of the test images, with -1 for none.
+        probs: their calibrated probabilities [N, C].
+        other_labels: class ids [M] that are neither learnt from nor tested on, with -1 for none.
+        other_probs: theirs, [M, C].
 
     Returns:
-        `target`; `labelled`, which is N; `fewest`, the images needed to show such a precision at all; and the
-        threshold `confidence`, or None if there is none. With a threshold come the `images` that reach it, their
-        `precision`, and its 95% `precision_interval`.
+        Each `target`; the `fewest` other labels that could show it; how many it was `chosen_on`; the threshold
+        `confidence`, or None; and the test `images` of the `labelled` ones that reach it. If any do, their
+        `precision` and its 95% `precision_interval` follow.
     """
-    fewest = round(1 / (1 - target))
-    found = {"target": target, "labelled": len(confidence), "fewest": fewest, "confidence": None, "images": 0}
-    confidence = confidence.astype(float).round(_DECIMALS)
+    (confidence, is_right), others, found = _judged(labels, probs), _judged(other_labels, other_probs), []
+    for target in _PRECISIONS:
+        fewest = max(round(1 / (1 - target)), FEWEST_LABELS)
+        threshold = _threshold(*others, target) if len(others[0]) >= fewest else None
+        kept = is_right[confidence >= (np.inf if threshold is None else threshold)]
+        needed = {"target": target, "fewest": fewest, "chosen_on": len(others[0]), "confidence": threshold}
+        found.append(needed | {"labelled": len(confidence), "images": len(kept)} | _precision(kept))
+    return found
+
+
+def _judged(labels: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The confidence of each labelled image, and whether its answer is right."""
+    known = labels >= 0
+    # Rounded as in the tables, so that filtering one by a threshold gives the count stated.
+    return probs.max(1)[known].astype(float).round(DECIMALS), (probs.argmax(1) == labels)[known]
+
+
+def _threshold(confidence: np.ndarray, is_right: np.ndarray, target: float) -> float | None:
+    """The lowest confidence from which the share `target` would be right even with one mistake more.
+
+    Without that allowance the search would stop wherever luck ran best, and new images would fall short.
+    """
     # A threshold cannot part images of equal confidence.
     negated, level_of = np.unique(-confidence, return_inverse=True)
     levels, images, right = -negated, np.bincount(level_of).cumsum(), np.bincount(level_of, is_right).cumsum()
-    enough = np.flatnonzero((images >= fewest) & (right / images >= target))
-    if not len(enough):
-        return found
-    last = enough[-1]
-    kept = is_right[confidence >= levels[last]]
-    least_error, most_error = metrics.error_interval(np.ones(len(kept)), kept.astype(int))
-    return found | {
-        "confidence": _shortest_between(np.append(levels, -1)[last + 1], levels[last]),
-        "images": len(kept),
-        "precision": float(kept.mean()),
-        "precision_interval": [1 - most_error, 1 - least_error],
-    }
+    enough = np.flatnonzero((right - 1) / images >= target)
+    return _shortest_between(np.append(levels, -1)[enough[-1] + 1], levels[enough[-1]]) if len(enough) else None
+
+
+def _precision(is_right: np.ndarray) -> dict[str, Any]:
+    if not len(is_right):
+        return {}
+    least_error, most_error = metrics.error_interval(np.ones(len(is_right)), is_right.astype(int))
+    return {"precision": float(is_right.mean()), "precision_interval": [1 - most_error, 1 - least_error]}
 
 
 def _shortest_between(low: float, high: float) -> float:
     """A number above `low` and at most `high`, with few decimals."""
-    candidates = (math.floor(high * 10**decimals) / 10**decimals for decimals in range(2, _DECIMALS))
+    candidates = (math.floor(high * 10**decimals) / 10**decimals for decimals in range(2, DECIMALS))
     return next((candidate for candidate in candidates if low < candidate <= high), float(high))

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from ivvae_tf.batches.observed import Observed
-from ivvae_tf.data.images import storage
+from ivvae_tf.core.batching import in_batches
 
 # Bounds the time that it takes on the pixels of a large data set with many labels.
 _MOST_VALUES = 20_000_000
@@ -28,7 +28,7 @@ def predicted(train: Observed, labels: np.ndarray, test: Observed) -> np.ndarray
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         warnings.filterwarnings("ignore", "The number of unique classes")
         regression = LogisticRegression(max_iter=200).fit(scaler.transform(_vectors(train[rows])), labels[rows])
-    return np.concatenate([regression.predict(scaler.transform(_vectors(chunk))) for chunk in storage.chunks(test)])
+    return in_batches(lambda batch: regression.predict(scaler.transform(_vectors(batch))), test)
 
 
 def _vectors(images: Observed) -> np.ndarray:

@@ -18,9 +18,10 @@ from ivvae_tf.core.kl_terms import KLTerms, class_kl, decompose
 from ivvae_tf.core.latents import ClassHead, head_key
 from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.data.labels import as_labels
-from ivvae_tf.evaluation.classes import class_scores
+from ivvae_tf.evaluation.classes import class_scores, confidence_needed
 from ivvae_tf.evaluation.factors import factor_scores
 from ivvae_tf.model import IVVAE
+from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
 
 Scores = dict[str, Any]
@@ -39,6 +40,7 @@ def evaluate(
     style_factors: Mapping[str, Any] | None = None,
     *,
     match_classes: bool = False,
+    validation_data: tuple[Any, Any] | None = None,
     seed: int = 0,
 ) -> Scores:
     """The scores that a run stores under `test` in `metrics.json`. `docs/metrics.md` defines each.
@@ -50,6 +52,8 @@ def evaluate(
         style_factors: by name, the values [N] of the known factors other than the class. They add MIG,
             DCI, SAP and the FactorVAE score. Measurements are binned, and NaN is unknown.
         match_classes: first match the model's classes to the labels, for a model trained without any.
+        validation_data: other (images, labels) that training has not seen. The thresholds of `confidence_needed` are
+            chosen on them, and without them there are none. They may be those that `model.calibrate` was given.
         seed: of all sampling.
     """
     ids = as_labels(labels, model.latents.heads, len(images))
@@ -66,11 +70,18 @@ def evaluate(
     # Burda et al. (2016) call a dimension active if its mean varies this much between images.
     scores["active_dimensions"] = int((mean.var(0) > 0.01).sum())
     scores["class_effect"] = _class_effect(model, mean, [head.numpy() for head in posterior.likeliest_classes])
-    columns = zip(model.latents.heads, ids.T, probs, model.calibrated_probs(posterior), strict=True)
-    by_head = {
-        head: class_scores(labels, calibrated.numpy(), match_classes) | _information(labels, own, mean, stddev, seed)
-        for head, labels, own, calibrated in columns
-    }
+    calibrated = [head.numpy() for head in model.calibrated_probs(posterior)]
+    other_ids, other_probs = ids[:0], [head[:0] for head in calibrated]
+    if validation_data is not None and not match_classes:
+        others = Observed.of(Reader(model).read(validation_data[0]))
+        other_ids = as_labels(validation_data[1], model.latents.heads, len(others))
+        other_probs = Answers.of(model, others, with_novelty=False).probs
+    by_head = {}
+    for index, (head, own) in enumerate(zip(model.latents.heads, ids.T, strict=True)):
+        by_head[head] = class_scores(own, calibrated[index], match_classes)
+        by_head[head] |= _information(own, probs[index], mean, stddev, seed)
+        needed = confidence_needed(own, calibrated[index], other_ids[:, index], other_probs[index])
+        by_head[head]["confidence_needed"] = needed
     scores |= _merge_heads(by_head) | {"classes_matched": match_classes}
     if style_factors:
         scores |= factor_scores(model.latents, ids, style_factors, probs, mean, stddev, seed)

@@ -9,15 +9,26 @@ import tensorflow as tf
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.figures.canvas import Figure, image_grid
 from ivvae_tf.figures.pictures import class_choices
+from ivvae_tf.labelling.image_set import ImageSet
 from ivvae_tf.model import IVVAE
 
-_SIDE = 128
+_SIDE, _LONGEST_NAME = 128, 20
 
 
-def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, Sequence[np.ndarray]]) -> Figure:
-    """N uint8 photos [H, W, C] of any sizes, each beside the one of nearest style in each class, by class name."""
-    columns = [_squares(column) for column in (photos, *nearest.values())]
-    return image_grid(np.stack(columns, 1), "The real photo of nearest style in each class", ["input", *nearest])
+def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, np.ndarray], among: ImageSet) -> Figure:
+    """N uint8 photos [H, W, C] of any sizes, each beside the one of nearest style in each class.
+
+    `nearest` holds, by class name, the rows [N] of those `among` the run's images. Each shows its file's name.
+    """
+    columns = [_squares(photos), *(_squares([among.photo(row) for row in rows]) for rows in nearest.values())]
+    figure = image_grid(np.stack(columns, 1), "The real photo of nearest style in each class", ["input", *nearest])
+    ground = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
+    for column, rows in enumerate(nearest.values(), 1):
+        names, lettering = figure.readable([among.paths[row].rpartition("/")[2][-_LONGEST_NAME:] for row in rows])
+        for row, name in enumerate(names, 1):
+            place = column * (_SIDE + 2) + 2, row * (_SIDE + 2) - 4
+            figure.axes[0].text(*place, name, fontsize=6, va="bottom", bbox=ground, in_layout=False, **lettering)
+    return figure
 
 
 def class_changes(model: IVVAE, images: Any, photos: Sequence[np.ndarray], classes: Any = None) -> Figure:

@@ -14,6 +14,7 @@ from ivvae_tf.data.images.image_arrays import as_batch
 from ivvae_tf.data.labels import UNLABELLED, as_labels
 from ivvae_tf.figures.canvas import Animation, Figure, image_grid, tiled
 from ivvae_tf.model import IVVAE
+from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
 
 _MOST_CLASSES, _MOST_DIMENSIONS = 20, 16
@@ -50,10 +51,9 @@ def as_seen(model: IVVAE, images: Any) -> np.ndarray:
 
 def codes(model: IVVAE, images: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The class ids [N, heads], the style means [N, J], and the dimensions from most informative to least."""
-    code = model.encode(images)
-    mean, stddev = (model.latents.join_style(part) for part in (code.style_mean, code.style_stddev))
-    information = (mean**2 + stddev**2 - 2 * np.log(stddev)).mean(0)
-    return as_labels(model.classify(images), model.latents.heads), mean, np.argsort(-information)
+    answers = Answers.of(model, Observed.of(Reader(model).read(images)), with_novelty=False)
+    mean, stddev = answers.style_mean, answers.style_stddev
+    return answers.classes, mean, np.argsort(-(mean**2 + stddev**2 - 2 * np.log(stddev)).mean(0))
 
 
 def shifted(model: IVVAE, ids: np.ndarray, mean: np.ndarray, dimensions: np.ndarray, shifts: np.ndarray) -> np.ndarray:

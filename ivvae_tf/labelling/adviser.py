@@ -61,12 +61,23 @@ class Adviser:
             if view == "label":
                 rows = self._worthwhile(fit, is_open & self._pool.learnable, state)
             elif view == "grid" and name in classes:
-                refused = self._marked([path for path, own in state.notes.rejected.items() if own == name])
+                # In another class's grid a second refusal would take the place of the first.
+                refused = self._marked(list(state.notes.rejected))
                 rows = self._likely(fit, is_open & self._pool.learnable & ~refused, classes.index(name))
             elif view == "measure":
                 rows = self._shuffled[(is_open & self._pool.measurable)[self._shuffled]][:_AHEAD]
+        return Offer(rows.tolist(), [self._guess(fit, row, state) for row in rows]), progress
+
+    def _guess(self, fit: _Fit, row: int, state: State) -> int:
         # A guess in view would pull the answers that measure it toward itself.
-        return Offer(rows.tolist(), np.where(self._pool.learnable, fit.guesses, -1)[rows].tolist()), progress
+        if not self._pool.learnable[row] or fit.guesses[row] < 0:
+            return -1
+        if (refused := state.notes.rejected.get(self._pool.paths[row])) is None:
+            return int(fit.guesses[row])
+        # A refused class that is gone may have any name now.
+        if refused not in fit.classes:
+            return -1
+        return int(np.where(np.array(fit.classes) == refused, -1, fit.probs[row]).argmax())
 
     def _marked(self, paths: Sequence[str]) -> np.ndarray:
         marks = np.zeros(len(self.row_of), bool)
@@ -101,7 +112,7 @@ class Adviser:
         return rows[np.argsort(-fit.probs[rows, class_id], kind="stable")[:_GRID]]
 
     def _doubted(self, state: State, labels: np.ndarray) -> Offer:
-        found = doubt.judged(self._learner, labels, len(labels))
+        found = doubt.judged(self._learner, labels, len(labels), self._pool.reserved)
         confirmed = self._marked([path for path, own in state.notes.confirmed.items() if state.labels.get(path) == own])
         shown = np.flatnonzero((found.doubt > 0.5) & ~confirmed[found.rows])[:_CARDS]
         return Offer(found.rows[shown].tolist(), found.classes[shown].tolist())

@@ -10,13 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from sklearn.preprocessing import normalize
 
 from ivvae_tf.core.errors import check_integer, check_seed
 from ivvae_tf.labelling import checks
 from ivvae_tf.linear.learner import Learner
-from ivvae_tf.model import Code
 
 # A sample of this many stands for the unlabelled images, so that a choice takes as long in any set.
 _SAMPLE = 1500
@@ -43,18 +41,6 @@ def choose(
     labels, among = checks.labels(labels, class_sizes, len(features)), checks.among(among, len(features))
     learner = Learner(features)
     return worthwhile(learner.points, learner.probs_by_head(labels, class_sizes), labels, among, count, seed)
-
-
-def suggest(code: Code, count: int, seed: int = 0) -> np.ndarray:
-    """The positions of the `count` images most worth labelling, least certain first, from a model's code alone.
-
-    `choose` does better, because it also knows which images have labels already.
-    """
-    probs, style = tf.nest.flatten(code.class_probs), np.concatenate(tf.nest.flatten(code.style_mean), 1)
-    # A style has unit variance in each dimension. Scaled so, it counts about as much as the class.
-    points = np.concatenate([*probs, style / np.sqrt(2 * style.shape[1])], 1)
-    rows = worthwhile(points, probs, np.full((len(points), 1), -1), np.ones(len(points), bool), count, seed)
-    return rows[np.argsort(_margins(probs)[rows], kind="stable")]
 
 
 def worthwhile(

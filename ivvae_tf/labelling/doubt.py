@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from ivvae_tf.core.errors import InputError, check_integer
+from ivvae_tf.core.errors import check_integer
 from ivvae_tf.labelling import checks
 from ivvae_tf.linear.learner import Learner, can_learn
 
@@ -38,8 +38,13 @@ def doubts(features: Any, labels: Any, classes: int, count: int) -> Doubts:
     return judged(Learner(features), labels, count)
 
 
-def judged(learner: Learner, labels: np.ndarray, count: int) -> Doubts:
-    """As `doubts`, with a learner that is at hand."""
+def judged(learner: Learner, labels: np.ndarray, count: int, reserved: np.ndarray | bool = False) -> Doubts:
+    """As `doubts`, with a learner that is at hand.
+
+    The labels that are `reserved` [N] for testing neither judge nor are judged. To correct only those that the
+    features dispute would flatter the error.
+    """
+    labels = np.where(reserved, -1, labels)
     if not can_learn(labels):
         return Doubts(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
     rows = np.flatnonzero(labels >= 0)
@@ -50,16 +55,3 @@ def judged(learner: Learner, labels: np.ndarray, count: int) -> Doubts:
     doubt = scipy.special.expit(_LOGIT_SCALE * (scores.max(1) - own))
     order = np.argsort(-doubt, kind="stable")[:count]
     return Doubts(rows[order], seen[scores.argmax(1)[order]], doubt[order])
-
-
-def doubtful_labels(class_probs: Any, labels: Any, count: int) -> np.ndarray:
-    """The positions of the `count` labels [N] that probabilities [N, C] support least. A -1 is never among them.
-
-    A model is pulled toward the labels that it was trained on, even the wrong ones. For those, use `doubts`.
-    """
-    probs = np.asarray(class_probs)
-    if probs.ndim != 2:
-        raise InputError(f"class_probs must have shape [N, C], for one head; received {probs.shape}.")
-    labels = checks.labels(labels, [probs.shape[1]], len(probs))[:, 0]
-    rows = np.flatnonzero(labels >= 0)
-    return rows[np.argsort(probs[rows, labels[rows]], kind="stable")[: check_integer("count", count, 0)]]

@@ -1,6 +1,8 @@
 """The images to label next, as a table to fill in."""
 
-from collections.abc import Mapping, Sequence
+import csv
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from ivvae_tf.core.latents import ONLY_HEAD
 from ivvae_tf.data.tables import label_table
 from ivvae_tf.labelling import checks
 from ivvae_tf.labelling.choice import worthwhile
+from ivvae_tf.labelling.image_set import spelled
 from ivvae_tf.linear.learner import Learner, can_learn
 
 
@@ -44,27 +47,70 @@ def suggestion_table(
     learner = Learner(features)
     is_given, probs = probs is not None, probs or learner.probs_by_head(labels, sizes)
     rows = worthwhile(learner.points, probs, labels, among, count, seed)
+    pairs = zip(probs, labels.T, strict=True)
+    guesses = [own[rows] if is_given or can_learn(given) else None for own, given in pairs]
+    return to_fill_in([names[row] for row in rows], heads, guesses)
 
-    table: dict[str, Any] = {"path": [f"./{names[r]}" if files.needs_guard(names[r]) else names[r] for r in rows]}
-    table |= {"label" if head == ONLY_HEAD else head: "" for head in heads}
-    for (head, classes), own, given in zip(heads.items(), probs, labels.T, strict=True):
-        ending, has_learnt = "" if head == ONLY_HEAD else f"_{head}", is_given or can_learn(given)
-        guesses = [_as_text(classes[own[row].argmax()]) for row in rows] if has_learnt else ""
-        table[label_table.SUGGESTION_COLUMN + ending] = guesses
-        table["confidence" + ending] = own[rows].max(1).astype(float).round(6) if has_learnt else np.nan
-    return pd.DataFrame(table)
+
+def to_fill_in(paths: Any, heads: Mapping[str, Sequence[str]], probs: Sequence[np.ndarray | None]) -> pd.DataFrame:
+    """The `suggestion_table` of N chosen images, with each head's probabilities [N, C], or None for no guesses."""
+    columns: list[Any] = [spelled(paths), *[""] * len(heads)]
+    for classes, own in zip(heads.values(), probs, strict=True):
+        if own is None:
+            columns += ["", np.nan]
+        else:
+            columns += [[_as_text(classes[guess]) for guess in own.argmax(1)], own.max(1).astype(float).round(6)]
+    header = _header(["label" if head == ONLY_HEAD else head for head in heads])
+    return pd.DataFrame(dict(zip(header, columns, strict=True)))
 
 
 def check_output(output: Path) -> None:
-    """Raises unless suggestions can be written there without the loss of anything."""
+    """Raises unless a table can be written there without the loss of anything that a person has typed."""
     if output.suffix.lower() != ".csv":
         raise InputError(f"--output must be a .csv file; received {output}.")
-    if label_table.holds_given_labels(output):
-        raise InputError(f"{output} holds labels, which would be lost. Choose another --output.")
+    if output.is_file() and output.stat().st_size and not _is_as_written(output):
+        raise InputError(
+            f"{output} is not an unchanged table of predictions or suggestions, and what it holds would be lost. "
+            "Choose another --output, or delete it."
+        )
 
 
 def write(table: pd.DataFrame, output: Path) -> None:
     files.write_text(output, table.to_csv(index=False))
+
+
+def _header(label_columns: Sequence[str]) -> list[str]:
+    endings = ["" if name == "label" and not label_columns[1:] else f"_{name}" for name in label_columns]
+    guesses = (start + ending for ending in endings for start in (label_table.SUGGESTION_COLUMN, "confidence"))
+    return ["path", *label_columns, *guesses]
+
+
+def _is_as_written(path: Path) -> bool:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header = next(lines := csv.reader(file))
+            rows = (dict(zip(header, cells, strict=True)) for cells in lines if cells)
+            if header == _header(label_columns := header[1 : 1 + len(header) // 3]):
+                return not any(row[name] for row in rows for name in label_columns)
+            return _are_predictions(header, rows)
+    except (csv.Error, KeyError, StopIteration, ValueError):
+        return False
+
+
+def _are_predictions(header: list[str], rows: Iterator[dict[str, str]]) -> bool:
+    """Whether the columns are those of `Answers.table`, and each class is still the one that has the confidence."""
+    count = header.index("novelty")
+    endings, numbers = [name.removeprefix("class") for name in header[1:count:2]], header[count + 1 :]
+    first = ["path", *(start + ending for ending in endings for start in ("class", "confidence"))]
+    if not endings or header[:count] != first or not all(re.fullmatch(r"(?s)\w+_\d+|p_.*", name) for name in numbers):
+        return False
+    for row in rows:
+        values = {name: float(row[name]) for name in numbers}
+        for ending in endings:
+            name = row[f"class{ending}"]
+            if values[f"p{ending}_{name[files.needs_guard(name) :]}"] != float(row[f"confidence{ending}"]):
+                return False
+    return True
 
 
 def _as_text(name: str) -> str:

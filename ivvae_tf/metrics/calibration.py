@@ -8,8 +8,11 @@ FEWEST_LABELS = 30
 _LIMITS = (0.25, 20.0)
 
 
-def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """What to divide logits [N, C] by, to fit held-out class ids [N] best. It is 1 with too few labels."""
+def temperature(logits: np.ndarray, labels: np.ndarray, spread: float = np.inf) -> float:
+    """What to divide logits [N, C] by, to fit held-out class ids [N] best. It is 1 with too few labels.
+
+    `spread` is the standard deviation of a normal prior on its logarithm, for logits whose scale is about right.
+    """
     logits, labels = logits[labels >= 0].astype(float), labels[labels >= 0]
     if len(labels) < FEWEST_LABELS:
         return 1.0
@@ -20,6 +23,7 @@ def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     def loss(log_temperature: float) -> float:
         log_probs = special.log_softmax(logits / np.exp(log_temperature), 1)
-        return -np.mean((1 - doubt) * log_probs[rows, labels] + doubt * log_probs[rows, rivals])
+        fit = np.sum((1 - doubt) * log_probs[rows, labels] + doubt * log_probs[rows, rivals])
+        return (log_temperature / spread) ** 2 / 2 - fit
 
     return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(_LIMITS), method="bounded").x))

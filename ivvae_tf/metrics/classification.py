@@ -1,5 +1,6 @@
 """How well the class is found: by the class code, as it should be, and by the style, as it should not."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,9 @@ def leakage(labels: Any, style_mean: Any, seed: int = 0) -> float:
     style = arrays.columns("style_mean", style_mean, len(labels))[labels >= 0]
     labels = labels[labels >= 0]
     known, asked = arrays.held_out(len(labels), seed)
-    neighbours = KNeighborsClassifier(min(_NEIGHBOURS, len(known))).fit(style[known], labels[known])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        neighbours = KNeighborsClassifier(min(_NEIGHBOURS, len(known))).fit(style[known], labels[known])
     return float(neighbours.score(style[asked], labels[asked]))
 
 

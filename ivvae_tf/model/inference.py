@@ -1,56 +1,33 @@
 """What a trained model says of arrays. `IVVAE` documents each function."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.errors import InputError, check_choice, check_integer, check_seed
 from ivvae_tf.core.latents import ClassHead
 from ivvae_tf.core.posterior import replace_classes
 from ivvae_tf.data.labels import UNLABELLED, as_labels
 from ivvae_tf.metrics import calibration
+from ivvae_tf.model.answers import Answers, Code
 from ivvae_tf.model.autoencoder import Autoencoder
 
 
-class Code(NamedTuple):
-    """What the encoder says of N images. With named heads or vectors, each field is a dict by name.
-
-    Attributes:
-        class_probs: [N, C].
-        style_mean: [N, J].
-        style_stddev: [N, J].
-    """
-
-    class_probs: Any
-    style_mean: Any
-    style_stddev: Any
-
-
 def encode(model: Autoencoder, images: Any) -> Code:
-    def describe(batch: Any) -> Any:
-        posterior = model.posterior(batch)
-        style = posterior.style(posterior.likeliest_classes)
-        return model.calibrated_probs(posterior), style.loc, style.scale
-
-    probs, mean, stddev = in_batches(describe, images)
-    return Code(model.latents.by_head(probs), model.latents.by_vector(mean), model.latents.by_vector(stddev))
+    return Answers.of(model, Observed.of(images), with_novelty=False).code(model.latents)
 
 
 def novelty(model: Autoencoder, images: Any) -> np.ndarray:
-    def of_batch(batch: Any) -> tf.Tensor:
-        seen = model.observe(batch)
-        return model.novelty_of(seen, model.posterior(seen))
-
-    return in_batches(of_batch, images)
+    return Answers.of(model, Observed.of(images)).novelty
 
 
 def temperatures(model: Autoencoder, images: Any, labels: Any) -> tuple[float, ...]:
     ids = as_labels(labels, model.latents.heads, len(images))
-    logits = in_batches(lambda batch: model.posterior(batch).class_logits, images)
-    return tuple(map(calibration.temperature, logits, ids.T))
+    return tuple(map(calibration.temperature, Answers.of(model, Observed.of(images), with_novelty=False).logits, ids.T))
 
 
 def generate(model: Autoencoder, classes: Any, style: Any, seed: int) -> np.ndarray:

@@ -6,33 +6,31 @@ import numpy as np
 from scipy import special
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.batching import in_batches
-from ivvae_tf.linear import transduction
+from ivvae_tf.linear.learner import Learner
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.networks.components import FEATURE_COMPONENTS, LANDMARKS, PIXEL_COMPONENTS, Basis, Start
 
 # The pixels that the principal components come from take at most 200 MB.
 _MOST_VALUES = 50_000_000
 _MOST_CLUSTERED = 10_000
-_MANY_LABELS = 250
+# Landmarks that each stood for one image would make the distances to them noisy.
+_IMAGES_A_LANDMARK = 3
 _TINY = 1e-6
 
 
 def adapt(model: Autoencoder, images: Observed, labels: np.ndarray) -> None:
     """Spreads labels [N, heads] over N images' features. The first call also starts the style and the decoder."""
     is_first, sizes = not model.encoder.is_started, model.latents.class_sizes
-    space = transduction.Space.of(images.features)
+    learner = Learner(images.features)
     kernel, bias = model.encoder.spread_labels.get_weights()
     for ids, size, end in zip(labels.T, sizes, np.cumsum(sizes), strict=True):
         if is_first or (ids >= 0).any():
-            given = ids if (ids >= 0).any() else _exemplars(space.points, size, model.seed)
-            learnt = _with_logistic(transduction.learn(space, given, size), images.features, given)
+            learnt = learner.fit(ids if (ids >= 0).any() else _exemplars(learner.points, size, model.seed), size)
             kernel[:, end - size : end], bias[end - size : end] = learnt.weights, learnt.bias
     model.encoder.spread_labels.set_weights([kernel, bias])
     if is_first:
@@ -41,21 +39,6 @@ def adapt(model: Autoencoder, images: Observed, labels: np.ndarray) -> None:
         for network in (model.encoder, model.decoder):
             if hasattr(network, "start"):
                 network.start(start)
-
-
-def _with_logistic(learnt: transduction.Linear, features: np.ndarray, labels: np.ndarray) -> transduction.Linear:
-    """Mixes in a logistic regression, which makes better use of many labels than least squares does."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))[:_MOST_CLUSTERED]
-    if len(rows) < _MANY_LABELS or len(np.unique(labels[rows])) < max(len(learnt.bias), 2):
-        return learnt
-    scaler, share = StandardScaler().fit(features[rows]), min(len(rows) / (len(rows) + 1000), 0.6)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = LogisticRegression(C=0.03, max_iter=200).fit(scaler.transform(features[rows]), labels[rows])
-    # Of two classes, it gives only the second's lead over the first.
-    missing = len(learnt.bias) - len(fitted.coef_)
-    weights = np.pad(fitted.coef_ / scaler.scale_, [(missing, 0), (0, 0)]).T
-    bias = np.pad(fitted.intercept_, (missing, 0)) - scaler.mean_ @ weights
-    return transduction.Linear(share * weights + (1 - share) * learnt.weights, share * bias + (1 - share) * learnt.bias)
 
 
 def _start(model: Autoencoder, images: Observed, probs: np.ndarray) -> Start:
@@ -77,7 +60,7 @@ def _start(model: Autoencoder, images: Observed, probs: np.ndarray) -> Start:
     return Start(
         pixels=basis,
         features=points._replace(scales=np.full(FEATURE_COMPONENTS, np.linalg.norm(points.scales) + _TINY)),
-        landmarks=np.resize(_clusters(features, LANDMARKS, 0).cluster_centers_, (LANDMARKS, features.shape[1])),
+        landmarks=[_landmarks(half) for half in np.array_split(features, 2) if len(half)],
         class_means=class_means / basis.scales,
         to_style=basis.scales[:, None] * style.axes * style.scales / total,
         from_style=(style.axes * style.scales).T / basis.scales,
@@ -93,6 +76,10 @@ def _basis(vectors: np.ndarray, count: int) -> Basis:
     missing = count - is_real.sum()
     spread = values[is_real] / np.sqrt(len(vectors))
     return Basis(mean, np.pad(axes[is_real].T, [(0, 0), (0, missing)]), np.pad(spread, (0, missing)))
+
+
+def _landmarks(features: np.ndarray) -> np.ndarray:
+    return _clusters(features, int(np.clip(len(features) // _IMAGES_A_LANDMARK, 1, LANDMARKS)), 0).cluster_centers_
 
 
 def _exemplars(points: np.ndarray, classes: int, seed: int) -> np.ndarray:

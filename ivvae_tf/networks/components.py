@@ -11,7 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-PIXEL_COMPONENTS, FEATURE_COMPONENTS, LANDMARKS = 128, 128, 256
+PIXEL_COMPONENTS, FEATURE_COMPONENTS, LANDMARKS = 128, 128, 127
+# The landmarks of each half of the training images, and a row of zeros after each.
+_LANDMARK_ROWS = 2 * (LANDMARKS + 1)
 _HIDDEN_UNITS = 256
 
 
@@ -29,7 +31,7 @@ class Start(NamedTuple):
     Attributes:
         pixels: the basis of the flattened pixels.
         features: that of the features.
-        landmarks: typical features, [L, F].
+        landmarks: for each half of the images, up to `LANDMARKS` typical features, [L, F].
         class_means: each class's mean pixel coordinates, [C, M].
         to_style: from the coordinates less the class's mean to the style, [M, J].
         from_style: and back, [J, M].
@@ -38,7 +40,7 @@ class Start(NamedTuple):
 
     pixels: Basis
     features: Basis
-    landmarks: np.ndarray
+    landmarks: Sequence[np.ndarray]
     class_means: np.ndarray
     to_style: np.ndarray
     from_style: np.ndarray
@@ -101,7 +103,7 @@ class FeatureEncoder(keras.Model):
         self.class_sizes, self.style_rows, classes = tuple(class_sizes), style_rows, sum(class_sizes)
         self.pixels = Components(math.prod(image_shape), PIXEL_COMPONENTS)
         self.points = Components(feature_size, FEATURE_COMPONENTS)
-        self.landmarks = self.add_weight((LANDMARKS, feature_size), "zeros", trainable=False, name="landmarks")
+        self.landmarks = self.add_weight((_LANDMARK_ROWS, feature_size), "zeros", trainable=False, name="landmarks")
         self.spread_labels = keras.layers.Dense(classes, kernel_initializer="zeros", trainable=False, dtype="float32")
         self.class_change = keras.layers.Dense(classes, kernel_initializer="zeros", dtype="float32")
         self.style = Mixed(PIXEL_COMPONENTS + classes + FEATURE_COMPONENTS, 2 * style_size * style_rows, seed)
@@ -115,7 +117,8 @@ class FeatureEncoder(keras.Model):
     def start(self, start: Start) -> None:
         self.pixels.set_weights(start.pixels)
         self.points.set_weights(start.features)
-        self.landmarks.assign(start.landmarks)
+        halves = [np.resize(start.landmarks[half], (LANDMARKS, len(start.features.mean))) for half in (0, -1)]
+        self.landmarks.assign(np.concatenate([np.pad(half, [(0, 1), (0, 0)]) for half in halves]))
         unused = np.zeros((FEATURE_COMPONENTS, start.to_style.shape[1]))
         mean = np.tile(np.concatenate([start.to_style, -start.class_means @ start.to_style, unused]), self.style_rows)
         log_stddev = np.tile(start.log_stddev, self.style_rows)
@@ -130,10 +133,15 @@ class FeatureEncoder(keras.Model):
         return tf.concat([logits, self.style(tf.concat([coordinates, *probs, points], -1))], -1)
 
     def novelty(self, features: tf.Tensor) -> tf.Tensor:
-        """The squared distance [B] from features [B, F] to the nearest landmark."""
+        """The squared distance [B] from features [B, F] to the nearest landmark of each half, whichever is greater.
+
+        A training image has drawn its own half's landmarks toward itself, so the other half speaks for it.
+        """
         landmarks = tf.convert_to_tensor(self.landmarks)
-        products = tf.matmul(features, landmarks, transpose_b=True)
-        nearest = tf.reduce_min(tf.reduce_sum(tf.square(landmarks), 1) - 2 * products, 1)
+        squares = tf.reduce_sum(tf.square(landmarks), 1) - 2 * tf.matmul(features, landmarks, transpose_b=True)
+        by_halves = tf.maximum(*(tf.reduce_min(half[:, :LANDMARKS], 1) for half in tf.split(squares, 2, 1)))
+        # Stored models without the rows of zeros have one set of landmarks, from all their images.
+        nearest = tf.where(tf.reduce_any(tf.not_equal(landmarks[-1], 0)), tf.reduce_min(squares, 1), by_halves)
         return tf.maximum(tf.reduce_sum(tf.square(features), 1) + nearest, 0)
 
 

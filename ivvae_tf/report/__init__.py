@@ -3,8 +3,8 @@
 from ivvae_tf.report import galleries
 from ivvae_tf.report.captions import Picture
 from ivvae_tf.report.findings import warnings_of
-from ivvae_tf.report.galleries import Answers, Card, Gallery
+from ivvae_tf.report.galleries import Card, Gallery
 from ivvae_tf.report.page import render
 from ivvae_tf.report.terminal import summary
 
-__all__ = ["Answers", "Card", "Gallery", "Picture", "galleries", "render", "summary", "warnings_of"]
+__all__ = ["Card", "Gallery", "Picture", "galleries", "render", "summary", "warnings_of"]

@@ -7,7 +7,8 @@ _WORDS = {
     "nearest_styles": (
         "The nearest style in every class",
         "All of these are real images. Beside the first of a row stands the image of each class whose style is "
-        "nearest to it. They should share its colours, pose or background, and differ in class.",
+        "nearest to it. They should share its colours, pose or background, and differ in class. An unlabelled "
+        "image stands under the class that the model is sure of, which can be wrong.",
     ),
     "class_changes": (
         "An image with its class changed",

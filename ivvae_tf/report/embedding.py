@@ -9,11 +9,6 @@ import numpy as np
 from PIL import Image
 
 
-def pixels_of(images: Any) -> Any:
-    """What to show of images, which may come together with their pretrained features."""
-    return getattr(images, "pixels", images)
-
-
 def pixels_url(pixels: np.ndarray, scale: float = 1.0) -> str:
     """A uint8 image [H, W] or [H, W, C]."""
     pixels = np.atleast_3d(pixels)

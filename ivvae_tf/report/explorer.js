@@ -38,3 +38,10 @@ draw();
 
 // Inside a notebook the page has no folder, so a link to a file beside it would lead nowhere.
 if (location.protocol === "about:") byId("test-predictions").removeAttribute("href");
+
+// And there a link to a part of the page would load the notebook's own address into the frame.
+document.querySelector("nav").addEventListener("click", (event) => {
+  if (location.protocol !== "about:" || !event.target.hash) return;
+  event.preventDefault();
+  byId(event.target.hash.slice(1)).scrollIntoView();
+});

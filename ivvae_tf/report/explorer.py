@@ -7,7 +7,7 @@ import numpy as np
 from ivvae_tf.figures import pictures
 from ivvae_tf.figures.canvas import tiled
 from ivvae_tf.model import IVVAE
-from ivvae_tf.report.embedding import pixels_of, pixels_url
+from ivvae_tf.report.embedding import pixels_url
 from ivvae_tf.report.galleries import answer_in_words
 
 SHIFTS = np.linspace(-3, 3, 9)
@@ -28,7 +28,7 @@ def explorer_data(model: IVVAE, images: Any, labels: np.ndarray | None) -> dict[
     choices = _choices(model, np.concatenate([ids, labels]))
     sweeps = _PIXEL_BUDGET // (len(choices) * len(SHIFTS) * height * width)
     dimensions = ranked[: np.clip(sweeps // _WANTED_IMAGES, _FEWEST, _MOST_DIMENSIONS)]
-    shown = pictures.as_seen(model, pixels_of(images)[: max(sweeps // len(dimensions), _FEWEST)])
+    shown = pictures.as_seen(model, images[: max(sweeps // len(dimensions), _FEWEST)])
     asked = np.stack([choice.ids for choice in choices])
     entries = []
     for image, true, own, style in zip(shown, labels, ids, mean, strict=False):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ivvae_tf.report.heads import HeadScores, heads_of
+from ivvae_tf.report.heads import FEWEST_FOR_LEAKAGE, HeadScores, heads_of
 
 # Below this many nats, the style tells images apart hardly at all.
 _COLLAPSED_KL = 0.5
@@ -48,12 +48,15 @@ def leakage_in_words(head: HeadScores) -> str:
         return ""
     figures = f"it alone gives it away for {leakage:.1%} of images, where chance is {chance:.1%}"
     excess, the_class = (leakage - chance) / (1 - chance), f"the class{head.of_head}"
+    too_few = f"There are too few test images to tell how much of {the_class} the style holds."
+    if head.labelled < FEWEST_FOR_LEAKAGE:
+        return too_few
     if _is_leaking(head):
         return f"The style holds much of {the_class}: {figures}."
     if excess > _SOME_LEAKAGE and leakage - chance > _leakage_noise(head):
         return f"The style holds some of {the_class}: {figures}."
     if _leakage_noise(head) > _LEAKING * (1 - chance) / 2 or excess > _SOME_LEAKAGE:
-        return f"There are too few test images to tell how much of {the_class} the style holds."
+        return too_few
     return f"The style holds little or none of {the_class}: {figures}."
 
 
@@ -92,7 +95,7 @@ def _beaten(head: HeadScores) -> Iterator[str]:
 
 
 def _never_predicted(head: HeadScores) -> Iterator[str]:
-    if (predicted := head.get("predicted_counts")) is None:
+    if (predicted := head.get("all_predicted_counts") or head.get("predicted_counts")) is None:
         return
     # It is no fault never to predict a class that the test images lack.
     size = head.head.size
@@ -142,7 +145,9 @@ def _leaking(head: HeadScores) -> Iterator[str]:
 
 def _is_leaking(head: HeadScores) -> bool:
     leakage, chance = head.get("leakage"), head.get("leakage_chance")
-    return leakage is not None and leakage - chance > max(_LEAKING * (1 - chance), _leakage_noise(head))
+    if leakage is None or head.labelled < FEWEST_FOR_LEAKAGE:
+        return False
+    return leakage - chance > max(_LEAKING * (1 - chance), _leakage_noise(head))
 
 
 def _leakage_noise(head: HeadScores) -> float:

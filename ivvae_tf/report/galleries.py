@@ -1,36 +1,20 @@
 """Picks and captions the images that the report asks a person to look at."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ivvae_tf import metrics
 from ivvae_tf.core.latents import ClassHead, Latents
-from ivvae_tf.report.embedding import pixels_of
+from ivvae_tf.labelling.doubt import Doubts
+from ivvae_tf.labelling.image_set import ImageSet
+from ivvae_tf.model.answers import Answers
+from ivvae_tf.report.heads import whole_percent
 
 CARDS = 12
 _MISTAKES = 24
-
-
-class Answers(NamedTuple):
-    """What a model says of one group of N images.
-
-    Attributes:
-        images: uint8 [N, H, W, C], or an object that holds them as `pixels`.
-        names: each image's file, or words such as "test image 17".
-        labels: class ids [N, heads], with -1 for none.
-        probs: for each head, calibrated probabilities [N, C].
-        novelty: [N]; higher is less like the training images.
-        thumbnail: gives a sharper uint8 picture [H, W, C] of a row than `images` holds.
-    """
-
-    images: Any
-    names: Sequence[str]
-    labels: np.ndarray
-    probs: Sequence[np.ndarray]
-    novelty: np.ndarray
-    thumbnail: Callable[[int], np.ndarray] | None = None
 
 
 class Card(NamedTuple):
@@ -49,40 +33,39 @@ class Gallery(NamedTuple):
     cards: Sequence[Card]
 
 
-def of_test_images(latents: Latents, answers: Answers, match: bool = False) -> list[Gallery]:
+def of_test_images(latents: Latents, images: ImageSet, answers: Answers, match: bool = False) -> list[Gallery]:
     """The galleries that every run shows. `match` first matches the model's classes to the labels, as its error did."""
     if match:
-        answers = answers._replace(probs=list(map(_matched, answers.labels.T, answers.probs)))
-    return [gallery(latents, answers) for gallery in (wrong, unsure, novel)]
+        answers = dataclasses.replace(answers, logits=list(map(_matched, images.labels.T, answers.logits)))
+    return [gallery(latents, images, answers) for gallery in (wrong, unsure, novel)]
 
 
-def wrong(latents: Latents, answers: Answers) -> Gallery:
+def wrong(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
     """The test images that were given a wrong class, the surest mistakes first."""
-    predicted = np.stack([probs.argmax(1) for probs in answers.probs], 1)
-    is_wrong = (answers.labels >= 0) & (predicted != answers.labels)
-    sureness = (_confidence(answers) * is_wrong).max(1)
+    is_wrong = (images.labels >= 0) & (answers.classes != images.labels)
     count = int(is_wrong.any(1).sum())
-    rows = np.argsort(-sureness, kind="stable")[: min(count, _MISTAKES)]
+    rows = np.argsort(-(answers.confidence * is_wrong).max(1), kind="stable")[: min(count, _MISTAKES)]
     shown = f"These are the {len(rows)} surest mistakes" if len(rows) < count else "The surest mistakes come first"
     caption = (
-        f"The model is wrong about {count:,} of {(answers.labels >= 0).any(1).sum():,} labelled test images. "
-        f"{shown}. Where it is very sure, check the label too."
+        f"The model is wrong about {count:,} of {(images.labels >= 0).any(1).sum():,} labelled test images. {shown}. "
+        "If some of these labels look wrong, check all the test labels: to correct only these would flatter the error."
     )
-    return Gallery("Wrong test images", caption, _cards(latents, answers, rows))
+    return Gallery("Wrong test images", caption, _cards(latents, images, answers, rows))
 
 
-def unsure(latents: Latents, answers: Answers) -> Gallery:
+def unsure(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
     """The test images with the lowest confidence."""
-    rows = np.argsort(_confidence(answers).min(1), kind="stable")[:CARDS]
+    rows = np.argsort(answers.confidence.min(1), kind="stable")[:CARDS]
     caption = "The test images with the lowest confidence, whether the answer is right or wrong."
-    return Gallery("Unsure test images", caption, _cards(latents, answers, rows))
+    return Gallery("Unsure test images", caption, _cards(latents, images, answers, rows))
 
 
-def novel(latents: Latents, answers: Answers) -> Gallery:
+def novel(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
     """The images that are least like the training images."""
     rows = np.argsort(-answers.novelty, kind="stable")[:CARDS]
     cards = [
-        _card(answers, row, f"Novelty {answers.novelty[row]:.2f}\n{_answer(latents, answers, row)}") for row in rows
+        card._replace(note=f"Novelty {answers.novelty[row]:.2f}\n{card.note}")
+        for row, card in zip(rows, _cards(latents, images, answers, rows), strict=True)
     ]
     caption = (
         "These are least like the training images. The median image has a novelty of "
@@ -92,28 +75,25 @@ def novel(latents: Latents, answers: Answers) -> Gallery:
     return Gallery("Most novel test images", caption, cards)
 
 
-def to_label(latents: Latents, answers: Answers, rows: Iterable[int]) -> Gallery:
+def to_label(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> Gallery:
     """The given rows, as the images to label next."""
     caption = "Labels for these should teach the model most. For a longer list, use predict --suggest=N."
-    return Gallery("Images to label next", caption, _cards(latents, answers, rows))
+    return Gallery("Images to label next", caption, _cards(latents, images, answers, rows))
 
 
-def to_check(
-    latents: Latents, answers: Answers, head_index: int, rows: Sequence[int] | np.ndarray, likelier_ids: Any = None
-) -> Gallery:
-    """The given rows, as those whose label of one head may be wrong, each with the class that fits it better.
-
-    That is the likeliest class in `answers`, unless `likelier_ids` gives one for each row.
-    """
-    if likelier_ids is None:
-        likelier_ids = answers.probs[head_index][np.asarray(rows, int)].argmax(1)
+def to_check(latents: Latents, images: ImageSet, head_index: int, doubts: Doubts) -> Gallery:
+    """Those of one head's doubted labels that another class fits better."""
     head, cards = latents.heads[head_index], []
-    for row, likelier in zip(rows, likelier_ids, strict=True):
-        given = answers.labels[row, head_index]
-        rival = "" if likelier == given else f", looks like {head.class_names[likelier]}"
-        cards.append(_card(answers, row, f"Labelled {head.class_names[given]}{rival}"))
+    for row, likelier, doubt in zip(*doubts, strict=True):
+        if doubt > 0.5:
+            given, rival = head.class_names[images.labels[row, head_index]], head.class_names[likelier]
+            cards.append(_card(images, row, f"Labelled {given}, looks like {rival} (doubt {whole_percent(doubt)})"))
     title = "Labels to check" + (f": {head.name}" if len(latents.heads) > 1 else "")
-    return Gallery(title, "The given labels that are likeliest to be wrong. Training follows even a wrong one.", cards)
+    caption = (
+        "To judge by the other labels, another class fits each of these better. Many will be right all the same, "
+        "but training follows even a wrong one. Test labels are never listed."
+    )
+    return Gallery(title, caption, cards)
 
 
 def answer_in_words(latents: Latents, head: ClassHead, true: int, predicted: int) -> str:
@@ -123,27 +103,20 @@ def answer_in_words(latents: Latents, head: ClassHead, true: int, predicted: int
     return f"{head.name}: {words}" if len(latents.heads) > 1 else words[0].upper() + words[1:]
 
 
-def _matched(labels: np.ndarray, probs: np.ndarray) -> np.ndarray:
+def _matched(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     if (labels < 0).all():
-        return probs
-    return probs[:, np.argsort(metrics.match_classes(labels, probs.argmax(1), probs.shape[1]))]
+        return logits
+    return logits[:, np.argsort(metrics.match_classes(labels, logits.argmax(1), logits.shape[1]))]
 
 
-def _confidence(answers: Answers) -> np.ndarray:
-    return np.stack([probs.max(1) for probs in answers.probs], 1)
+def _cards(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> list[Card]:
+    def note(row: int) -> str:
+        heads = zip(latents.heads, images.labels[row], answers.classes[row], answers.confidence[row], strict=True)
+        lines = (f"{answer_in_words(latents, head, *ids)} ({whole_percent(sure)})" for head, *ids, sure in heads)
+        return "\n".join(lines)
+
+    return [_card(images, row, note(row)) for row in rows]
 
 
-def _answer(latents: Latents, answers: Answers, row: int) -> str:
-    return "\n".join(
-        f"{answer_in_words(latents, head, true, probs[row].argmax())} ({probs[row].max():.0%})"
-        for head, true, probs in zip(latents.heads, answers.labels[row], answers.probs, strict=True)
-    )
-
-
-def _cards(latents: Latents, answers: Answers, rows: Iterable[int]) -> list[Card]:
-    return [_card(answers, row, _answer(latents, answers, row)) for row in rows]
-
-
-def _card(answers: Answers, row: int, note: str) -> Card:
-    image = answers.thumbnail(int(row)) if answers.thumbnail else pixels_of(answers.images)[int(row)]
-    return Card(np.asarray(image), str(answers.names[row]), note)
+def _card(images: ImageSet, row: int, note: str) -> Card:
+    return Card(images.thumbnail(int(row)), str(images.paths[row]), note)

@@ -8,13 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ivvae_tf.core.latents import ONLY_HEAD, ClassHead, Latents, head_key
+from ivvae_tf.data.findings import counted
 from ivvae_tf.evaluation import catalogue
 from ivvae_tf.evaluation.classes import confusion_scores
+from ivvae_tf.metrics.calibration import FEWEST_LABELS
 
 NO_ERROR = (
     "The error is unknown, because no test image has a label. To measure it, put labelled images in a test folder, "
     "or label enough images that data.holdout can set some aside, and train again."
 )
+# Leakage is measured on a fifth of the labelled images.
+FEWEST_FOR_LEAKAGE = 100
 
 
 class Row(NamedTuple):
@@ -40,6 +44,7 @@ class HeadScores:
     head: ClassHead
     scores: Mapping[str, Any]
     is_only: bool
+    temperature: float = 1.0
 
     def get(self, name: str) -> Any:
         """This head's score, or None."""
@@ -67,6 +72,10 @@ class HeadScores:
     def row(self, score: catalogue.Score) -> Row | None:
         if (value := self.get(score.key)) is None:
             return None
+        if score.key == "leakage" and self.labelled < FEWEST_FOR_LEAKAGE:
+            return Row(
+                score, score.title + self.of_head, "unknown", f"it takes {FEWEST_FOR_LEAKAGE} labelled test images"
+            )
         remark = ""
         if interval := self.get(f"{score.key}_interval"):
             remark = "95% interval {} to {}".format(*map(score.text, interval))
@@ -87,6 +96,13 @@ class HeadScores:
             for pair in self.get("confused_pairs")
         ]
 
+    def mistakes_beyond(self, pairs: int) -> str:
+        """Words for the mistakes that so many of the `confused_pairs` leave out, if there are any."""
+        more = (
+            self.labelled - np.trace(self.counts) - sum(pair["images"] for pair in self.get("confused_pairs")[:pairs])
+        )
+        return f"and {counted(int(more), 'other mistake')}" if more else ""
+
     def class_rows(self) -> list[ClassRow]:
         """Each class, the weakest first by F1, and those that the test images say nothing of last."""
         images, precision, recall = self.counts.sum(1), self.get("class_precision"), self.get("class_recall")
@@ -97,9 +113,30 @@ class HeadScores:
             for i in np.argsort(f1, kind="stable")
         ]
 
-    def thresholds(self) -> list[str]:
-        """For each precision, a sentence on the confidence that it takes."""
-        return [_threshold(needed) for needed in self.get("confidence_needed") or ()]
+    def confidence_in_words(self) -> list[str]:
+        """Sentences on how far the confidence can be believed, and on the confidence that each precision takes."""
+        # Without this, any thresholds are those of a release that chose them on the test labels.
+        if (counts := self.get("confidence_labels")) is None:
+            return []
+        sure, right = _percent(self.get("mean_confidence")), _percent(1 - self.get("error"))
+        mean = f"On the test images its mean is {sure}, and {right} of the answers are right."
+        if sum(counts.values()) < FEWEST_LABELS:
+            lack = "The confidence is not calibrated, and there" if self.temperature == 1 else "There"
+            return [
+                f"{lack} is no threshold for it. That takes {FEWEST_LABELS} labels that can be kept apart from both "
+                f"training and testing, and this run has {sum(counts.values())}. Label more images, or put some "
+                "labelled ones in a validation folder.",
+                mean,
+            ]
+        kinds = {"validation": "validation label", "left_out": "training label"}
+        source = " and ".join(counted(count, kinds[kind]) for kind, count in counts.items() if count)
+        source += " left out in turn" if counts["left_out"] else ""
+        fitted = "The confidence is not calibrated. Its" if self.temperature == 1 else "The confidence and its"
+        return [
+            f"{fitted} thresholds were fitted to {source}, and are measured on the test labels.",
+            mean,
+            *map(_threshold, self.get("confidence_needed")),
+        ]
 
 
 def heads_of(metrics: Mapping[str, Any]) -> list[HeadScores]:
@@ -110,7 +147,8 @@ def heads_of(metrics: Mapping[str, Any]) -> list[HeadScores]:
         if key.startswith("predicted_counts")
     }
     heads = Latents.parse(metrics.get("class_names") or unnamed, style=1).heads
-    return [HeadScores(head, metrics["test"], len(heads) == 1) for head in heads]
+    pairs = zip(heads, metrics.get("calibration") or [1.0] * len(heads), strict=True)
+    return [HeadScores(head, metrics["test"], len(heads) == 1, temperature) for head, temperature in pairs]
 
 
 def rows_of(group: Sequence[catalogue.Score], heads: Sequence[HeadScores]) -> list[Row]:
@@ -124,19 +162,26 @@ def rows_of(group: Sequence[catalogue.Score], heads: Sequence[HeadScores]) -> li
     return rows
 
 
+def whole_percent(share: float) -> str:
+    """Rounded, but never to 100% from below."""
+    return f"{min(share, 0.99):.0%}" if share < 1 else "100%"
+
+
 def _percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.1%}"
+    return "n/a" if share is None else f"{min(share, 0.999) if share < 1 else 1:.1%}"
 
 
 def _threshold(needed: Mapping[str, Any]) -> str:
-    start, labelled, fewest = f"{needed['target']:.0%} precision", needed["labelled"], needed["fewest"]
-    if labelled < fewest:
-        return f"{start}: too few labelled test images to tell. It takes {fewest} or more, against {labelled} here."
+    start, images, labelled = f"For {needed['target']:.0%} precision", needed["images"], needed["labelled"]
+    if needed["chosen_on"] < needed["fewest"]:
+        return f"{start}, no threshold: it takes {needed['fewest']} such labels to find one."
     if needed["confidence"] is None:
-        return f"{start}: not reached at any confidence that keeps {fewest} or more of the {labelled:,} images."
-    low, high = needed["precision_interval"]
+        return f"{start}, no threshold: those labels show it at no confidence."
+    start += f", take a confidence of {needed['confidence']:g} or more."
+    if not images:
+        return f"{start} No labelled test image reaches it."
+    low, high = map(_percent, needed["precision_interval"])
     return (
-        f"{start}: confidence {needed['confidence']:g} or more, which {needed['images']:,} of {labelled:,} images "
-        f"reach ({needed['images'] / labelled:.0%}). Of those, {needed['precision']:.1%} are right "
-        f"(95% interval {low:.1%} to {high:.1%})."
+        f"{start} {images:,} of {labelled:,} test images reach it ({whole_percent(images / labelled)}), and "
+        f"{_percent(needed['precision'])} of those are right (95% interval {low} to {high})."
     )

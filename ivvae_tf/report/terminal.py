@@ -14,8 +14,10 @@ def summary(metrics: Mapping[str, Any]) -> str:
     """The main scores and the warnings, from the content of a `metrics.json` of any release."""
     scores, heads = metrics["test"], heads_of(metrics)
     backbone = f" on the {metrics['backbone']} backbone" if metrics.get("backbone") else ""
+    labelled = max(head.labelled for head in heads)
+    some = f" ({labelled:,} with a label)" if 0 < labelled < scores["images"] else ""
     lines = [
-        f"Scores of {scores['images']:,} {'held-out' if metrics['held_out'] else 'test'} images, after "
+        f"Scores of {scores['images']:,} {'held-out' if metrics['held_out'] else 'test'} images{some}, after "
         f"{metrics['train_seconds']:.0f} s of training with the {metrics['recipe']} recipe{backbone}:"
     ]
     for head in heads:
@@ -33,7 +35,7 @@ def _classifier(head: HeadScores) -> Iterator[str]:
     yield from _aligned(head.error_rows())
     if pairs := head.confused_pairs():
         yield f"Commonest mistakes{head.of_head}:"
-        yield from (f"  {pair}" for pair in pairs[:_MOST_PAIRS])
+        yield from (f"  {pair}" for pair in [*pairs[:_MOST_PAIRS], head.mistakes_beyond(_MOST_PAIRS)] if pair)
     rows = head.class_rows()
     shown = rows[:_MOST_CLASSES]
     extent = f"the weakest {len(shown)} of {len(rows)}" if len(shown) < len(rows) else "weakest first"
@@ -41,7 +43,7 @@ def _classifier(head: HeadScores) -> Iterator[str]:
     yield "  Precision  Recall  Images  Class"
     # Names come last, where characters of any width leave the columns straight.
     yield from (f"  {row.precision:>9}{row.recall:>8}{row.images:>8,}  {_printable(row.name)}" for row in shown)
-    if thresholds := head.thresholds():
+    if thresholds := head.confidence_in_words():
         yield f"Answers{head.of_head} that can be trusted:"
         yield from (f"  {threshold}" for threshold in thresholds)
 

@@ -16,9 +16,9 @@ from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.data.images import storage
 from ivvae_tf.data.labels import UNLABELLED, class_counts
-from ivvae_tf.metrics.calibration import FEWEST_LABELS
+from ivvae_tf.linear.learner import Learner
 from ivvae_tf.model import IVVAE, step
-from ivvae_tf.runs import known_factors
+from ivvae_tf.runs import known_factors, label_budget
 from ivvae_tf.runs.config import Config
 
 _MOST_CALIBRATION_IMAGES = 5000
@@ -59,17 +59,7 @@ class Experiment:
         """The seeded, class-balanced labels, [N, heads]. Each head draws its own images."""
         if self.learnt is not None:
             return self.learnt
-        settings, columns = self.config.data, []
-        for index, factor in enumerate(self.head_factors.values()):
-            labels, per_class = self.dataset.train.factors[factor], settings.labels_per_class
-            if per_class is None and settings.label_fraction == 1:
-                columns.append(labels)
-                continue
-            if per_class is None:
-                even_share = settings.label_fraction * (labels >= 0).sum() / len(self.dataset.value_names[factor])
-                per_class = max(round(even_share), 1) if even_share else 0
-            columns.append(data.keep_labels(labels, per_class, (self.config.seed, index)))
-        return np.stack(columns, 1)
+        return np.stack(list(label_budget.learnt(self.dataset, self.config).values()), 1)
 
     @functools.cached_property
     def style_targets(self) -> np.ndarray | None:
@@ -85,23 +75,39 @@ class Experiment:
         return rows, labels if is_shown else np.full_like(labels, UNLABELLED)
 
     @functools.cached_property
-    def calibration(self) -> tuple[str, np.ndarray, np.ndarray] | None:
-        """The split, rows and labels that the confidence is fitted to: the validation's, or else the test's."""
-        name = "validation" if (self.labels_of(self.dataset.validation) >= 0).any() else "test"
-        rows = _sample(self.dataset.splits[name], _MOST_CALIBRATION_IMAGES)
-        labels = self.labels_of(self.dataset.splits[name])[rows]
-        is_wanted = self.config.evaluation.calibrate and (self.training_labels() >= 0).any()
-        return (name, rows, labels) if is_wanted and (labels >= 0).sum(0).max() >= FEWEST_LABELS else None
+    def calibration_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The validation rows that the confidence may be fitted to, and their labels [N, heads]."""
+        # The class ids of a head that has learnt from no label are arbitrary.
+        labels = np.where((self.training_labels() >= 0).any(0), self.labels_of(self.dataset.validation), UNLABELLED)
+        rows = _sample(self.dataset.validation, len(labels))
+        rows = rows[(labels[rows] >= 0).any(1)][:_MOST_CALIBRATION_IMAGES]
+        return rows, labels[rows]
+
+    @functools.cached_property
+    def left_out(self) -> list[tuple[np.ndarray, np.ndarray]] | None:
+        """For each head, the logits [K, C] of the linear start for training labels [K] that are left out in turn.
+
+        Without features it is None, since a network would have to be trained again for each turn.
+        """
+        if (known := self.images_of("train").features) is None:
+            return None
+        learner, found = Learner(known), []
+        for labels, factor in zip(self.training_labels().T, self.head_factors.values(), strict=True):
+            rows, logits = learner.left_out_logits(
+                labels, len(self.dataset.value_names[factor]), self.dataset.train.copies
+            )
+            found.append((logits, labels[rows]))
+        return found
 
     @property
     def labels_used(self) -> dict[str, int]:
         """How many images of each split showed a label to training, to the choice of the epoch or to calibration."""
-        used = {"train": _labelled(self.training_labels()), "validation": _labelled(self._validation[1])}
-        if self.calibration:
-            name, _, labels = self.calibration
-            # The smaller of the two samples of the validation split is the start of the larger.
-            used[name] = max(used.get(name, 0), _labelled(labels))
-        return used
+        calibrating = len(self.calibration_labels[0]) if self.config.evaluation.calibrate else 0
+        # The smaller of the two samples of the validation split is the start of the larger.
+        return {
+            "train": _labelled(self.training_labels()),
+            "validation": max(_labelled(self._validation[1]), calibrating),
+        }
 
     def training_batches(self, first_step: int = 0) -> streams.Batches:
         images, labels = self.images_of("train"), self.training_labels()
@@ -166,7 +172,8 @@ class Experiment:
     def example_rows(self, count: int = 10) -> np.ndarray:
         """The first test images, taken from each class in turn."""
         labels = self.dataset.test.factors[next(iter(self.head_factors.values()))]
-        by_class = [np.flatnonzero(labels == class_id)[:count] for class_id in np.unique(labels)[:count]]
+        classes = np.unique(labels[labels >= 0] if (labels >= 0).any() else labels)
+        by_class = [np.flatnonzero(labels == class_id)[:count] for class_id in classes[:count]]
         return np.array([row for turn in itertools.zip_longest(*by_class) for row in turn if row is not None][:count])
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ivvae_tf import figures
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_integer
 from ivvae_tf.data.images import image_files
 from ivvae_tf.data.images.image_arrays import as_batch, as_bytes
-from ivvae_tf.evaluation.predictions import Predictions
 from ivvae_tf.figures import photos, pictures
 from ivvae_tf.model import IVVAE
+from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
 from ivvae_tf.runs.results.questions import files_in
 from ivvae_tf.runs.results.survey import Survey
@@ -49,9 +50,9 @@ class Subject:
         return own + [test.read(row) for row in rows or experiment.example_rows(self.count)]
 
     @functools.cached_property
-    def images(self) -> Any:
+    def images(self) -> Observed:
         """The same, as the model takes them."""
-        return Reader(self.model).each(self.photos)
+        return Observed.of(Reader(self.model).each(self.photos))
 
 
 def _traversals(subject: Subject) -> figures.Figure:
@@ -69,11 +70,9 @@ def _interpolation(subject: Subject) -> figures.Figure:
 
 
 def _nearest_styles(subject: Subject) -> figures.Figure:
-    asked, choices = (
-        Predictions.of(subject.model, subject.images),
-        pictures.class_choices(subject.model, subject.classes),
-    )
-    return photos.nearest_styles(subject.photos, subject.survey().nearest_photos(asked, choices))
+    survey, choices = subject.survey(), pictures.class_choices(subject.model, subject.classes)
+    nearest = survey.nearest_photos(Answers.of(subject.model, subject.images), choices)
+    return photos.nearest_styles(subject.photos, nearest, survey.images)
 
 
 FIGURES: dict[str, Callable[[Subject], figures.Figure | figures.Animation]] = {

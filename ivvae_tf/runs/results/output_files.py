@@ -12,35 +12,37 @@ from ivvae_tf import figures, report
 from ivvae_tf.core import files
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.data.dataset import AUTO_PRESET
+from ivvae_tf.labelling.image_set import spelled
 from ivvae_tf.model import IVVAE
 from ivvae_tf.report import galleries
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.results import report_figures, scoring
+from ivvae_tf.runs.results import calibration, report_figures, scoring
 from ivvae_tf.runs.results.survey import Survey
 
 
 def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[str, Sequence[float]]) -> None:
     """Writes `metrics.json`, the tables of predictions, the figures and the report."""
-    config = experiment.config
-    metrics = _metrics(experiment, model, history)
+    config, latents, tested = experiment.config, model.latents, Survey(experiment, model, ["test"])
+    survey = Survey(experiment, model) if experiment.dataset.preset == AUTO_PRESET else None
+    metrics = _metrics(tested, survey, history)
     run.write_metrics(metrics)
 
-    tested = Survey(experiment, model, ["test"])
     files.write_table(run.test_predictions_file, _test_table(tested))
-    shown = galleries.of_test_images(model.latents, _answers(tested), metrics["test"]["classes_matched"])
-    survey = Survey(experiment, model) if experiment.dataset.preset == AUTO_PRESET else None
+    shown = galleries.of_test_images(latents, tested.images, tested.answers, metrics["test"]["classes_matched"])
     if survey:
         shown += _label_galleries(survey)
         if experiment.dataset.folder:
-            _write_predictions(survey, run)
+            paths, rows = np.unique(survey.images.paths.astype(str), return_index=True)
+            files.write_table(run.predictions_file, survey.answers[rows].table(latents, spelled(paths)))
 
     drawn, rows = [], experiment.example_rows()
     for name, figure in report_figures.of_run(tested, survey, rows, metrics["test"], history):
         drawn.append(report.Picture.of(run.figures_folder / name, figure.key))
         save_figure(figure, drawn[-1].file)
     title, images = f"{config.objective['name']} on {Path(config.dataset).name}", experiment.images_of("test")[rows]
-    page = report.render(title, model, metrics, config.to_toml(), images, drawn, shown, tested.labels[rows], history)
+    labels = tested.images.labels[rows]
+    page = report.render(title, model, metrics, config.to_toml(), images, drawn, shown, labels, history)
     files.write_text(run.report_file, page)
 
 
@@ -64,8 +66,12 @@ def summary(run: RunDir) -> str:
     return "\n".join([report.summary(run.read_metrics()), "Files:", *lines])
 
 
-def _metrics(experiment: Experiment, model: IVVAE, history: Mapping[str, Any]) -> dict[str, Any]:
-    dataset = experiment.dataset
+def _metrics(tested: Survey, survey: Survey | None, history: Mapping[str, Any]) -> dict[str, Any]:
+    experiment, model, dataset = tested.experiment, tested.model, tested.experiment.dataset
+    scores = scoring.scores(experiment, model)
+    if not scores["classes_matched"]:
+        scores |= calibration.threshold_scores(experiment, model, tested.answers)
+        scores |= _answer_counts(survey) if survey else {}
     metrics = {
         "version": importlib.metadata.version("ivvae-tf"),
         "recipe": experiment.config.recipe,
@@ -78,37 +84,30 @@ def _metrics(experiment: Experiment, model: IVVAE, history: Mapping[str, Any]) -
         "skipped_files": list(dataset.skipped),
         "data": {**dataset.description.to_dict(), "text": str(dataset.description)},
         "calibration": list(model.calibration),
-        "test": scoring.scores(experiment, model),
+        "test": scores,
     }
     return metrics | {"warnings": report.warnings_of(metrics)}
 
 
 def _test_table(tested: Survey) -> pd.DataFrame:
     latents = tested.model.latents
-    table = tested.answers.table(latents, tested.names)
-    for position, (head, ids) in enumerate(zip(latents.heads, tested.labels.T, strict=True), 1):
+    table = tested.answers.table(latents, spelled(tested.images.paths))
+    for position, (head, ids) in enumerate(zip(latents.heads, tested.images.labels.T, strict=True), 1):
         table.insert(position, head_key("true", head), np.array([*head.class_names, ""], object)[ids])
     return table
 
 
-def _write_predictions(survey: Survey, run: RunDir) -> None:
-    _, rows = np.unique(survey.names.astype(str), return_index=True)
-    files.write_table(run.predictions_file, survey.answers.take(rows).table(survey.model.latents, survey.names[rows]))
-    is_labelled = (survey.labels >= 0).all(1)
-    trainable = set(survey.paths[survey.is_for_training])
-    reserved = [path for path in survey.paths[~is_labelled] if path not in trainable]
-    run.write_labelled_files(survey.paths[is_labelled], reserved)
-
-
-def _answers(survey: Survey) -> report.Answers:
-    answers = survey.answers
-    return report.Answers(None, list(survey.names), survey.labels, answers.probs, answers.novelty, survey.thumbnail)
+def _answer_counts(survey: Survey) -> dict[str, list[int]]:
+    """How often each class is the answer, over all the images whose label the model has not learnt."""
+    columns = zip(survey.model.latents.heads, survey.answers.classes.T, survey.images.learnt_labels.T, strict=True)
+    return {
+        head_key("all_predicted_counts", head): np.bincount(ids[learnt < 0], minlength=head.size).tolist()
+        for head, ids, learnt in columns
+    }
 
 
 def _label_galleries(survey: Survey) -> Iterator[report.Gallery]:
-    latents, answers = survey.model.latents, _answers(survey)
-    if survey.wants_labels:
-        yield galleries.to_label(latents, answers, survey.worthwhile(galleries.CARDS))
+    latents, images = survey.model.latents, survey.images
+    yield galleries.to_label(latents, images, survey.answers, survey.worthwhile(galleries.CARDS))
     for index in range(len(latents.heads)):
-        rows, likelier, _ = survey.doubted(index, galleries.CARDS, survey.training_labels)
-        yield galleries.to_check(latents, answers, index, rows, likelier)
+        yield galleries.to_check(latents, images, index, survey.doubted(index, galleries.CARDS))

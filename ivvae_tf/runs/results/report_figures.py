@@ -34,7 +34,7 @@ def of_run(
 
 
 def _of_photos(tested: Survey, survey: Survey, rows: np.ndarray) -> Iterator[tuple[str, figures.Figure]]:
-    model, shown = tested.model, [tested.photo(row) for row in rows]
-    nearest = survey.nearest_photos(tested.answers.take(rows), pictures.class_choices(model))
-    yield "nearest_styles.png", photos.nearest_styles(shown, nearest)
+    model, shown = tested.model, [tested.images.photo(row) for row in rows]
+    nearest = survey.nearest_photos(tested.answers[rows], pictures.class_choices(model))
+    yield "nearest_styles.png", photos.nearest_styles(shown, nearest, survey.images)
     yield "class_changes.png", photos.class_changes(model, tested.experiment.images_of("test")[rows], shown)

@@ -4,15 +4,15 @@ import warnings
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from scipy import special
 
 from ivvae_tf import evaluation, metrics
 from ivvae_tf.core import plugins
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.evaluation import judge, regression
 from ivvae_tf.evaluation.factors import factor_scores
-from ivvae_tf.evaluation.predictions import Predictions
 from ivvae_tf.model import IVVAE
+from ivvae_tf.model.answers import Answers
 from ivvae_tf.runs import known_factors
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.training import labels_only
@@ -28,7 +28,7 @@ def scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
     labels, is_supervised = experiment.labels_of(test), bool(experiment.labels_used["train"])
     others = {name: values for name, values in test.factors.items() if name not in heads.values()}
     # Scores of known factors need every factor of every image.
-    is_complete = all((values >= 0).all() for values in test.factors.values())
+    is_complete = all((values >= 0).all() for values in others.values())
     found = evaluation.evaluate(
         model,
         experiment.images_of("test"),
@@ -39,7 +39,7 @@ def scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
     )
     if test.measured:
         found |= _own_factor_scores(experiment, model)
-    if settings.swap and is_supervised and is_complete:
+    if settings.swap and is_supervised and (labels >= 0).any(0).all():
         found |= _swap_scores(experiment, model)
     if is_supervised and (labels >= 0).any():
         found |= _errors("regression_error", experiment, model, _regression(experiment))
@@ -58,15 +58,13 @@ def _own_factor_scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
             is_scored &= (experiment.style_targets < 0).all(1)
         rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(is_scored))[:_MOST_FACTOR_IMAGES])
         if len(rows):
-            code = model.encode(experiment.images_of(name)[rows])
-            style = [model.latents.join_style(part) for part in (code.style_mean, code.style_stddev)]
-            probs = list(code.class_probs.values()) if isinstance(code.class_probs, dict) else [code.class_probs]
+            answers = Answers.of(model, experiment.images_of(name, rows), with_novelty=False)
             labels = np.where(name == "train", -1, experiment.labels_of(split)[rows])
-            parts.append((labels, [factors[factor][rows] for factor in split.measured], probs, *style))
+            parts.append((labels, np.stack([factors[factor][rows] for factor in split.measured], 1), answers))
     if not parts:
         return {}
-    labels, values, probs, mean, stddev = tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
-    named = dict(zip(dataset.test.measured, values, strict=True))
+    ids, values, answered = zip(*parts, strict=True)
+    named, answers = dict(zip(dataset.test.measured, np.vstack(values).T, strict=True)), Answers.joined(answered)
     scored = {name: own for name, own in named.items() if _uncommon_values(own) >= _FEWEST_FACTOR_IMAGES}
     for name in sorted(named.keys() - scored.keys()):
         warnings.warn(
@@ -74,7 +72,9 @@ def _own_factor_scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
             "not seen differ from the commonest one.",
             stacklevel=2,
         )
-    return factor_scores(model.latents, labels, scored, probs, mean, stddev, experiment.config.seed) if scored else {}
+    # The information is that of the class code, which calibration does not change.
+    code = [special.softmax(logits, 1) for logits in answers.logits], answers.style_mean, answers.style_stddev
+    return factor_scores(model.latents, np.vstack(ids), scored, *code, experiment.config.seed) if scored else {}
 
 
 def _uncommon_values(factor: np.ndarray) -> int:
@@ -100,7 +100,7 @@ def _labels_only(experiment: Experiment) -> list[np.ndarray | None]:
     steps = min(experiment.steps, _MOST_LABELS_ONLY_STEPS)
     model = experiment.new_model(steps=steps, objective="vae", loss_terms=())
     labels_only.train(model, experiment.training_batches().dataset.take(steps))
-    return [probs.argmax(1) for probs in Predictions.of(model, experiment.images_of("test")).probs]
+    return list(Answers.of(model, experiment.images_of("test"), with_novelty=False).classes.T)
 
 
 def _can_build_networks(experiment: Experiment) -> bool:

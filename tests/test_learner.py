@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy import special
 from sklearn.linear_model import LogisticRegression
 
-from ivvae_tf.linear import transduction
+from ivvae_tf.linear import learner, space
+from ivvae_tf.linear.learner import Learner
 
 
 def clusters(sizes, seed=0, gap=3.2):
@@ -23,7 +25,7 @@ def first_labels(truth, per_class):
 
 
 def learnt_probs(features, labels, classes):
-    return transduction.learn(transduction.Space.of(features), labels, classes).probs(features)
+    return Learner(features).fit(labels, classes).probs(features)
 
 
 def errors(features, labels, truth):
@@ -69,15 +71,15 @@ def test_the_scale_and_the_origin_of_the_features_do_not_matter():
 
 
 def test_labels_count_even_if_their_images_are_left_out_of_the_graph(monkeypatch):
-    monkeypatch.setattr(transduction, "_MOST_IN_GRAPH", 200)
-    monkeypatch.setattr(transduction, "_ROWS_AT_ONCE", 128)
+    monkeypatch.setattr(space, "_MOST_IN_GRAPH", 200)
+    monkeypatch.setattr(space, "_ROWS_AT_ONCE", 128)
     features, truth = clusters([200] * 3, gap=6)
-    space, visible = transduction.Space.of(features), truth.copy()
-    assert len(space.graph.rows) == 200
-    np.testing.assert_allclose(space.points, (features - space.mean) @ space.axes, atol=1e-5)
-    visible[space.graph.rows] = -1
+    found, visible = space.Space.of(features), truth.copy()
+    assert len(found.graph.rows) == 200
+    np.testing.assert_allclose(found.points, (features - found.mean) @ found.axes, atol=1e-5)
+    visible[found.graph.rows] = -1
     labels = np.where(visible >= 0, first_labels(visible, 3), -1)
-    assert np.mean(transduction.learn(space, labels, 3).probs(features).argmax(1) == truth) > 0.97
+    assert np.mean(learnt_probs(features, labels, 3).argmax(1) == truth) > 0.97
 
 
 def test_a_class_without_labels_is_never_chosen():
@@ -100,3 +102,54 @@ def test_tiny_sets_and_identical_images_give_probabilities(count, spread):
     np.testing.assert_allclose(probs.sum(1), 1, atol=1e-5)
     if spread:
         np.testing.assert_array_equal(probs.argmax(1)[:2], labels[:2])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_many_labels_bring_it_nearer_to_a_logistic_regression(classes):
+    generator = np.random.default_rng(0)
+    features = np.float32(generator.normal(5, [1, 10, 0.1], (3000, 3)))
+    logits, before = 2 * ((features - 5) / [1, 10, 0.1])[:, :classes], features.copy()
+    labels = (logits + generator.gumbel(size=logits.shape)).argmax(1)
+    blank = learner.Linear(np.zeros((3, classes)), np.zeros(classes))
+    mixed = Learner(features)._with_logistic(blank, labels)
+    np.testing.assert_allclose(mixed.probs(features), special.softmax(0.55 * logits, 1), atol=0.08)
+    np.testing.assert_array_equal(features, before)
+    assert Learner(features[:100])._with_logistic(blank, labels[:100]) is blank
+
+
+def test_labels_that_mean_nothing_are_fitted_but_not_foreseen():
+    features = np.random.default_rng(0).normal(size=(300, 200)).astype(np.float32)
+    labels, learnt = np.where(np.arange(300) < 200, np.arange(300) % 2, -1), Learner(features)
+    assert np.mean(learnt.probs(labels, 2).argmax(1)[:200] == labels[:200]) > 0.85
+    rows, logits = learnt.left_out_logits(labels, 2)
+    assert sorted(rows) == list(range(200))
+    assert np.mean(logits.argmax(1) == labels[rows]) == pytest.approx(0.5, abs=0.1)
+
+
+def test_copies_do_not_give_each_others_labels_away():
+    features, copies = np.random.default_rng(0).normal(size=(100, 200)).astype(np.float32), np.arange(200) % 100
+    labels, learnt = copies % 2, Learner(features[copies])
+    apart, together = (learnt.left_out_logits(labels, 2, given)[1].argmax(1) for given in (None, copies))
+    assert np.mean(apart == labels) > 0.85 and np.mean(together == labels) < 0.65
+
+
+def test_labels_left_out_foretell_the_error_and_a_lone_label_is_kept():
+    features, truth = clusters([200] * 4, gap=2.5)
+    labels, learnt = first_labels(truth, 50), Learner(features)
+    labels[-1] = 4
+    rows, logits = learnt.left_out_logits(labels, 5)
+    assert len(rows) == 200 and 799 not in rows
+    assert learnt.left_out_logits(np.full(800, -1), 5)[1].shape == (0, 5)
+    unseen = np.mean((learnt.probs(labels, 5).argmax(1) != truth)[labels < 0])
+    assert np.mean(logits.argmax(1) != labels[rows]) == pytest.approx(unseen, abs=0.04)
+
+
+def test_one_fit_scores_each_label_as_a_regression_without_it_would():
+    features, truth = clusters([30, 20, 5])
+    learnt, rows = Learner(features), np.arange(0, 55, 2)
+    inputs, ids = learnt._inputs(rows).astype(float), truth[rows]
+    roots, ridge = np.sqrt(np.bincount(ids).mean() / np.bincount(ids)[ids])[:, None], np.diag([1] * 40 + [0.02]) ** 0.5
+    for place, scores in enumerate(learnt.left_out_scores(rows, ids)):
+        known, targets = (np.delete(roots * part, place, 0) for part in (inputs, np.eye(3)[ids]))
+        solution = np.linalg.lstsq(np.vstack([known, ridge]), np.pad(targets, [(0, 41), (0, 0)]))[0]
+        np.testing.assert_allclose(scores, inputs[place] @ solution, atol=1e-8)
