@@ -93,7 +93,7 @@ def _are_copies(left: likeness.Differences, crowding: np.ndarray) -> np.ndarray:
     expected = left.detail * np.maximum(1, left.detail / 22) + 1e-3
     mismatch = (left.slip + 0.1) * np.sqrt(left.peak / expected) * np.clip(crowding, 0.75, 1) ** 2.5
     # Forms and frames from a fixed camera agree but for one place, whereas copying leaves its traces everywhere.
-    differs_in_one_place = (crowding > 0.9) & (left.peak > 2 + 5 * left.typical)
+    differs_in_one_place = (crowding > 0.9) & (left.peak > 1 + 5 * left.typical)
     return (mismatch < 0.102) & ~differs_in_one_place
 
 
