@@ -1,6 +1,10 @@
+import collections
+import contextlib
 import io
+import mimetypes
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
@@ -9,12 +13,14 @@ import numpy as np
 import pytest
 import tiny_backbone
 from helpers import command, folder_content, read_csv
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from playwright.sync_api import expect
 
 from ivvae_tf import InputError, data
 from ivvae_tf.data.options import Options
-from ivvae_tf.labelling import start
+from ivvae_tf.labelling import server, start
 
 COLOURS = ["red", "green", "blue"]
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -44,7 +50,7 @@ class Person:
     """Asks and answers as the page's script does."""
 
     def __init__(self, folder, table, classes=COLOURS, backbone="none"):
-        self.page = start.page(folder, Options([table]), classes, backbone)
+        self.page = start.page(folder, Options(labels=[table] if table else []), classes, backbone)
         self.client = self.page.app.test_client()
 
     def get(self, path, **query):
@@ -163,14 +169,107 @@ def test_mistakes_are_named_and_leave_no_file(flat, tmp_path, monkeypatch, flags
     assert not [*tmp_path.iterdir(), *flat.glob("*.csv")]
 
 
+def test_a_busy_port_is_named_before_any_image_is_read(flat, monkeypatch):
+    monkeypatch.setattr(start, "page", lambda *_: pytest.fail("The folder was read."))
+    with server.reserved() as taken, pytest.raises(InputError, match=r"cannot use port \d+.*--port"):
+        command("label", f"--dataset={flat}", f"--port={taken.getsockname()[1]}")
+
+
+def test_the_script_keeps_its_type_whatever_the_system_says(flat, tmp_path, monkeypatch):
+    monkeypatch.setattr(mimetypes, "guess_type", lambda *_, **__: ("text/plain", None))
+    person = Person(flat, tmp_path / "labels.csv")
+    assert [person.get(name).mimetype for name in ("/page.js", "/page.css")] == ["text/javascript", "text/css"]
+
+
+def as_train_reads(folder):
+    dataset = data.load(folder, allow_unlabelled=True)
+    (names,) = dataset.value_names.values()
+    pairs = [pair for split in dataset.splits.values() for pair in zip(split.paths, split.labels, strict=True)]
+    return {path: names[label] for path, label in pairs if label >= 0}
+
+
+NAMES = st.sampled_from([*COLOURS, "Red", "ant", "bee", "7", "=x, y"])
+ROWS = st.lists(st.integers(0, 17), min_size=1, max_size=4, unique=True)
+ACTIONS = st.one_of(
+    st.tuples(st.sampled_from(["label", "stale label"]), ROWS, st.integers(0, 9)),
+    st.tuples(st.just("rename"), st.dictionaries(st.integers(0, 9), NAMES, min_size=1, max_size=3)),
+    st.tuples(st.sampled_from(["add", "remove"]), NAMES),
+    st.tuples(st.sampled_from(["skip", "keep"]), ROWS),
+    st.tuples(st.just("undo")),
+    st.tuples(st.just("restart"), st.sampled_from(["none", "first", "present"])),
+)
+
+
+@pytest.mark.parametrize("has_folders", [True, False])
+@settings(max_examples=20)
+@given(actions=st.lists(ACTIONS, min_size=5, max_size=16))
+def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has_folders, actions):
+    def place(number):
+        return "" if not has_folders else COLOURS[number % 3] if number < 12 else "unlabelled"
+
+    def classes():
+        return [entry["name"] for entry in person.page.summary()["classes"]]
+
+    folder = write_tints(tmp_path_factory.mktemp("page"), place, 18)
+    paths = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.png"))
+    # What the person has been told is saved. Letter case is not compared, as it makes no other class.
+    labels = {path: truth(path) for path in paths if path.startswith(tuple(COLOURS))}
+    person, history, stale = Person(folder, None), [], (COLOURS, labels)
+    for action, *what in actions:
+        names, before, answer = classes(), labels, None
+        if action.endswith("label") and names:
+            shown, seen = stale if action == "stale label" else (names, labels)
+            name, body = shown[what[1] % len(shown)], {"labels": [seen.get(paths[row], "") for row in what[0]]}
+            answer = person.post("label", images=what[0], name=name, classes=shown, **body)
+            assert answer.status_code == 200 or action == "stale label"
+            new = {paths[row]: name for row in what[0] if seen.get(paths[row]) == labels.get(paths[row])}
+            labels = labels | new if answer.status_code == 200 else labels
+        elif action == "rename" and names:
+            new = {names[place % len(names)]: to for place, to in what[0].items()}
+            answer = person.post("rename", names=new, classes=names)
+            assert answer.status_code == 200
+            spelled = {name.lower(): name for name in classes()}
+            labels = {path: spelled[new.get(label, label).lower()] for path, label in labels.items()}
+        elif action in ("add", "remove", "skip", "keep"):
+            answer = person.post(action, **{"name" if isinstance(what[0], str) else "images": what[0]})
+        elif action == "undo" and history:
+            assert person.post("undo", step=person.page.summary()["undo"]["step"]).status_code == 200
+            labels = history.pop()
+        elif action == "restart":
+            person, history = Person(folder, None, {"none": (), "first": COLOURS, "present": names}[what[0]]), []
+            assert classes()[: len(names)] == names or what[0] == "first"
+        history += [before] if answer and answer.status_code == 200 else []
+        counts = {entry["name"]: entry["count"] for entry in person.page.summary()["classes"] if entry["count"]}
+        assert counts == collections.Counter(labels.values())
+    if len(set(labels.values())) > 1:
+        assert as_train_reads(folder) == labels
+
+
+@contextlib.contextmanager
+def serving(person):
+    listening, address = person.page.listening(server.reserved())
+    threading.Thread(target=listening.serve_forever, args=(0.05,)).start()
+    try:
+        yield address
+    finally:
+        listening.shutdown()
+
+
 @pytest.fixture
 def served(flat, tmp_path):
     person = Person(flat, tmp_path / "labels.csv")
     person.label("label", 9)
-    server, address = person.page.listening()
-    threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-    yield address
-    server.shutdown()
+    with serving(person) as address:
+        yield address
+
+
+def saved(tmp_path):
+    return {row["path"]: row["label"] for row in read_csv(tmp_path / "labels.csv")}
+
+
+def settled(tab):
+    """Waits until the page has no answer on its way."""
+    tab.wait_for_timeout(400)
 
 
 def opened(browser, address, **options):
@@ -201,7 +300,6 @@ def test_a_new_user_names_classes_labels_and_is_told_how_to_train(browser, tmp_p
                 tab.fill("#new-class", name)
                 tab.keyboard.press("Enter")
                 expect(tab.locator(".class")).to_have_count(count)
-            tab.keyboard.press("Escape")
             paths = [answer(tab, total) for total in range(1, 7)]
             rows = read_csv(tmp_path / "my tints/labels.csv")
             assert rows == [{"path": path, "label": truth(path)} for path in paths]
@@ -228,8 +326,8 @@ def test_two_tabs_and_a_reload_lose_nothing(browser, served, tmp_path):
     unticked = second.locator(".tile").first.get_attribute("title")
     second.locator(".tile").first.click()
     second.keyboard.press("Enter")
-    expect(second.locator("#saved")).to_contain_text("23 images")
-    labels = {row["path"]: row["label"] for row in read_csv(tmp_path / "labels.csv")}
+    expect(second.locator("#saved")).to_contain_text("images as “red”")
+    labels = saved(tmp_path)
     assert path in labels and unticked not in labels and len(labels) >= 32
     first.reload()
     expect(first.locator("#labelled")).to_have_text(str(len(labels)))
@@ -242,6 +340,7 @@ def test_on_a_dark_phone_names_stay_text_and_a_wrong_label_is_corrected(browser,
     tab.keyboard.press("Enter")
     expect(tab.locator(".class .name").first).to_have_text(MARKUP)
     tab.get_by_role("button", name="Done").click()
+    assert tab.evaluate("[...document.querySelectorAll('.name')].every((n) => n.scrollWidth <= n.clientWidth)")
     expect(tab.locator("#stage")).to_be_visible()
     path = tab.inner_text("#path")
     tab.locator(".class").nth((COLOURS.index(truth(path)) + 1) % 3).click()
@@ -255,3 +354,143 @@ def test_on_a_dark_phone_names_stay_text_and_a_wrong_label_is_corrected(browser,
     assert read_csv(tmp_path / "labels.csv")[-1] == {"path": path, "label": truth(path).replace("red", MARKUP)}
     assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 20, 25)"
     assert trouble == []
+
+
+def test_a_double_click_or_a_held_key_gives_one_answer(browser, served, tmp_path):
+    tab, trouble = opened(browser, served)
+    expect(tab.locator("#stage")).to_be_visible()
+    tab.locator(".class").first.hover()
+    for clicks in (1, 2):
+        tab.mouse.down(click_count=clicks)
+        tab.mouse.up(click_count=clicks)
+        expect(tab.locator("#labelled")).to_have_text("10")
+    tab.locator(".class").first.focus()
+    for _ in range(3):
+        tab.keyboard.down("Enter")
+        expect(tab.locator("#labelled")).to_have_text("11")
+    tab.keyboard.up("Enter")
+    # A key that bounces: again as soon as the next picture is there.
+    tab.evaluate("""() => {
+        const press = () => document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "2", bubbles: true }));
+        const watch = new MutationObserver(() => { watch.disconnect(); press(); });
+        watch.observe(document.querySelector("#stage"), { childList: true });
+        press();
+    }""")
+    expect(tab.locator("#labelled")).to_have_text("12")
+    settled(tab)
+    assert (len(saved(tmp_path)), trouble) == (12, [])
+
+
+def test_a_grid_is_accepted_only_once_all_of_it_has_been_on_show(browser, served, tmp_path):
+    tab, _ = opened(browser, f"{served}#grid", viewport={"width": 1280, "height": 450})
+    expect(tab.locator(".tile")).to_have_count(24)
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#accept")).to_be_in_viewport()
+    assert len(saved(tmp_path)) == 9
+    tab.set_viewport_size({"width": 1280, "height": 900})
+    tab.evaluate("""() => new MutationObserver(() => document.body.dispatchEvent(
+        new KeyboardEvent("keydown", { key: "Enter", bubbles: true })
+    )).observe(document.querySelector("#tiles"), { childList: true })""")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#labelled")).to_have_text("33")
+    expect(tab.locator("#accept")).to_be_visible()
+    settled(tab)
+    assert len(saved(tmp_path)) == 33
+
+
+def test_an_unticked_image_comes_back_without_the_refused_guess(browser, served):
+    tab, _ = opened(browser, f"{served}#grid")
+    path = tab.locator(".tile").first.get_attribute("title")
+    tab.locator(".tile").first.click()
+    tab.click("#accept")
+    expect(tab.locator("#labelled")).to_have_text("32")
+    tab.click("nav [data-view=label]")
+    expect(tab.locator("#path")).to_have_text(path)
+    expect(tab.locator(".class.marked", has_text="red")).to_have_count(0)
+
+
+def test_arrow_keys_under_review_save_nothing(browser, tmp_path):
+    folder = write_tints(tmp_path / "tints", lambda number: COLOURS[(number + (number in (4, 9, 14, 20))) % 3], 60)
+    with serving(Person(folder, tmp_path / "labels.csv", ())) as address:
+        tab, trouble = opened(browser, f"{address}#review")
+        for keys in (["r", "g", "b", "End"], ["ArrowDown", "Escape"], ["ArrowRight"]):
+            tab.locator(".card select").first.focus()
+            for key in keys:
+                tab.keyboard.press(key)
+        settled(tab)
+        assert saved(tmp_path) == {}
+        path = tab.locator(".card[aria-current=true] .path").get_attribute("title")
+        assert path == tab.locator(".card .path").nth(1).get_attribute("title")
+        tab.keyboard.press(str(1 + sorted(COLOURS).index(truth(path))))
+        expect(tab.locator("#saved")).to_contain_text("1 image as")
+    assert (saved(tmp_path), trouble) == ({path: truth(path)}, [])
+
+
+def test_a_stale_tab_overwrites_no_newer_answer(browser, served, tmp_path):
+    (first, _), (second, _) = opened(browser, served), opened(browser, served)
+    expect(second.locator("#stage")).to_be_visible()
+    path = answer(first, 10)
+    assert second.inner_text("#path") == path
+    second.keyboard.press(str(1 + (COLOURS.index(truth(path)) + 1) % 3))
+    expect(second.locator("#problem")).to_contain_text(f"Not saved. {path} is now labelled “{truth(path)}”")
+    expect(second.locator("#path")).not_to_have_text(path)
+    answer(second, 11)
+    assert saved(tmp_path)[path] == truth(path)
+
+
+def test_done_saves_the_typed_names_and_a_new_start_keeps_them_and_the_folders_labels(browser, tmp_path):
+    folder = write_tints(tmp_path / "tints", lambda number: COLOURS[number % 3], 30)
+    with serving(Person(folder, None)) as address:
+        tab, _ = opened(browser, address)
+        tab.click("#edit")
+        tab.get_by_label("Name of red").fill("green")
+        tab.get_by_label("Name of green").fill("lime")
+        tab.get_by_role("button", name="Done").click()
+        expect(tab.locator("#editor")).to_be_hidden()
+        for name in ("ant", "bee"):
+            tab.fill("#new-class", name)
+            tab.keyboard.press("Enter")
+        expect(tab.locator(".class")).to_have_count(5)
+    with serving(Person(folder, None)) as address:
+        tab, _ = opened(browser, address)
+        expect(tab.locator(".class .name")).to_have_text(["green", "lime", "blue", "ant", "bee"])
+        expect(tab.locator(".class .count")).to_have_text(["10", "10", "10", "0", "0"])
+    labels = as_train_reads(folder)
+    assert labels == {path: {"red": "green", "green": "lime"}.get(truth(path), "blue") for path in labels}
+    assert len(labels) == 30
+
+
+def test_numbers_can_be_class_names_and_finding_a_class_never_adds_one(browser, flat, tmp_path):
+    with serving(Person(flat, tmp_path / "labels.csv", ())) as address:
+        tab, _ = opened(browser, address)
+        expect(tab.locator("#new-class")).to_be_focused()
+        for count, name in enumerate([*"012345678", "bobcat", "catfish", "cat"], 1):
+            tab.keyboard.type(f"{name}\n")
+            expect(tab.locator(".class")).to_have_count(count)
+        assert saved(tmp_path) == {}
+        tab.keyboard.press("Escape")
+        tab.keyboard.type("/dog\n")
+        expect(tab.locator("#found")).to_contain_text("No class")
+        tab.fill("#wanted", "bob")
+        expect(tab.locator("#found")).to_have_text("Enter labels the image as “bobcat”.")
+        tab.keyboard.press("Enter")
+        expect(tab.locator("#labelled")).to_have_text("1")
+        expect(tab.locator(".class")).to_have_count(12)
+    assert list(saved(tmp_path).values()) == ["bobcat"]
+
+
+def test_a_deleted_photo_neither_stops_the_page_nor_gets_an_answer(browser, flat, tmp_path):
+    folder = shutil.copytree(flat, tmp_path / "tints")
+    (tmp_path / "labels.csv").write_text("path,label\n000.png,red\n001.png,green\n002.png,blue\n")
+    (folder / "000.png").unlink()
+    person = Person(folder, tmp_path / "labels.csv")
+    (folder / (gone := person.view("label")["images"][0]["path"])).unlink()
+    with serving(person) as address:
+        tab, _ = opened(browser, address)
+        expect(tab.locator("#path")).to_have_text(gone)
+        tab.keyboard.press("1")
+        expect(tab.locator("#problem")).to_contain_text("cannot be shown")
+        tab.keyboard.press("s")
+        expect(tab.locator("#unskip")).to_be_visible()
+        path = answer(tab, 3)
+    assert saved(tmp_path) == {"000.png": "red", "001.png": "green", "002.png": "blue", path: truth(path)}

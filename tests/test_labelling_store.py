@@ -1,4 +1,5 @@
 import concurrent.futures
+import json
 
 import pytest
 from helpers import read_csv, write_folder
@@ -6,7 +7,7 @@ from helpers import read_csv, write_folder
 from ivvae_tf import InputError, data
 from ivvae_tf.data.options import Options
 from ivvae_tf.labelling import table_file
-from ivvae_tf.labelling.store import Store
+from ivvae_tf.labelling.store import Outdated, Seen, Store
 
 FILES = [f"unlabelled/{number:03}.png" for number in range(30)]
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.findings.DataWarning")
@@ -71,7 +72,7 @@ def test_odd_names_are_read_back_as_given_and_are_no_formulas(tmp_path):
 def test_class_folders_are_corrected_and_merged_in_the_table(tmp_path):
     store = opened(tmp_path, labelled=9, class_folders="outer")
     store.label(["top/000.png"], "bottom")
-    store.rename("middle", "TOP")
+    store.rename({"middle": "TOP"})
     assert store.state().notes.classes == ["cat", "dog", "bottom", "top"]
     assert as_train_reads(store, class_folders="outer") == given(store)
     assert sorted(given(store).values()) == ["bottom"] * 4 + ["top"] * 5
@@ -114,10 +115,10 @@ def test_edits_by_another_program_survive_an_answer_and_an_undo(tmp_path):
 
 def test_a_table_that_has_become_unreadable_is_left_alone(tmp_path):
     store = opened(tmp_path)
-    store.path.write_text("path,label\ngone.png,cat\n")
-    with pytest.raises(InputError, match=r"row 2, names 'gone\.png'"):
-        store.label(FILES[:1], "cat")
-    assert store.path.read_text() == "path,label\ngone.png,cat\n"
+    store.path.write_text(text := "000.png cat\n001.png dog\n")
+    with pytest.raises(InputError, match="Save it as CSV"):
+        store.label(FILES[2:3], "cat")
+    assert store.path.read_text() == text
 
 
 def test_a_failed_write_changes_nothing(tmp_path, monkeypatch):
@@ -130,6 +131,55 @@ def test_a_failed_write_changes_nothing(tmp_path, monkeypatch):
         store.label(FILES[:1], "cat")
     store.label(FILES[1:2], "dog")
     assert as_train_reads(store) == given(store) == {FILES[1]: "dog"}
+
+
+def test_an_answer_counts_only_for_the_state_that_was_in_view(tmp_path):
+    store, blank = opened(tmp_path), Seen(classes=["cat", "dog"])
+    store.label(FILES[:1], "cat", seen=blank)
+    with pytest.raises(Outdated, match="is now labelled “cat”"):
+        store.label(FILES[:1], "dog", seen=blank)
+    with pytest.raises(Outdated):
+        store.keep(FILES[:1], Seen(classes=["cat", "dog"], labels={FILES[0]: "dog"}))
+    store.add("fox")
+    store.label(FILES[:2], "dog", seen=blank)
+    assert store.state().steps[-1].text == "1 image as “dog”, but not 1 with a newer answer from elsewhere"
+    with pytest.raises(Outdated):
+        store.rename({"cat": "fox"}, blank)
+    store.rename({"cat": "dog", "dog": "cat"})
+    with pytest.raises(Outdated):
+        store.label(FILES[2:3], "cat", seen=blank)
+    assert given(store) == {FILES[0]: "dog", FILES[1]: "cat"}
+
+
+def test_a_refusal_follows_its_class_to_a_new_name(tmp_path):
+    store = opened(tmp_path)
+    store.label(FILES[:1], "dog", rejected=FILES[1:2])
+    store.rename({"dog": "wolf"})
+    assert store.state().notes.rejected == {FILES[1]: "wolf"}
+
+
+@pytest.mark.parametrize(
+    "again,classes",
+    [
+        ("cat dog fox ant", "kitten fox ant"),
+        ("Cat dog fox ant bee", "kitten fox ant bee"),
+        ("ant cat fox", "ant fox kitten"),
+        ("", "kitten fox ant"),
+    ],
+)
+def test_classes_given_again_undo_no_edit(tmp_path, again, classes):
+    store = opened(tmp_path)
+    store.declare(["cat", "dog", "fox", "ant"])
+    store.rename({"cat": "kitten", "dog": "ant"})
+    store.declare(again.split())
+    assert store.state().notes.classes == classes.split()
+
+
+def test_notes_of_the_last_release_open(tmp_path):
+    store = opened(tmp_path)
+    notes = {"classes": ["dog", "ant"], "skipped": FILES[:1], "confirmed": {}, "rejected": {FILES[1]: "dog"}}
+    (tmp_path / ".labels.csv.notes").write_text(json.dumps(notes))
+    assert store.state().notes.model_dump(include=set(notes)) == notes
 
 
 def test_a_stale_undo_is_refused(tmp_path):

@@ -3,7 +3,9 @@
 import collections
 import io
 import logging
+import os
 import secrets
+import socket
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,11 +19,13 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.labelling import ending
 from ivvae_tf.labelling.adviser import VIEWS, Adviser
 from ivvae_tf.labelling.pool import Pool
-from ivvae_tf.labelling.store import State, Store
+from ivvae_tf.labelling.store import Outdated, Seen, State, Store
 
 _HOST = "127.0.0.1"
 _RECENT = 10
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 2048
+# Flask would ask the system, and the registry of Windows may call a script plain text, which browsers do not run.
+_TYPES = {"page.js": "text/javascript", "page.css": "text/css"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "Referrer-Policy": "no-referrer",
@@ -30,11 +34,26 @@ _HEADERS = {
 
 
 class _Answer(pydantic.BaseModel, strict=True):
+    """`classes` are those that were in view, and `labels` the ones that the `images` were shown with."""
+
     images: list[int] = []
     rejected: list[int] = []
     name: str = ""
-    to: str = ""
+    names: dict[str, str] = {}
     step: int = 0
+    classes: list[str] | None = None
+    labels: list[str] = []
+
+
+def reserved(port: int = 0) -> socket.socket:
+    """Takes that port at once, for `Page.listening`. Port 0 stands for any free one."""
+    try:
+        return socket.create_server((_HOST, port))
+    except OSError as error:
+        raise InputError(
+            f"The page cannot use port {port}: {os.strerror(error.errno or 0)}. "
+            "Give another with --port, or leave that out for any free one."
+        ) from error
 
 
 class Page:
@@ -43,23 +62,26 @@ class Page:
     def __init__(self, pool: Pool, store: Store, backbone: str = "auto", seed: int = 0) -> None:
         self._pool, self._store, self._backbone, self._adviser = pool, store, backbone, Adviser(pool, seed)
         self.token = secrets.token_urlsafe(24)
-        self.app = app = flask.Flask(__name__, static_folder="page", static_url_path="", template_folder="page")
+        self.app = app = flask.Flask(__name__, static_folder=None, template_folder="page")
         app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]
         app.before_request(self._check_token)
         app.after_request(_with_headers)
         app.get("/")(self._page)
+        app.get("/<any('page.js', 'page.css'):name>")(_part)
         app.get("/images/<int:row>")(self._image)
         app.get(f"/views/<any({', '.join(VIEWS)}):view>")(self._view)
         app.post("/<any(label, keep, skip, unskip, undo, add, remove, rename):action>")(self._answer)
         for kind in (InputError, OSError, pydantic.ValidationError, exceptions.HTTPException):
             app.register_error_handler(kind, _problem)
 
-    def listening(self, port: int = 0) -> tuple[serving.BaseWSGIServer, str]:
-        """A server that is ready to `serve_forever`, and the page's address. Port 0 stands for any free one."""
+    def listening(self, port: int | socket.socket = 0) -> tuple[serving.BaseWSGIServer, str]:
+        """A server that is ready to `serve_forever`, and the page's address. It takes over a `reserved` port."""
         # Its log of requests would bury the address, and repeat the token.
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        server = serving.make_server(_HOST, port, self.app, threaded=True)
-        return server, f"http://{_HOST}:{server.server_port}/?token={self.token}"
+        with reserved(port) if isinstance(port, int) else port as taken:
+            number = taken.getsockname()[1]
+            server = serving.make_server(_HOST, number, self.app, threaded=True, fd=taken.fileno())
+        return server, f"http://{_HOST}:{number}/?token={self.token}"
 
     def summary(self, state: State | None = None) -> dict[str, Any]:
         """What the page shows in every view: the counts, the latest answers and the command to train with."""
@@ -105,15 +127,17 @@ class Page:
     def _answer(self, action: str) -> dict[str, Any]:
         answer, store = _Answer.model_validate(flask.request.get_json()), self._store
         images = self._paths(answer.images)
+        labels = dict(zip(images, answer.labels, strict=False))
+        seen = None if answer.classes is None else Seen(classes=answer.classes, labels=labels)
         undone = {
-            "label": lambda: store.label(images, answer.name, self._paths(answer.rejected)),
-            "keep": lambda: store.keep(images),
+            "label": lambda: store.label(images, answer.name, self._paths(answer.rejected), seen),
+            "keep": lambda: store.keep(images, seen),
             "skip": lambda: store.skip(images),
             "unskip": store.unskip,
             "undo": lambda: store.undo(answer.step),
             "add": lambda: store.add(answer.name),
             "remove": lambda: store.remove(answer.name),
-            "rename": lambda: store.rename(answer.name, answer.to),
+            "rename": lambda: store.rename(answer.names, seen),
         }[action]()
         state = store.state()
         entries = [self._entry(state, self._adviser.row_of[path]) for path in undone or ()]
@@ -138,6 +162,10 @@ class Page:
         return row
 
 
+def _part(name: str) -> flask.Response:
+    return flask.send_from_directory("page", name, mimetype=_TYPES[name])
+
+
 def _with_headers(response: flask.Response) -> flask.Response:
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
@@ -147,4 +175,4 @@ def _with_headers(response: flask.Response) -> flask.Response:
 def _problem(error: Exception) -> tuple[dict[str, Any], int]:
     if isinstance(error, exceptions.HTTPException):
         return {"problem": error.description}, error.code or 500
-    return {"problem": str(error)}, 500 if isinstance(error, OSError) else 400
+    return {"problem": str(error)}, 500 if isinstance(error, OSError) else 409 if isinstance(error, Outdated) else 400

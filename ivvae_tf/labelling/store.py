@@ -24,6 +24,7 @@ from ivvae_tf.labelling import table_file
 
 _LONGEST_NAME = 200
 _STEPS_KEPT = 200
+_CLASSES_CHANGED = "Another tab or program has changed the classes. Look at them again."
 
 
 class Notes(pydantic.BaseModel):
@@ -34,12 +35,25 @@ class Notes(pydantic.BaseModel):
         skipped: the images that the person passed over.
         confirmed: the label that the person has checked, of each image that was doubted.
         rejected: the class that each image was said not to be.
+        declared: the classes that were last given at a start, whatever has become of them since.
     """
 
     classes: list[str] = []
     skipped: list[str] = []
     confirmed: dict[str, str] = {}
     rejected: dict[str, str] = {}
+    declared: list[str] = []
+
+
+class Seen(pydantic.BaseModel):
+    """What the person had in view on answering: the `classes`, and the `labels` of some images, with "" for none."""
+
+    classes: list[str]
+    labels: dict[str, str] = {}
+
+
+class Outdated(InputError):
+    """An answer is about a state that has changed since it was shown."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +98,16 @@ class Store:
             return State(dict(self._table.labels), notes, list(self._steps))
 
     def declare(self, names: Sequence[str]) -> None:
-        """Puts these classes first. It is no step to undo."""
+        """Puts these classes first, but not over what the person has made of the same ones. It is no step to undo."""
         with self._opened() as notes:
-            declared: list[str] = []
+            given: list[str] = []
             for name in names:
-                declared.append(self._spelled(name, [*notes.classes, *declared]))
-            notes.classes = list(dict.fromkeys([*declared, *notes.classes]))
+                given.append(self._spelled(name, [*notes.classes, *notes.declared, *given]))
+            earlier = [name.casefold() for name in notes.declared]
+            wanted = [name for name in given if name in notes.classes or name.casefold() not in earlier]
+            keeps_order = earlier and earlier == [name.casefold() for name in given[: len(earlier)]]
+            notes.classes = list(dict.fromkeys(notes.classes + wanted if keeps_order else wanted + notes.classes))
+            notes.declared = given or notes.declared
             self._write_notes(notes)
 
     def add(self, name: str) -> None:
@@ -105,27 +123,40 @@ class Store:
                 raise InputError(f"The class {name!r} has labels. Merge it into another instead.")
             self._step(f"removed “{name}”", notes, classes=[other for other in notes.classes if other != name])
 
-    def rename(self, name: str, to: str) -> None:
-        """Merges the class into another that is called so."""
-        with self._opened() as notes:
-            others = [other for other in notes.classes if other != _known(name, notes)]
-            to = self._spelled(to, others)
+    def rename(self, names: Mapping[str, str], seen: Seen | None = None) -> None:
+        """Gives classes new names, all at once, so that two can swap theirs. Those that then share one are merged."""
+        with self._opened(seen) as notes:
+            if seen and seen.classes != notes.classes:
+                raise Outdated(_CLASSES_CHANGED)
+            taken, new, texts = [name for name in notes.classes if name not in names], {}, []
+            for name, to in names.items():
+                new[_known(name, notes)] = to = self._spelled(to, taken)
+                texts.append(f"merged “{name}” into “{to}”" if to in taken else f"renamed “{name}” to “{to}”")
+                taken.append(to)
+            # A class that is merged gives up its key, and the one that takes it in keeps its own.
+            staying = [name for name in notes.classes if name not in new]
+            classes = [new.get(name, name) for name in notes.classes if new.get(name) not in staying]
             self._step(
-                f"merged “{name}” into “{to}”" if to in others else f"renamed “{name}” to “{to}”",
+                ", ".join(texts),
                 notes,
-                labels={image: to for image, label in self._table.labels.items() if label == name},
-                classes=others if to in others else [to if own == name else own for own in notes.classes],
-                confirmed={image: to if own == name else own for image, own in notes.confirmed.items()},
+                labels={image: new[label] for image, label in self._table.labels.items() if label in new},
+                classes=list(dict.fromkeys(classes)),
+                confirmed={image: new.get(name, name) for image, name in notes.confirmed.items()},
+                rejected={image: new.get(name, name) for image, name in notes.rejected.items()},
             )
 
-    def label(self, images: Sequence[str], name: str, rejected: Sequence[str] = ()) -> None:
+    def label(self, images: Sequence[str], name: str, rejected: Sequence[str] = (), seen: Seen | None = None) -> None:
         """Gives the `images` that class, and notes that the `rejected` ones are not of it."""
-        with self._opened() as notes:
+        with self._opened(seen) as notes:
+            still = self._as_seen([*images, *rejected], seen)
+            newer = {*images} - still
+            images, rejected = ([image for image in some if image in still] for some in (images, rejected))
             labels = dict.fromkeys(images, _known(name, notes))
             # Someone who changes a label has looked twice, so it is not doubted again.
             corrected = {image: name for image in images if self._table.labels.get(image)}
             self._step(
-                f"{counted(len(images), 'image')} as “{name}”",
+                f"{counted(len(images), 'image')} as “{name}”"
+                + (f", but not {len(newer)} with a newer answer from elsewhere" if newer else ""),
                 notes,
                 images,
                 labels,
@@ -137,10 +168,10 @@ class Store:
                 },
             )
 
-    def keep(self, images: Sequence[str]) -> None:
-        with self._opened() as notes:
-            checked = {image: self._table.labels.get(image, "") for image in images}
-            self._step(f"kept {counted(len(images), 'label')}", notes, images, confirmed=notes.confirmed | checked)
+    def keep(self, images: Sequence[str], seen: Seen | None = None) -> None:
+        with self._opened(seen) as notes:
+            checked = {image: self._table.labels.get(image, "") for image in self._as_seen(images, seen)}
+            self._step(f"kept {counted(len(checked), 'label')}", notes, images, confirmed=notes.confirmed | checked)
 
     def skip(self, images: Sequence[str]) -> None:
         with self._opened() as notes:
@@ -155,7 +186,7 @@ class Store:
         """Takes back the last step, which must have that `number`, and returns its images."""
         with self._opened():
             if not self._steps or self._steps[-1].number != number:
-                raise InputError("Another tab has answered since. Undo again to take back the latest answer.")
+                raise Outdated("Another tab has answered since. Undo again to take back the latest answer.")
             step = self._steps[-1]
             # What another program has changed since stays.
             labels = {
@@ -167,7 +198,7 @@ class Store:
             return self._steps.pop().images
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Notes]:
+    def _opened(self, seen: Seen | None = None) -> Iterator[Notes]:
         """The notes, with every class that has a label, while the table is current and no one else writes."""
         with self._locks[0], self._locks[1]:
             if not self._table.is_current:
@@ -175,7 +206,18 @@ class Store:
             notes, used = self._read_notes(), class_names.numbered("label", list(set(self._table.labels.values())))[0]
             spellings = {name.casefold(): name for name in used}
             notes.classes = list(dict.fromkeys([*(spellings.get(n.casefold(), n) for n in notes.classes), *used]))
+            if seen and seen.classes != notes.classes[: len(seen.classes)]:
+                raise Outdated(_CLASSES_CHANGED)
             yield notes
+
+    def _as_seen(self, images: Sequence[str], seen: Seen | None) -> set[str]:
+        """Those images whose label is still the one that was in view. It raises if that leaves none."""
+        labels = self._table.labels
+        still = {image for image in images if not seen or seen.labels.get(image, "") == labels.get(image, "")}
+        if images and not still:
+            now = f"is now labelled “{labels[images[0]]}”" if labels.get(images[0]) else "has lost its label"
+            raise Outdated(f"{images[0]} {now}, through another tab or program. That newer answer stays.")
+        return still
 
     def _step(
         self,
@@ -216,5 +258,5 @@ class Store:
 
 def _known(name: str, notes: Notes) -> str:
     if name not in notes.classes:
-        raise InputError(f"There is no class called {name!r}. Another tab may have renamed it.")
+        raise Outdated(f"There is no class called {name!r}. Another tab may have renamed it.")
     return name

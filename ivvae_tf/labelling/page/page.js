@@ -3,6 +3,8 @@ const token = new URLSearchParams(location.search).get("token");
 const VIEWS = ["label", "grid", "review", "measure"];
 const CLASS_KEYS = [..."1234567890"];
 const LARGE = 900, SMALL = 320;
+// Nobody can have looked at an image or a grid in fewer milliseconds, so an answer that comes sooner is a slip.
+const GLANCE = 200, GRID_GLANCE = 600;
 
 let view = VIEWS.find((name) => location.hash === `#${name}`) ?? "label";
 let summary = { classes: [], recent: [] };
@@ -10,7 +12,14 @@ let images = null; // What the view offers, best first; null while that is not k
 let selected = 0; // The card that keys act on in the review.
 let gridClass = null;
 let unticked = new Set();
-let saving = false;
+let gridWasPassed = false; // Whether the grid's last row has been on the screen.
+let gridIsNew = false;
+let gridFollowsAnswer = false;
+let staysInField = false; // Whether the page, and not the person, has kept the keyboard in "Add a class".
+const drafts = new Map(); // Names typed under Edit and not saved yet, by class.
+const unreadable = new Set();
+let saving = 0;
+let lastSave = Promise.resolve();
 let unsaved = false;
 let latestRequest = 0;
 
@@ -21,6 +30,8 @@ const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "
 const address = (path, query = {}) => `${path}?${new URLSearchParams({ token, ...query })}`;
 const source = (image, side) => address(`images/${image.id}`, { side });
 const showsOneImage = () => view === "label" || view === "measure";
+const classNames = () => summary.classes.map((entry) => entry.name);
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 const currentImage = () => images?.[view === "review" ? selected : 0];
 
 function element(tag, properties, ...children) {
@@ -44,8 +55,15 @@ async function request(path, query, body) {
     throw new Error("The label command has stopped. Start it again and open its new address; earlier answers are safe.");
   });
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.problem);
+  if (!response.ok) throw Object.assign(new Error(answer.problem), { isOutdated: response.status === 409 });
   return answer;
+}
+
+/** Waits for the pictures that the view would show of these images. They are offered only once they can be seen. */
+function loaded(offer) {
+  return Promise.all((offer ?? []).slice(0, showsOneImage() ? 1 : undefined).map((image) =>
+    element("img", { src: source(image, showsOneImage() ? LARGE : SMALL) }).decode()
+      .then(() => unreadable.delete(image.id), () => unreadable.add(image.id))));
 }
 
 function report(problem) {
@@ -63,12 +81,13 @@ async function refresh() {
     // A grid or a review that is on show stays as it is, so nothing new need be found for it.
     const asked = images?.length && !showsOneImage() ? "none" : view;
     const answer = await request(`views/${asked}`, asked === "grid" && gridClass ? { name: gridClass } : {});
+    if (!images?.length) await loaded(answer.images);
     if (own !== latestRequest) return;
     summary = answer.summary;
     if (view === "grid" && !summary.classes.some((entry) => entry.name === gridClass) && summary.classes.length) {
       return showGrid(summary.classes[0].name);
     }
-    if (!images?.length) images = answer.images;
+    if (!images?.length) offer(answer.images);
     else if (showsOneImage()) images = [images[0], ...answer.images.filter((image) => image.id !== images[0].id)];
     drawProgress(answer.progress);
     draw();
@@ -78,25 +97,39 @@ async function refresh() {
   }
 }
 
-/** Sends a change, and calls `moveOn` only once it is on disk. */
-async function save(action, body, moveOn = () => {}) {
-  // A key pressed now was meant for an image that the person has not seen yet.
-  if (saving) return;
-  saving = true;
-  latestRequest++;
-  try {
-    const answer = await request(action, {}, body);
-    summary = answer.summary;
-    report(null);
-    moveOn(answer);
-  } catch (error) {
-    report(`Not saved. ${error.message}`);
-    unsaved = true;
-  } finally {
-    saving = false;
-    draw();
-    refresh();
-  }
+function offer(found) {
+  images = showsOneImage() ? found : found.filter((image) => !unreadable.has(image.id));
+  gridIsNew = view === "grid" && gridFollowsAnswer;
+  gridFollowsAnswer = false;
+  if (!gridIsNew) return;
+  $("#heading").scrollIntoView({ block: "nearest" });
+  pause(GRID_GLANCE).then(() => { $("#accept").disabled = gridIsNew = false; });
+}
+
+/** Sends a change after those before it, and calls `moveOn` only once it is on disk. Resolves to whether it is. */
+function save(action, body, moveOn = () => {}) {
+  const classes = classNames();
+  saving++;
+  lastSave = lastSave.then(async () => {
+    latestRequest++;
+    try {
+      const answer = await request(action, {}, { classes, ...body });
+      report(null);
+      await moveOn(answer);
+      summary = answer.summary;
+      return true;
+    } catch (error) {
+      report(`Not saved. ${error.message}`);
+      unsaved = true;
+      if (error.isOutdated) forgetImages();
+      return false;
+    } finally {
+      saving--;
+      draw();
+      refresh();
+    }
+  });
+  return lastSave;
 }
 
 // What the person can do
@@ -105,16 +138,23 @@ function forgetImages() {
   images = null;
   selected = 0;
   unticked = new Set();
+  gridWasPassed = false;
 }
 
 function show(name, first = null) {
   view = name;
   history.replaceState(null, "", `#${name}`);
   forgetImages();
-  if (first) images = [first];
   report(null);
   draw();
-  refresh();
+  if (!first) return refresh();
+  const own = ++latestRequest;
+  loaded([first]).then(() => {
+    if (own !== latestRequest) return;
+    images = [first];
+    draw();
+    refresh();
+  });
 }
 
 function showGrid(name) {
@@ -123,11 +163,18 @@ function showGrid(name) {
 }
 
 function answerFor(image, action, body = {}) {
-  if (!image) return;
-  save(action, { images: [image.id], ...body }, () => {
-    images = images?.filter((other) => other.id !== image.id);
-    if (!images?.length) forgetImages();
-    else selected = Math.min(selected, images.length - 1);
+  // An answer given while one is being saved is a slip, or is meant for an image that the person has not seen yet.
+  if (!image || saving) return;
+  if (action !== "skip" && unreadable.has(image.id)) return report(`${image.path} cannot be shown. Skip it.`);
+  save(action, { images: [image.id], labels: [image.label ?? ""], ...body }, async () => {
+    const offered = images, rest = images?.filter((other) => other.id !== image.id);
+    await loaded(rest);
+    // The next picture comes at once. The rest of the page follows when it may be answered.
+    if (images === offered && rest?.length && showsOneImage()) drawPicture(rest[0]);
+    await pause(GLANCE);
+    if (images !== offered || !rest?.length) return forgetImages();
+    images = rest;
+    selected = Math.min(selected, images.length - 1);
   });
 }
 
@@ -136,44 +183,74 @@ function label(image, name) {
   else answerFor(image, "label", { name });
 }
 
+function isOnScreen(node) {
+  const { top, bottom } = node.getBoundingClientRect(), middle = (top + bottom) / 2;
+  return middle > 0 && middle < innerHeight;
+}
+
 function pickClass(name) {
-  $("#new-class").value = "";
+  $("#wanted").value = "";
+  drawClasses();
   if (view === "grid") showGrid(name);
+  else if (view === "review" && currentImage() && !isOnScreen($("#cards").children[selected])) select(selected);
   else label(currentImage(), name);
 }
 
+function noteScroll() {
+  if (view === "grid" && images?.length) gridWasPassed ||= isOnScreen($("#tiles").lastChild);
+}
+
 function acceptGrid() {
-  if (!images?.length) return;
+  if (!images?.length || saving || gridIsNew) return;
+  noteScroll();
+  const below = $("#accept").getBoundingClientRect().bottom - innerHeight;
+  if (!gridWasPassed && below > 0) return scrollBy(0, Math.min(below + 16, 0.8 * innerHeight));
   const ticked = images.map((image) => image.id).filter((id) => !unticked.has(id));
-  save("label", { images: ticked, name: gridClass, rejected: [...unticked] }, forgetImages);
+  save("label", { images: ticked, name: gridClass, rejected: [...unticked] }, () => {
+    forgetImages();
+    gridFollowsAnswer = true;
+  });
 }
 
 function undo() {
-  if (!summary.undo) return;
-  save("undo", { step: summary.undo.step }, (answer) => {
+  if (!summary.undo || saving) return;
+  save("undo", { step: summary.undo.step }, async ({ images: [image] }) => {
+    const isOfView = () => image && view === (image.heldOut ? "measure" : "label");
+    if (isOfView()) await loaded([image]);
     forgetImages();
-    const [image] = answer.images;
-    if (image && view === (image.heldOut ? "measure" : "label")) images = [image];
+    if (isOfView()) images = [image];
   });
 }
 
 function select(position) {
-  if (!images?.length) return;
+  if (!images?.length || saving) return;
   selected = Math.max(0, Math.min(position, images.length - 1));
   draw();
-  $("#cards").children[selected].scrollIntoView({ block: "nearest" });
+  const card = $("#cards").children[selected];
+  // Enter would press a button of the card that was left.
+  if (!card.contains(document.activeElement)) document.activeElement.blur();
+  card.scrollIntoView({ block: "nearest" });
 }
 
-/** With more classes than keys, the field that adds a class also finds one. */
+/** Saves all the names that have been typed under Edit. Resolves to whether none is left unsaved. */
+async function saveNames() {
+  await lastSave;
+  const changed = [...drafts].filter(([name, typed]) => typed !== name && classNames().includes(name));
+  return !changed.length || save("rename", { names: Object.fromEntries(changed) }, () => {
+    for (const [name] of changed) drafts.delete(name);
+    forgetImages();
+  });
+}
+
+/** The classes whose names hold what is typed under "Find a class", the best match first. */
 function matchingClasses() {
-  const typed = $("#new-class").value.trim().toLowerCase();
-  if (summary.classes.length <= CLASS_KEYS.length) return summary.classes;
-  const matches = summary.classes.filter((entry) => entry.name.toLowerCase().includes(typed));
-  return matches.sort((a, b) => (b.name.toLowerCase() === typed) - (a.name.toLowerCase() === typed));
+  const typed = $("#wanted").value.trim().toLowerCase();
+  const rank = ({ name }) => (name.toLowerCase() === typed) + name.toLowerCase().startsWith(typed);
+  return summary.classes.filter((entry) => entry.name.toLowerCase().includes(typed)).sort((a, b) => rank(b) - rank(a));
 }
 
 function foundClass() {
-  return $("#new-class").value.trim() && summary.classes.length > CLASS_KEYS.length && matchingClasses()[0]?.name;
+  return $("#wanted").value.trim() && matchingClasses()[0]?.name;
 }
 
 // Drawing
@@ -230,12 +307,16 @@ function draw() {
   drawSummary();
 }
 
+function drawPicture(image) {
+  if ($("#picture").getAttribute("src") === source(image, LARGE)) return;
+  // A new element, because an old one would go on showing the last image until this one has loaded.
+  const alt = unreadable.has(image.id) ? `${image.path} is gone or cannot be read. Skip it.` : image.path;
+  $("#picture").replaceWith(element("img", { id: "picture", alt, src: source(image, LARGE) }));
+}
+
 function drawStage() {
   const [image, ...next] = images;
-  if ($("#picture").getAttribute("src") !== source(image, LARGE)) {
-    // A new element, because an old one would go on showing the last image until this one has loaded.
-    $("#picture").replaceWith(element("img", { id: "picture", alt: image.path, src: source(image, LARGE) }));
-  }
+  drawPicture(image);
   $("#path").textContent = $("#path").title = image.path;
   for (const upcoming of next.slice(0, 2)) new Image().src = source(upcoming, LARGE);
 }
@@ -251,14 +332,18 @@ function drawGrid() {
   images.forEach((image, position) => { $("#tiles").children[position].ariaPressed = !unticked.has(image.id); });
   const count = images.length - unticked.size;
   $("#accept span").textContent = count ? `Label ${count} as “${gridClass}”` : "None of these";
+  $("#accept").disabled = gridIsNew;
   $("#toggle-all").textContent = count ? "Untick all" : "Tick all";
 }
 
 function drawCards() {
-  const names = summary.classes.map((entry) => entry.name);
+  const names = classNames();
   fillIfChanged($("#cards"), [images, names], () => images.map((image, position) => {
     const others = names.filter((name) => name !== image.label && name !== image.guess);
-    const onchange = (event) => label(image, event.target.value);
+    const onchange = ({ target }) => {
+      if (target.value) label(image, target.value);
+      target.value = "";
+    };
     return element("article", { className: "card" },
       element("img", { alt: image.path, src: source(image, SMALL), onclick: () => select(position) }),
       element("div", {},
@@ -295,7 +380,10 @@ function drawClasses() {
     return coloured(button, entry.name);
   }));
   $("#class-heading").textContent = view === "grid" ? "Show likely images of" : "Classes";
-  $("#new-class").placeholder = summary.classes.length > CLASS_KEYS.length ? "Find or add a class ( / )" : "Add a class";
+  $("#find").hidden = summary.classes.length <= CLASS_KEYS.length && !$("#wanted").value;
+  $("#found").textContent = foundClass()
+    ? `Enter ${view === "grid" ? "shows the images like" : "labels the image as"} “${foundClass()}”.`
+    : $("#wanted").value.trim() && "No class has that in its name. You can add one below.";
   $("#edit").hidden = !summary.classes.length;
 }
 
@@ -318,25 +406,34 @@ function drawSummary() {
     summary.command.split(/ (?='?--)/).flatMap((part) => [" ", element("span", {}, part)]).slice(1));
   fill($("#cautions"), summary.cautions.map((caution) => element("li", {}, caution)));
   fillIfChanged($("#names"), summary.classes, () => summary.classes.map(nameEditor));
+  drawNames();
 }
 
 function nameEditor({ name, count }) {
-  const field = element("input", { value: name, ariaLabel: `Name of ${name}`, maxLength: 200 });
-  const rename = element("button", { disabled: true }, "Rename");
+  const field = element("input", { ariaLabel: `Name of ${name}`, maxLength: 200 });
   const remove = element("button", { type: "button", disabled: count > 0 }, "Remove");
   remove.title = count ? "Only a class without labels can be removed" : "";
   remove.onclick = () => save("remove", { name }, forgetImages);
   field.oninput = () => {
-    const typed = field.value.trim().toLowerCase();
-    const merges = summary.classes.some((other) => other.name !== name && other.name.toLowerCase() === typed);
-    rename.disabled = !typed || field.value === name;
-    rename.textContent = merges ? "Merge" : "Rename";
+    drafts.set(name, field.value);
+    drawNames();
   };
   const onsubmit = (event) => {
     event.preventDefault();
-    save("rename", { name, to: field.value }, forgetImages);
+    saveNames();
   };
-  return element("form", { onsubmit }, field, rename, remove);
+  return element("form", { onsubmit }, field, element("button", {}), remove);
+}
+
+function drawNames() {
+  const names = classNames(), typed = names.map((name) => drafts.get(name) ?? name);
+  const plain = typed.map((name) => name.trim().toLowerCase());
+  [...$("#names").children].forEach(([field, rename], position) => {
+    if (field.value !== typed[position]) field.value = typed[position];
+    rename.disabled = !plain[position] || typed[position] === names[position];
+    const merges = plain.indexOf(plain[position]) !== plain.lastIndexOf(plain[position]);
+    rename.textContent = merges && !rename.disabled ? "Merge" : "Rename";
+  });
 }
 
 function drawProgress({ change, error }) {
@@ -364,7 +461,12 @@ $("#undo").onclick = undo;
 $("#skip").onclick = () => answerFor(currentImage(), "skip");
 $("#unskip").onclick = () => save("unskip", {});
 $("#accept").onclick = acceptGrid;
-$("#edit").onclick = () => $("#editor").showModal();
+$("#edit").onclick = () => {
+  drafts.clear();
+  drawNames();
+  $("#editor").showModal();
+};
+$("#done").onclick = async () => await saveNames() && $("#editor").close();
 $("#finish").onclick = () => {
   $("#copy").textContent = "Copy the command";
   $("#ending").showModal();
@@ -377,41 +479,68 @@ $("#toggle-all").onclick = () => {
   unticked = new Set(unticked.size < images.length ? images.map((image) => image.id) : []);
   drawGrid();
 };
-$("#new-class").oninput = drawClasses;
-$("#new-class").onkeydown = (event) => {
-  const found = event.key === "Enter" && foundClass();
-  if (!found && event.key !== "Escape") return;
+$("#wanted").oninput = drawClasses;
+$("#find").onsubmit = (event) => {
   event.preventDefault();
+  if (!foundClass()) return;
+  $("#wanted").blur();
+  pickClass(foundClass());
+};
+$("#new-class").oninput = $("#new-class").onpointerdown = $("#new-class").onblur = () => { staysInField = false; };
+$("#add").onsubmit = async (event) => {
+  event.preventDefault();
+  const field = $("#new-class"), name = field.value;
+  field.value = "";
+  // Once labelling has begun, the next key is an answer and not another name.
+  if (!name.trim() || summary.recent.length) field.blur();
+  staysInField = document.activeElement === field;
+  if (name.trim() && !await save("add", { name })) field.value ||= name;
+};
+
+// The second click of a double click would answer for whatever the first has brought into view.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest(".class, .card button, #accept, #skip, #names button")) event.stopPropagation();
+}, true);
+// After a click with the mouse, Enter must not press that button again.
+document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur(), true);
+document.addEventListener("scroll", noteScroll);
+$("#cards").addEventListener("focusin", (event) => {
+  const position = [...$("#cards").children].indexOf(event.target.closest(".card"));
+  if (position === selected || saving) return;
+  selected = position;
+  draw();
+});
+
+/** Whether a key in a field is text. Between two new names, a class's number is an answer, unless names are numbers. */
+function isTyped(event) {
+  const isAnswer = staysInField && summary.classes.length > 1 && summary.classes[CLASS_KEYS.indexOf(event.key)] &&
+    !classNames().some((name) => /^\d/.test(name));
+  if (!isAnswer && event.key !== "Escape") return true;
   event.target.value = "";
   event.target.blur();
-  if (found) pickClass(found);
   drawClasses();
-};
-$("#add").onsubmit = (event) => {
-  event.preventDefault();
-  const field = $("#new-class");
-  if (!field.value.trim()) return field.blur();
-  save("add", { name: field.value }, () => {
-    field.value = "";
-    // Once labelling has begun, the next key is an answer and not another name.
-    if (summary.recent.length) field.blur();
-  });
-};
-
-// After a click with the mouse, Enter must not press that button again.
-document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+  return false;
+}
 
 document.addEventListener("keydown", (event) => {
-  if (event.target.matches("input, select") || $("dialog[open]") || event.altKey) return;
-  if (event.key === "Enter" && event.target.matches("button")) return;
-  const key = event.key.toLowerCase();
+  const key = event.key.toLowerCase(), { target } = event;
+  // A held Enter would go on pressing whichever button has the focus.
+  if (event.repeat && key === "enter") return event.preventDefault();
+  if ($("dialog[open]") || event.altKey || (target.matches("input") && isTyped(event))) return;
+  if (key === "enter" && target.matches("button, select")) return;
   if ((event.ctrlKey || event.metaKey) && key !== "z") return;
+  // In a closed list, an arrow or a letter would choose a class, which is then saved.
+  if (target.matches("select") && /^(\S|arrow.*|page.*|home|end)$/.test(key)) {
+    event.preventDefault();
+    if (key === "arrowdown" || key === "arrowup") target.showPicker?.();
+    if (!key.startsWith("arrow")) return;
+  }
   const named = summary.classes[CLASS_KEYS.indexOf(key)]?.name;
   const action = named ? () => pickClass(named) : {
     "enter": () => (view === "grid" ? acceptGrid() : markedClass().name && pickClass(markedClass().name)),
     "s": () => showsOneImage() && answerFor(currentImage(), "skip"),
     "z": undo,
-    "/": () => $("#new-class").focus(),
+    "/": () => $($("#find").hidden ? "#new-class" : "#wanted").focus(),
     "arrowright": view === "review" && (() => select(selected + 1)),
     "arrowleft": view === "review" && (() => select(selected - 1)),
   }[key];
