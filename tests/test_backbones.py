@@ -344,7 +344,7 @@ def test_the_cache_resumes_after_a_kill(tmp_path):
 def test_a_damaged_cache_is_mended(tmp_path):
     images = noise(10)
     cost(images, tmp_path)
-    (file,) = tmp_path.glob("*.sqlite")
+    (file,) = tmp_path.glob("*.features")
     file.write_bytes(file.read_bytes().replace(images[4].ravel()[:5].astype(np.float32).tobytes(), bytes(20)))
     assert cost(images, tmp_path) == 1
     file.write_bytes(b"not a database" * 100)

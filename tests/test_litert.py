@@ -1,5 +1,7 @@
+import re
 import shutil
 import zipfile
+from pathlib import Path
 
 import hypothesis
 import keras
@@ -10,6 +12,7 @@ import tiny_backbone
 from ai_edge_litert.interpreter import Interpreter
 from helpers import command, new_model
 from hypothesis import strategies as st
+from PIL import Image
 
 from ivvae_tf import InputError, Run, backbones
 from ivvae_tf.batches import resizing
@@ -20,7 +23,10 @@ def images_of(*shape):
 
 
 def answers(file, images):
-    return Interpreter(str(file)).get_signature_runner()(args_0=np.float32(images / 255))
+    interpreter = Interpreter(str(file))
+    assert all((tensor["shape_signature"] >= 0).all() for tensor in interpreter.get_tensor_details())
+    rows = [interpreter.get_signature_runner()(args_0=np.float32(image[None] / 255)) for image in images]
+    return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
 
 
 @pytest.fixture(scope="module")
@@ -36,23 +42,31 @@ def test_the_served_resizing_is_tensorflows(backbone, height, width, channels):
     np.testing.assert_allclose(features, backbone.features(images), atol=2e-5)
 
 
-def test_the_command_writes_a_file_that_answers_as_predict_does(finished_run, tmp_path):
+def test_the_command_writes_a_file_that_answers_as_predict_does_and_the_manual_s_example_runs(
+    finished_run, tmp_path, monkeypatch, capsys
+):
     run = Run.open(shutil.copytree(finished_run, tmp_path / "run"))
     command("export", f"--workdir={run.workdir}", "--format=litert")
     file = run.workdir / "classifier.tflite"
     names = np.array(zipfile.ZipFile(file).read("labels.txt").decode().splitlines())
-    for images in (images_of(3, 8, 8, 1), images_of(2, 21, 13, 1)):
-        probs, expected = answers(file, images)["output_0"], run.predict(images)
-        assert list(names[probs.argmax(1)]) == list(expected["class"])
-        np.testing.assert_allclose(probs.max(1), expected["confidence"], atol=1e-4)
-    assert Interpreter(str(file)).get_input_details()[0]["shape"].tolist() == [1, 8, 8, 1]
+    images = images_of(3, 8, 8, 1)
+    probs, expected = answers(file, images)["output_0"], run.predict(images)
+    assert list(names[probs.argmax(1)]) == list(expected["class"])
+    np.testing.assert_allclose(probs.max(1), expected["confidence"], atol=1e-4)
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(file, "photos.tflite")
+    Image.fromarray(images_of(21, 13, 3)).save("one.jpg")
+    exec(re.search(r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/serving.md").read_text(), re.DOTALL)[1])
+    (name, confidence), expected = capsys.readouterr().out.split()[-2:], run.predict("one.jpg").iloc[0]
+    assert (name, float(confidence)) == (expected["class"], pytest.approx(expected["confidence"], abs=1e-4))
     with pytest.raises(InputError, match=r"end in \.tflite"):
         run.export(tmp_path, "litert")
 
 
 def test_a_loaded_model_with_a_backbone_and_two_heads_converts(backbone, tmp_path):
     model = new_model(image_shape=(8, 8, 3), classes={"kind": ["a", "猫", "c"], "size": 2}, backbone=backbone)
-    images = images_of(12, 40, 50, 3)
+    images = images_of(12, *backbone.size, 3)
     model.adapt(images, {"kind": np.arange(12) % 3, "size": np.arange(12) % 2})
     model.save(tmp_path / "model.keras")
     keras.models.load_model(tmp_path / "model.keras", compile=False).export(tmp_path / "model.tflite", format="litert")

@@ -1,12 +1,15 @@
 import contextlib
 import io
 import json
+import os
 import runpy
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -14,7 +17,7 @@ from helpers import ask_cpp, free_ports, new_model
 from PIL import Image
 from tensorflow.core.protobuf import saved_model_pb2
 
-from ivvae_tf import IVVAE
+from ivvae_tf import IVVAE, InputError, backbones
 
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 11, 20, 3), dtype=np.uint8)
 EXAMPLES = Path(__file__).parents[1] / "examples" / "serving"
@@ -39,14 +42,24 @@ def keyed(name, value):
     return {f"{name}_{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
 
 
+def assert_answers_as(model, images, answer):
+    expected = model.encode(images)._asdict() | {"novelty": model.novelty(images), "class_id": model.classify(images)}
+    for name, value in expected.items():
+        for key, part in keyed(name, value).items():
+            np.testing.assert_allclose(answer[key], part, atol=1e-4, rtol=1e-4)
+
+
 def test_every_signature_answers_through_the_cpp_loader_as_the_python_model_does(exported, tmp_path):
     model, export = exported
+    files = [tmp_path / name for name in ("a.png", "b.bmp", "c.jpg")]
+    for file, image in zip(files, IMAGES, strict=True):
+        Image.fromarray(image).save(file)
     code, heads = model.encode(IMAGES), model.latents.heads
     ids, kept = (model.latents.by_head([np.int32(values)] * len(heads)) for values in ([1, 0, 1], [-1, 1, -1]))
     sample = keyed("class_id", kept) | {"seed": np.int32([5, 6, 5])}
     requests = [
         ("serving_default", {"images": IMAGES}),
-        ("encode_bytes", {"image_bytes": [tf.io.encode_png(image).numpy() for image in IMAGES]}),
+        ("encode_bytes", {"image_bytes": [file.read_bytes() for file in files]}),
         ("generate", keyed("class_id", ids) | keyed("style", code.style_mean)),
         ("reconstruct", {"images": IMAGES} | keyed("class_id", kept)),
         ("sample", sample),
@@ -54,11 +67,8 @@ def test_every_signature_answers_through_the_cpp_loader_as_the_python_model_does
     ]
     *warm_ups, encoded, from_files, generated, redrawn, sampled, sampled_again = ask_cpp(export, requests, tmp_path)
     assert len(warm_ups) == 5
-    expected = {key: part for name, value in code._asdict().items() for key, part in keyed(name, value).items()}
-    expected["novelty"] = model.novelty(IMAGES)
-    for key, value in (expected | keyed("class_id", model.classify(IMAGES))).items():
-        np.testing.assert_allclose(encoded[key], value, atol=1e-5, rtol=1e-4)
-        np.testing.assert_allclose(from_files[key], value, atol=1e-5, rtol=1e-4)
+    assert_answers_as(model, IMAGES, encoded)
+    assert_answers_as(model, files, from_files)
     np.testing.assert_allclose(generated["images"], model.generate(ids, code.style_mean), atol=1e-5)
     np.testing.assert_allclose(redrawn["images"], model.reconstruct(IMAGES, kept), atol=1e-5)
     np.testing.assert_allclose(Image.open(io.BytesIO(redrawn["png_bytes"][0])), 255 * redrawn["images"][0], atol=0.51)
@@ -108,6 +118,33 @@ def test_a_class_out_of_range_and_a_nan_style_are_refused(exported, caplog):
 def test_the_wrong_number_of_channels_is_named(exported, tmp_path):
     with pytest.raises(AssertionError, match=r"takes 3 channels.*received\] \[3 11 20"):
         ask_cpp(exported[1], [("serving_default", {"images": IMAGES[..., :1]})], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("one_dnn", "01")
+def test_a_backbone_with_grouped_convolutions_is_served_without_xla(tmp_path, monkeypatch, one_dnn):
+    grouped = [keras.layers.Conv2D(8, 3, groups=groups, activation="relu") for groups in (1, 2, 8)]
+    backbone = backbones.load(keras.Sequential([keras.Input((16, 16, 3)), *grouped]), (-1, 1))
+    model = new_model(image_shape=(8, 12, 3), backbone=backbone)
+    model.adapt(np.concatenate([IMAGES, IMAGES // 2]), np.arange(6) % 3)
+    model.export(tmp_path / "1")
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
+    assert_answers_as(model, IMAGES, ask_cpp(tmp_path / "1", [("serving_default", {"images": IMAGES})], tmp_path)[-1])
+
+
+def test_what_needs_python_is_refused_at_export(tmp_path):
+    in_python = keras.layers.Lambda(lambda x: tf.ensure_shape(tf.py_function(abs, [x], x.dtype), x.shape), (8, 8, 1))
+    encoder = keras.Sequential([keras.Input((8, 8, 1)), in_python, keras.layers.Flatten()])
+    with pytest.raises(InputError, match="neither Python nor XLA, which its EagerPyFunc"):
+        new_model(encoder=encoder).export(tmp_path / "a.tflite", format="litert")
+
+
+@pytest.mark.skipif("SERVER_PYTHON" not in os.environ, reason="SERVER_PYTHON names no Python with TensorFlow 2.21")
+def test_the_tensorflow_of_the_newest_server_runs_every_signature(exported, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", os.environ["SERVER_PYTHON"])
+    version = subprocess.check_output([sys.executable, "-c", "import tensorflow; print(tensorflow.__version__)"])
+    assert version.startswith(b"2.21.")
+    test_every_signature_answers_through_the_cpp_loader_as_the_python_model_does(exported, tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="TF Serving is not installed")

@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from ivvae_tf.backbones import pooling
@@ -44,8 +45,8 @@ class Backbone(keras.layers.Layer):
         self,
         network: Dinov2 | KerasNetwork,
         source: str,
-        mean: Sequence[float],
-        stddev: Sequence[float],
+        mean: npt.ArrayLike,
+        stddev: npt.ArrayLike,
         views: Sequence[View] = (),
         flips: Sequence[str] = (),
         **kwargs: Any,

@@ -2,10 +2,9 @@
 
 import concurrent.futures
 import dataclasses
-import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,8 @@ from ivvae_tf.data.images import image_files
 from ivvae_tf.data.images.image_arrays import NotABatch, as_batch, as_bytes, check_brightness
 from ivvae_tf.model.autoencoder import Autoencoder
 
-_FILES_AT_ONCE = 64
+# So many are held at their own size.
+_FILES_AT_ONCE = 16
 
 
 def is_batched(images: Any) -> bool:
@@ -30,40 +30,43 @@ def is_batched(images: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """Gives arrays [N, H, W, C], or for a model with a backbone `Observed` ones."""
+    """Gives `Observed` arrays: pixels [N, H, W, C] and, for a model with a backbone, features."""
 
     model: Autoencoder
 
     def read(self, images: Any, *, training: bool = False) -> Any:
-        """From an array, file names, or batches of images or of (images, labels)."""
+        """From an array, file names, or batches of images or of (images, labels). Without a backbone, the pixels."""
+        found = self._read(images, training=training)
+        return found.pixels if found.features is None else found
+
+    def _read(self, images: Any, *, training: bool = False) -> Observed:
         if isinstance(images, Observed):
             return images
         if is_batched(images):
             return self.first_batches(images, None, training=training)
         if paths := paths_in(images):
             _, read, reasons = self.files(paths)
-            if reasons:
+            if read is None or reasons:
                 raise InputError(" ".join(reasons[:3]))
             return read
         images = as_batch(images, self.model.image_shape)
         check_brightness(images.max(), training=training)
         return self.featured(images)
 
-    def first_batches(self, source: Any, steps: int | None, *, training: bool = False) -> Any:
+    def first_batches(self, source: Any, steps: int | None, *, training: bool = False) -> Observed:
         """From so many of a dataset's batches, or with None from all."""
         batches = itertools.islice(self.batches(source, steps), steps)
-        return self._joined([self.read(self.checked(images), training=training) for images, _ in batches])
+        return self._joined([self._read(self.checked(images), training=training) for images, _ in batches])
 
-    def each(self, images: Sequence[Any]) -> Any:
+    def each(self, images: Sequence[Any]) -> Observed:
         """From single images, each a file name or an array of any size and type."""
-        batches = (self.read(image if paths_in(image) else np.asarray(image)[None]) for image in images)
-        return joined([self._at_model_size(batch) for batch in batches])
+        batches = (self._read(image if paths_in(image) else [image]) for image in images)
+        return Observed.joined([self._at_model_size(batch) for batch in batches])
 
-    def featured(self, images: np.ndarray) -> Any:
+    def featured(self, images: np.ndarray) -> Observed:
         """A checked batch, with its features if the model has a backbone."""
-        if not self.model.backbone:
-            return images
-        return Observed(images, self.model.backbone.features(list(as_bytes(images))))
+        backbone = self.model.backbone
+        return Observed(images, backbone.features(list(as_bytes(images))) if backbone else None)
 
     def checked(self, batch: Any) -> np.ndarray:
         """The images of one of a dataset's batches."""
@@ -93,49 +96,36 @@ class Reader:
         if is_empty:
             raise InputError("The dataset is empty.")
 
-    def files(self, paths: Sequence[Path]) -> tuple[list[Path], Any, list[str]]:
-        """The files that can be read; their images, resized as the served model resizes them; and why others cannot."""
+    def files(self, paths: Sequence[Path]) -> tuple[list[Path], Observed | None, list[str]]:
+        """The files that can be read; their images, exactly as training has them; and why the others cannot."""
         backbone, readable, parts, reasons = self.model.backbone, [], [], []
-        read = functools.partial(image_files.read_or_reason, pixel_range=self.model.pixel_range)
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as threads:
-
-            def shrunk(path: Path) -> Any:
-                image = read(path)
-                return image if isinstance(image, str) else [part.numpy() for part in self._shrink(image)]
-
             for start in range(0, len(paths), _FILES_AT_ONCE):
                 batch = paths[start : start + _FILES_AT_ONCE]
-                results = dict(enumerate(threads.map(shrunk, batch)))
-                reasons += [results.pop(row) for row in list(results) if isinstance(results[row], str)]
-                readable += [batch[row] for row in results]
-                if results:
-                    pixels, *squares = map(np.stack, zip(*results.values(), strict=True))
-                    parts.append(Observed(pixels, self._features(squares[0])) if backbone else pixels)
-        return readable, joined(parts) if parts else None, reasons
+                results = list(zip(batch, threads.map(self._of_file, batch), strict=True))
+                reasons += [result for _, result in results if isinstance(result, str)]
+                if read := [(path, *result) for path, result in results if not isinstance(result, str)]:
+                    files, pixels, detailed = zip(*read, strict=True)
+                    readable += files
+                    parts.append(Observed(np.stack(pixels), backbone.features(detailed) if backbone else None))
+        return readable, Observed.joined(parts) if parts else None, reasons
 
-    def _features(self, squares: np.ndarray) -> np.ndarray:
-        # On a CPU, larger batches fall out of the processor's cache and are slower.
-        return np.concatenate([self._backbone(squares[start : start + 8]) for start in range(0, len(squares), 8)])
+    def _of_file(self, path: Path) -> tuple[np.ndarray, np.ndarray | None] | str:
+        try:
+            file = image_files.ImageFile(path, self.model.pixel_range)
+            pixels = file.at_shape(self.model.image_shape)
+            file.check_visible()
+            return pixels, file.at_own_size(image_files.DETAILED_SIDE) if self.model.backbone else None
+        except image_files.UnreadableImage as error:
+            return str(error)
 
-    @functools.cached_property
-    def _backbone(self) -> Callable[[np.ndarray], tf.Tensor]:
-        backbone = self.model.backbone
-        assert backbone is not None
-        return tf.function(backbone.call, [tf.TensorSpec((None, *backbone.size, 3))], autograph=False)
-
-    @functools.cached_property
-    def _shrink(self) -> Callable[[np.ndarray], list[tf.Tensor]]:
-        spec = tf.TensorSpec((None, None, 3), tf.uint8)
-        return tf.function(self.model.shrunk, [spec], autograph=False).get_concrete_function()
-
-    def _joined(self, parts: list[Any]) -> Any:
-        if len({getattr(part, "pixels", part).shape[1:] for part in parts}) > 1:
+    def _joined(self, parts: list[Observed]) -> Observed:
+        if len({part.pixels.shape[1:] for part in parts}) > 1:
             parts = [self._at_model_size(part) for part in parts]
-        return joined(parts)
+        return Observed.joined(parts)
 
-    def _at_model_size(self, images: Any) -> Any:
-        pixels = np.clip(preprocess(getattr(images, "pixels", images), self.model.image_shape), 0, 1)
-        return Observed(pixels, images.features) if isinstance(images, Observed) else pixels
+    def _at_model_size(self, images: Observed) -> Observed:
+        return Observed(np.clip(preprocess(images.pixels, self.model.image_shape), 0, 1), images.features)
 
 
 def images_and_labels(element: Any) -> tuple[Any, Any]:

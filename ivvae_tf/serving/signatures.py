@@ -10,15 +10,20 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.batches.resizing import as_floats, preprocess
+from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_VECTOR, Latents, head_key
 from ivvae_tf.core.posterior import Posterior, replace_classes
 from ivvae_tf.serving import assets
-from ivvae_tf.serving.image_bytes import decode as decode_file
+from ivvae_tf.serving.image_bytes import observe as observe_files
 
 Outputs = dict[str, tf.Tensor]
 
 # The channel counts that a PNG file can hold.
 _FILE_CHANNELS = (1, 3, 4)
+# `tf.saved_model.load` would warn of each custom gradient that is named but not saved. Keras asks for XLA around a
+# grouped convolution, which needs it only for its gradient, and a server has no XLA. It stays a function of its own,
+# because TensorFlow would fuse it with its bias into a kernel that has no groups.
+_TRAINING_ATTRIBUTES = {"_gradient_op_type", "_XlaMustCompile"}
 
 
 class Servable(Protocol):
@@ -31,8 +36,6 @@ class Servable(Protocol):
 
     @property
     def served_weights(self) -> list[keras.Variable]: ...
-
-    def shrunk(self, image: tf.Tensor) -> list[tf.Tensor]: ...
 
     def posterior(self, images: Any) -> Posterior: ...
 
@@ -63,12 +66,7 @@ def export(model: Servable, path: str | Path) -> None:
         return answers | {"novelty": model.novelty_of(seen, posterior)}
 
     def encode_bytes(image_bytes: tf.Tensor) -> Outputs:
-        def read(row: tf.Tensor) -> list[tf.Tensor]:
-            return model.shrunk(decode_file(image_bytes[row], model.pixel_range, row))
-
-        specs = [tf.TensorSpec(part.shape) for part in model.shrunk(tf.zeros((1, 1, 3), tf.uint8))]
-        pixels, *squares = tf.map_fn(read, tf.range(tf.size(image_bytes)), fn_output_signature=specs)
-        return encode(Observed(pixels, *map(model.backbone, squares)))
+        return encode(observe_files(image_bytes, model.image_shape, model.pixel_range, model.backbone))
 
     def asked_ids(inputs: Outputs, lowest: int) -> list[tf.Tensor]:
         keys_and_heads = zip(class_ids, latents.heads, strict=True)
@@ -110,17 +108,24 @@ def observed(model: Servable, images: tf.Tensor) -> Observed:
 
 
 def save(model: Servable, path: str | Path, signatures: dict[str, Any]) -> None:
+    functions = [own for signature in signatures.values() for own in signature.graph.as_graph_def().library.function]
+    nodes = [node for signature in signatures.values() for node in signature.graph.get_operations()]
+    operations = {node.type for node in nodes} | {node.op for function in functions for node in function.node_def}
+    if unserved := sorted(name for name in operations if name.startswith("Xla") or "PyFunc" in name):
+        raise InputError(
+            f"The model cannot be exported: a server has neither Python nor XLA, which its {', '.join(unserved)} "
+            "needs. Write the backbone, the encoder and the decoder in plain operations."
+        )
     # Only the weights go in: neither the optimizer's state nor any XLA-compiled training function.
     root = tf.Module()
     root.weights = [weight.value for weight in model.served_weights]
     tf.saved_model.save(root, str(path), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
-    # Serving needs no gradient, and `tf.saved_model.load` would warn of each custom one that is named but not saved.
     file = Path(path, "saved_model.pb")
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
     for function in saved.meta_graphs[0].graph_def.library.function:
-        for node in function.node_def:
-            if "_gradient_op_type" in node.attr:
-                del node.attr["_gradient_op_type"]
+        for attributes in (function.attr, *(node.attr for node in function.node_def)):
+            for name in _TRAINING_ATTRIBUTES & set(attributes):
+                del attributes[name]
     file.write_bytes(saved.SerializeToString(deterministic=True))
 
 

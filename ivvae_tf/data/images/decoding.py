@@ -1,5 +1,6 @@
 """Reads many files as one set of images: chooses their shape and their range, and says what it found."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,13 +9,18 @@ import numpy as np
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.findings import Findings, counted, some
-from ivvae_tf.data.images import cache, image_files, pixel_ranges
+from ivvae_tf.data.images import image_files, pixel_ranges
+from ivvae_tf.data.images.bands import HOW_TO_CHOOSE
 from ivvae_tf.data.images.originals import FileOriginals
+from ivvae_tf.data.images.pixel_cache import THUMBNAIL_SHAPE as THUMBNAIL_SHAPE
+from ivvae_tf.data.images.pixel_cache import PixelCache
+from ivvae_tf.data.images.pixel_ranges import PixelRange
 from ivvae_tf.data.images.shapes import choose_shape
 from ivvae_tf.data.images.storage import Images
 
-THUMBNAIL_SHAPE = (48, 48, 3)
 _SHAPE_EXAMPLES = 48
+# A few odd files are named. When more than this share are odd alike, they are what the user means to learn from.
+_MOST_ODD = 1 / 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Decoded:
         images: M images of the model's shape.
         thumbnails: the same at `THUMBNAIL_SHAPE`, whatever the model's shape is.
         originals: the same at their own size, with their paths and the digests of their bytes.
-        pixel_range: how the files became 8-bit pixels, or None if as usual.
+        pixel_range: how the files became 8-bit pixels, or None for a stored run that kept no range.
         reasons: a sentence for each file that cannot be read.
         findings: what else the user should know.
     """
@@ -35,7 +41,7 @@ class Decoded:
     images: Images
     thumbnails: Images
     originals: FileOriginals
-    pixel_range: pixel_ranges.PixelRange | None
+    pixel_range: PixelRange | None
     reasons: list[str]
     findings: Findings
 
@@ -46,31 +52,87 @@ def decoded(
     image_shape: Sequence[int] | None = None,
     cache_dir: str | Path | None = None,
     bands: Sequence[int] = (),
-    pixel_range: pixel_ranges.PixelRange | None = None,
+    pixel_range: PixelRange | None = None,
 ) -> Decoded:
-    """The files at `paths` within `folder`. Without a shape or a range, those are chosen from the files."""
-    shape = tuple(image_shape or choose_shape(_examples(folder, paths)))
-    chosen = pixel_range or cache.decoded(folder, paths, shape, cache_dir).survey.pixel_range()
-    chosen = None if chosen == pixel_ranges.USUAL else chosen
-    found, small = (cache.decoded(folder, paths, own, cache_dir, chosen) for own in (shape, THUMBNAIL_SHAPE))
-    is_read, findings = found.formats != "", Findings()
-    if not is_read.any():
-        raise _nothing_read(folder, found.reasons)
-    if found.paged:
-        findings.warnings.append(
-            f"Only the first page or frame is read of {counted(len(found.paged), 'file')}: {some(found.paged)}."
-        )
-    originals = FileOriginals(folder.absolute(), np.array(paths, object)[is_read], found.digests[is_read], chosen)
-    return Decoded(is_read, found.images, small.images, originals, chosen, found.reasons, findings)
+    """The files at `paths` within `folder`. Without a shape or a range, those are chosen from the files.
+
+    `bands` are numbered from 1. A `pixel_range` has its own.
+    """
+
+    def scanned(reading: PixelRange) -> _Scan:
+        shape = tuple(image_shape or choose_shape(_examples(folder, paths, reading)))
+        return _Scan(PixelCache(folder, shape, reading.for_any_depth, cache_dir), paths, reading)
+
+    if pixel_range is not None:
+        found = scanned(chosen := pixel_range)
+    else:
+        found = scanned(surveyed := PixelRange.for_survey(bands))
+        found.check_bands()
+        # Only files that the usual reading does not show are decoded twice.
+        if (chosen := found.survey.pixel_range(surveyed)).for_any_depth != surveyed:
+            found = scanned(chosen)
+    is_read, kept = found.places >= 0, None if chosen == pixel_ranges.USUAL else chosen
+    originals = FileOriginals(folder.absolute(), np.array(paths, object)[is_read], found.digests[is_read], kept)
+    return Decoded(
+        is_read, *found.cache.images(found.places[is_read]), originals, kept, found.reasons, found.findings()
+    )
 
 
-def _examples(folder: Path, paths: Sequence[str]) -> Iterator[np.ndarray]:
+class _Scan:
+    """One pass over N files, which keeps of each only its place in the cache, or -1, and its digest."""
+
+    def __init__(self, cache: PixelCache, paths: Sequence[str], pixel_range: PixelRange) -> None:
+        self.cache, self.survey = cache, pixel_ranges.Survey()
+        self.places, self.digests = np.full(len(paths), -1), np.zeros((len(paths), 16), np.uint8)
+        self.reasons: list[str] = []
+        self.odd: dict[str, list[str]] = {"pages": [], "stack": [], "band": [], "outliers": []}
+        with contextlib.closing(cache.entries(paths)) as entries:
+            for row, entry in enumerate(entries):
+                if isinstance(entry, str):
+                    self.reasons.append(entry)
+                    continue
+                if entry.levels.depth != pixel_ranges.Depth.BYTE:
+                    pixel_range.check_depth(cache.folder / paths[row], entry.levels.depth)
+                self.places[row], self.digests[row] = entry.place, np.frombuffer(bytes.fromhex(entry.digest), np.uint8)
+                self.survey.add(entry.levels)
+                for oddity in ("pages" * entry.has_pages, "stack" * entry.is_stack, *entry.levels[-2:]):
+                    if oddity in self.odd:
+                        self.odd[oddity].append(paths[row])
+        if len(self.reasons) == len(paths):
+            raise _nothing_read(cache.folder, self.reasons)
+
+    def check_bands(self) -> None:
+        """Asks where the files do not say what their pages or their last band are."""
+        doubts = {
+            "stack": "several pages, which may be the bands of one image. The first page is band 1",
+            "band": "a transparency that looks like a band of its own, such as infrared",
+        }
+        for oddity, doubt in doubts.items():
+            if len(files := self.odd[oddity]) > _MOST_ODD * len(self.places) and not self.cache.pixel_range.bands:
+                raise InputError(f"{counted(len(files), 'file')}, such as {files[0]!r}, hold {doubt}. {HOW_TO_CHOOSE}")
+
+    def findings(self) -> Findings:
+        findings = Findings()
+        if files := self.odd["pages"]:
+            findings.warnings.append(
+                f"Only the first page or frame is read of {counted(len(files), 'file')}: {some(files)}."
+            )
+        if files := self.odd["outliers"]:
+            findings.notices.append(
+                f"Values far from all the others, such as no-data values or hot pixels, do not set the range of "
+                f"{counted(len(files), 'file')}: {some(files, 3)}."
+            )
+        return findings
+
+
+def _examples(folder: Path, paths: Sequence[str], pixel_range: PixelRange) -> Iterator[np.ndarray]:
     found, reasons = 0, []
     for row in np.random.default_rng(0).permutation(len(paths)):
-        if isinstance(image := image_files.read_or_reason(folder / paths[row]), str):
-            reasons.append(image)
+        try:
+            yield image_files.read(folder / paths[row], None, pixel_range)
+        except image_files.UnreadableImage as error:
+            reasons.append(str(error))
             continue
-        yield image
         if (found := found + 1) == _SHAPE_EXAMPLES:
             return
     if not found:

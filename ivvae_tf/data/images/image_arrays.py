@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ivvae_tf.core.errors import InputError, check_integer
-from ivvae_tf.data.images import image_files
+from ivvae_tf.data.images import image_files, pixel_ranges
 
 _ONLY_ZERO_AND_ONE = (
     "The integer images hold only 0 and 1, which on the scale of 0-255 is almost black. "
@@ -31,6 +31,8 @@ def checked_shape(image_shape: Any) -> tuple[int, ...]:
 
 def as_batch(images: Any, image_shape: Sequence[int]) -> np.ndarray:
     """Checked images as uint8 or float32 [N, H, W, C], for a model of that `image_shape`."""
+    if _holds_pictures(images) and image_shape[2] in (1, 3):
+        images = _shown(list(images))
     try:
         images = np.asarray(images)
     except ValueError as error:
@@ -77,4 +79,22 @@ def as_bytes(images: np.ndarray) -> np.ndarray:
 def resized(image: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
     if image.shape == image_shape:
         return image
-    return image_files.resized(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), image_shape)
+    return image_files.resized(pixel_ranges.as_image(image), image_shape)
+
+
+def _holds_pictures(images: Any) -> bool:
+    is_listed = isinstance(images, list | tuple) or (getattr(images, "ndim", 0) == 1 and images.dtype == np.dtype("O"))
+    return is_listed and any(isinstance(image, Image.Image) for image in images)
+
+
+def _shown(images: list[Any]) -> list[np.ndarray]:
+    """Pillow's images as their files would be read. NumPy would give a palette's indices, or CMYK's inks."""
+
+    def shown(image: Any) -> np.ndarray:
+        stored = image_files.as_stored(image, pixel_ranges.USUAL) if isinstance(image, Image.Image) else image
+        if isinstance(stored, Image.Image):
+            stored = pixel_ranges.as_8_bit(stored, pixel_ranges.USUAL).convert("L" if is_grey else "RGB")
+        return np.atleast_3d(np.asarray(stored))
+
+    is_grey = all(getattr(image, "mode", "L") in ("1", "L", "LA") for image in images)
+    return list(map(shown, images))

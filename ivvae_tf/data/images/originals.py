@@ -1,6 +1,7 @@
 """A split's images at their own size, for what needs more detail than the model's pixels hold."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from ivvae_tf.data.images import image_files
+from ivvae_tf.data.images import image_files, pixel_ranges
 from ivvae_tf.data.images.pixel_ranges import PixelRange
 from ivvae_tf.data.images.storage import Images
+
+_SHORTEST = image_files.DETAILED_SIDE // 2
 
 
 class Originals(Protocol):
@@ -18,7 +21,7 @@ class Originals(Protocol):
 
     def __len__(self) -> int: ...
 
-    def read(self, row: int, shortest: int = 224) -> np.ndarray:
+    def read(self, row: int, shortest: int = _SHORTEST) -> np.ndarray:
         """Uint8 [H, W, 3], upright. A large JPEG may come smaller, but with sides of at least twice `shortest`."""
 
     def key(self, row: int) -> str:
@@ -39,14 +42,24 @@ class FileOriginals:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def read(self, row: int, shortest: int = 224) -> np.ndarray:
-        return image_files.read(self.folder / self.paths[row], None, self.pixel_range, shortest=shortest)
+    def read(self, row: int, shortest: int = _SHORTEST) -> np.ndarray:
+        file = image_files.ImageFile(self.folder / self.paths[row], self.pixel_range)
+        # Otherwise its features would be kept, for good, under the key of what it held before.
+        if file.digest != self.digests[row].tobytes():
+            raise image_files.UnreadableImage(f"{file.path} has changed since it was first read. Start again.")
+        return file.at_own_size(2 * shortest)
 
     def key(self, row: int) -> str:
-        return _key(self.digests[row].tobytes(), self.pixel_range and tuple(self.pixel_range))
+        return _key(self.digests[row].tobytes(), self._reading)
 
     def take(self, rows: np.ndarray) -> Self:
         return dataclasses.replace(self, paths=self.paths[rows], digests=self.digests[rows])
+
+    @functools.cached_property
+    def _reading(self) -> tuple[float, ...]:
+        reading = pixel_ranges.restored(self.pixel_range).for_any_depth
+        # Only when deep files are stretched does knowing the depths change a pixel.
+        return tuple(map(float, reading if reading.bits == 16 else reading._replace(depths=0)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +81,7 @@ class ArrayOriginals:
     def __len__(self) -> int:
         return len(self.places)
 
-    def read(self, row: int, shortest: int = 224) -> np.ndarray:
+    def read(self, row: int, shortest: int = _SHORTEST) -> np.ndarray:
         image = self._stored(row)
         return image.repeat(3 // image.shape[2], 2)
 

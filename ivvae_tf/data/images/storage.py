@@ -41,7 +41,7 @@ class BinaryImages(_AsArray):
 
 @dataclasses.dataclass(frozen=True)
 class DiskImages(_AsArray):
-    """Images in an open file, one after another, of which this holds those at `places`.
+    """Images in an open file, whose bytes start at `places`.
 
     They are read and not mapped, because mapped pages would count as the process's memory.
     """
@@ -59,7 +59,7 @@ class DiskImages(_AsArray):
         content = bytearray()
         with self.lock:
             for place in np.ravel(places).tolist():
-                self.file.seek(place * size)
+                self.file.seek(place)
                 content += self.file.read(size)
         return np.frombuffer(content, np.uint8).reshape(*np.shape(places), *self.image_shape)
 
