@@ -90,7 +90,7 @@ class Adviser:
             return last
         if last and last.classes != classes[: len(last.classes)]:
             self._earlier.clear()
-        probs, count = self._learner.probs(learnt, len(classes)), int((learnt >= 0).sum())
+        probs, count = self._learner.probs(learnt, len(classes), quick=True), int((learnt >= 0).sum())
         self._fit = _Fit(classes, learnt, probs, probs.argmax(1) if can_learn(learnt) else np.full(len(learnt), -1))
         while self._earlier and self._earlier[-1][0] >= count:
             self._earlier.pop()

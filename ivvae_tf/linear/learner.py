@@ -64,8 +64,11 @@ class Learner:
         """The images' places [N, D] in the space where the learner measures distance."""
         return self._space.points
 
-    def fit(self, labels: np.ndarray, classes: int) -> Linear:
-        """The classifier. A class with no label is never chosen."""
+    def fit(self, labels: np.ndarray, classes: int, *, quick: bool = False) -> Linear:
+        """The classifier. A class with no label is never chosen.
+
+        `quick` is for a refit after every answer. It leaves out the last stage, which only many labels bring on.
+        """
         space, seen = self._space, np.unique(labels[labels >= 0])
         weights, bias = np.zeros((len(space.mean), classes), np.float32), np.zeros(classes, np.float32)
         if len(seen):
@@ -76,15 +79,16 @@ class Learner:
             solution = self._regression(ids, len(seen))
             solution = (solution - solution.mean(1, keepdims=True)) * _logit_scale(int(np.sum(ids >= 0)))
             slopes = space.axes @ solution[:-1]
-            learnt = self._with_logistic(Linear(slopes, solution[-1] - space.mean @ slopes), ids)
+            learnt = Linear(slopes, solution[-1] - space.mean @ slopes)
+            learnt = learnt if quick else self._with_logistic(learnt, ids)
             weights[:, seen], bias[seen] = learnt.weights, learnt.bias
         return Linear(weights, bias)
 
-    def probs(self, labels: np.ndarray, classes: int) -> np.ndarray:
+    def probs(self, labels: np.ndarray, classes: int, *, quick: bool = False) -> np.ndarray:
         """Its own images' probabilities [N, classes]. Until two classes have labels, all are equally likely."""
         if not can_learn(labels):
             return np.full((len(labels), classes), 1 / max(classes, 1), np.float32)
-        return self.fit(labels, classes).probs(self.features)
+        return self.fit(labels, classes, quick=quick).probs(self.features)
 
     def probs_by_head(self, labels: np.ndarray, class_sizes: Sequence[int]) -> list[np.ndarray]:
         """The `probs` of each head, from labels [N, heads]."""

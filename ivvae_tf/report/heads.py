@@ -119,7 +119,7 @@ class HeadScores:
         if (counts := self.get("confidence_labels")) is None:
             return []
         sure, right = _percent(self.get("mean_confidence")), _percent(1 - self.get("error"))
-        mean = f"On the test images its mean is {sure}, and {right} of the answers are right."
+        mean = f"On the test images the mean confidence is {sure}, and {right} of the answers are right."
         if sum(counts.values()) < FEWEST_LABELS:
             lack = "The confidence is not calibrated, and there" if self.temperature == 1 else "There"
             return [

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,12 @@ class Subject:
     classes: Any
     count: int
     seed: int
+    data_folder: Path | None = None
 
     @functools.cached_property
     def photos(self) -> list[np.ndarray]:
         """The chosen images at their own sizes, each uint8 [H, W, C]."""
-        files = [] if self.given is None else files_in(self.given)
+        files = [] if self.given is None else files_in(self.given, self.data_folder)
         arrays = [] if files or self.given is None else list(as_bytes(as_batch(self.given, self.model.image_shape)))
         if (chosen := len(files) + len(arrays) + len(self.indices)) > _MOST_IMAGES:
             raise InputError(f"A figure holds {_MOST_IMAGES} images at most; {chosen} were chosen.")
