@@ -20,15 +20,15 @@ def peak_megabytes() -> float:
 
 
 model = IVVAE.from_preset("mnist", "paper")
-loss, before = model.stream_loss, peak_megabytes()
+loss, weights, before = model.stream_loss, model.weights_at(0.0), peak_megabytes()
 
 
 @tf.function(autograph=False)
 def gradients(posterior: Posterior) -> Posterior:
     with tf.GradientTape() as tape:
         tape.watch(posterior)
-        sample = posterior.sample(loss.settings.temperature, tf.constant([0, 0]))
-        penalty, _ = loss.penalty(posterior, sample, tf.range(BATCH), tf.ones(BATCH, tf.bool), 50_000, 0.0)
+        sample = posterior.sample(weights["temperature"], tf.constant([0, 0]))
+        penalty, _ = loss.penalty(posterior, sample, tf.range(BATCH), tf.ones(BATCH, tf.bool), 50_000, 0.0, weights)
     return tape.gradient(penalty, posterior)
 
 

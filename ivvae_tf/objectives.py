@@ -1,20 +1,23 @@
 """The paper's objectives (S5), and their peers. Each maps the KL terms and the step to a penalty for each example.
 
-A weight has the name of the term that it multiplies. The defaults are the paper's for MNIST.
+A weight has the name of the term that it multiplies, and may be a schedule. The defaults are the paper's for MNIST.
 """
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Mapping
 from typing import Any, Self
 
-from ivvae_tf.core import plugins
+from ivvae_tf.core import plugins, schedules
 from ivvae_tf.core.errors import InputError, check_choice, check_integer, check_number
 from ivvae_tf.core.kl_terms import KLTerms
 from ivvae_tf.core.lazy import tf
+from ivvae_tf.core.schedules import Weight
 
 __all__ = [
     "DIPVAEI",
@@ -32,6 +35,7 @@ __all__ = [
     "Objective",
     "get",
 ]
+_LOG_10 = math.log(10)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,27 +43,54 @@ class Objective:
     """The base of all objectives. Subclass it as a frozen dataclass, with settings as fields.
 
     Fields named after KL terms need nothing more: the penalty is their weighted sum. For any other
-    penalty, override `__call__`. The settings name such a class as `my_module:MyObjective`.
+    penalty, override `__call__`. Any field takes a schedule, and one annotated as `ivvae_tf.losses.Weight` can also be
+    changed during training without a new trace. The settings name such a class as `my_module:MyObjective`.
     """
 
     def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
         """The penalty [B], from terms of shape [B] and the number of steps taken, a float32 scalar."""
-        weighted = (weight * getattr(terms, name) for name, weight in self.get_config().items() if weight)
+        weighted = (weight * getattr(terms, name) for name, weight in vars(self).items())
         return sum(weighted, tf.zeros_like(terms.kl_style))
 
+    def weights(self) -> dict[str, Any]:
+        """The fields that may change during training, and that `__call__` therefore gets as tensors."""
+        is_sum = type(self).__call__ is Objective.__call__
+        return {
+            field.name: schedules.parse(getattr(self, field.name), functools.partial(self._number, field.name))
+            for field in dataclasses.fields(self)
+            if is_sum or schedules.varies(getattr(self, field.name)) or _is_weight(field.type)
+        }
+
+    def at(self, weights: Mapping[str, Any]) -> Self:
+        """A copy with these values, unchecked, in place of its weights."""
+        changed = copy.copy(self)
+        vars(changed).update(weights)
+        return changed
+
     def get_config(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return dataclasses.asdict(self.at({name: schedules.stored(value) for name, value in self.weights().items()}))
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         return cls(**config)
 
+    def _number(self, name: str, value: Any) -> float:
+        return value
+
+
+def _is_weight(annotation: Any) -> bool:
+    return annotation is Weight or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Weight")
+
 
 @dataclasses.dataclass(frozen=True)
 class _PaperObjective(Objective):
     def __post_init__(self) -> None:
-        for name, weight in self.get_config().items():
-            object.__setattr__(self, name, check_number(f"objective.{name}", weight, allow_zero=True))
+        weights = self.weights()
+        fixed = {name: self._number(name, value) for name, value in vars(self).items() if name not in weights}
+        vars(self).update(weights | fixed)
+
+    def _number(self, name: str, value: Any) -> float:
+        return check_number(f"objective.{name}", value, allow_zero=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +105,7 @@ class VAE(_PaperObjective):
 class BetaVAE(_PaperObjective):
     """β-VAE, Eq. 5 and 7."""
 
-    beta: float = 4.0
+    beta: Weight = 4.0
 
     def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
         return self.beta * (terms.kl_class + terms.kl_style)
@@ -84,41 +115,41 @@ class BetaVAE(_PaperObjective):
 class BetaTCVAE(_PaperObjective):
     """β-TCVAE-1: Eq. 4 applied to y and to z separately."""
 
-    tc_style: float = 32.0  # β_z
-    tc_class: float = 1.0  # β_y
-    reg_style: float = 1.0  # γ_z
-    reg_class: float = 2.0  # γ_y
-    mi_style: float = 0.0  # δ_z
-    mi_class: float = 0.0  # δ_y
+    tc_style: Weight = 32.0  # β_z
+    tc_class: Weight = 1.0  # β_y
+    reg_style: Weight = 1.0  # γ_z
+    reg_class: Weight = 2.0  # γ_y
+    mi_style: Weight = 0.0  # δ_z
+    mi_class: Weight = 0.0  # δ_y
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CollectiveBetaTCVAE(_PaperObjective):
     """β-TCVAE-2: Eq. 4 applied to [y; z] as one vector."""
 
-    tc_collective: float = 1.0  # β
-    reg_style: float = 1.0  # γ_z
-    reg_class: float = 2.0  # γ_y
-    mi_joint: float = 0.0  # δ
+    tc_collective: Weight = 1.0  # β
+    reg_style: Weight = 1.0  # γ_z
+    reg_class: Weight = 2.0  # γ_y
+    mi_joint: Weight = 0.0  # δ
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class IndependentVectors(_PaperObjective):
     """IV-VAE-1, Eq. 20."""
 
-    vector_independence: float = 8.0  # λ
-    tc_style: float = 32.0  # β_z
-    tc_class: float = 1.0  # β_y
-    reg_style: float = 1.0  # γ_z
-    reg_class: float = 2.0  # γ_y
-    mi_joint: float = 0.0  # δ
+    vector_independence: Weight = 8.0  # λ
+    tc_style: Weight = 32.0  # β_z
+    tc_class: Weight = 1.0  # β_y
+    reg_style: Weight = 1.0  # γ_z
+    reg_class: Weight = 2.0  # γ_y
+    mi_joint: Weight = 0.0  # δ
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CollectiveIndependentVectors(CollectiveBetaTCVAE):
     """IV-VAE-2: Eq. 20 with the collective TC of Eq. 13 in place of the separate ones."""
 
-    vector_independence: float = 0.5  # λ
+    vector_independence: Weight = 0.5  # λ
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,10 +160,10 @@ class JointVAE(_PaperObjective):
     needs them, or it meets the capacities with its biases alone and does not come to depend on the image.
     """
 
-    beta: float = 30.0
-    style_capacity: float = 5.0  # C_z, nats
+    beta: Weight = 30.0
+    style_capacity: Weight = 5.0  # C_z, nats
     style_steps: float = 6250.0
-    class_capacity: float = math.log(10)  # C_y, nats; a head of C classes holds at most log C
+    class_capacity: Weight = _LOG_10  # C_y, nats; a head of C classes holds at most log C
     class_steps: float = 2880.0
     warmup_steps: float = 400.0
 
@@ -154,7 +185,7 @@ class FactorVAE(VAE):
     A discriminator with an optimizer of its own estimates that. Its defaults are those of the authors.
     """
 
-    gamma: float = 10.0
+    gamma: Weight = 10.0
     discriminator_layers: float = 6.0
     discriminator_units: float = 1000.0
     discriminator_learning_rate: float = 1e-4
@@ -170,16 +201,16 @@ class FactorVAE(VAE):
 class DIPVAEI(VAE):
     """DIP-VAE-I (Kumar et al. 2018): the ELBO plus the squared gap from the style means' covariance to the identity."""
 
-    off_diagonal: float = 10.0  # λ_od
-    diagonal: float = 100.0  # λ_d
+    off_diagonal: Weight = 10.0  # λ_od
+    diagonal: Weight = 100.0  # λ_d
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DIPVAEII(VAE):
     """DIP-VAE-II: the same for the covariance of the style's samples, so that an unused dimension costs nothing."""
 
-    off_diagonal: float = 10.0  # λ_od
-    diagonal: float = 10.0  # λ_d
+    off_diagonal: Weight = 10.0  # λ_od
+    diagonal: Weight = 10.0  # λ_d
 
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -208,7 +239,7 @@ _WEIGHTS_OF_SYMBOLS = {
 }
 
 
-def get(name: str, /, **weights: float) -> Objective:
+def get(name: str, /, **weights: Any) -> Objective:
     """The objective of that name in `OBJECTIVES`, or at `module:name`, with these weights in place of its defaults."""
     if plugins.is_name(name):
         return _own(name, weights)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
-from ivvae_tf.core.errors import check_choice, check_integer, check_number
+from ivvae_tf.core.errors import InputError, check_choice, check_integer, check_number
 from ivvae_tf.core.lazy import keras
 
 __all__ = ["adam", "muon"]
@@ -61,13 +62,19 @@ def _arguments(steps: int, learning_rate: float, schedule: str, weight_decay: fl
     return {"learning_rate": rate, "beta_2": check_number("beta_2", beta_2), "weight_decay": decay}
 
 
-def warn_of_ended_schedule(optimizer: keras.optimizers.Optimizer | None, steps: int) -> None:
-    """Warns if some of the next `steps` steps would be taken at a learning rate that has decayed to zero."""
-    if optimizer is None or not isinstance(stored := optimizer.get_config().get("learning_rate"), dict):
+def check_schedule(optimizer: keras.optimizers.Optimizer, callbacks: Sequence[Any], steps: int) -> None:
+    """Refuses callbacks that would set a scheduled rate, and warns if the rate is zero before `steps` more steps."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    schedule = optimizer._learning_rate  # Keras offers only its present value.
+    if not isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
         return
-    if stored["module"] != "keras.optimizers.schedules":
-        return
-    schedule, taken = keras.optimizers.schedules.deserialize(stored), int(optimizer.iterations)
+    for callback in callbacks:
+        if isinstance(callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler):
+            raise InputError(
+                f"{type(callback).__name__} sets the learning rate, but this optimizer's rate follows a schedule. "
+                'Leave the callback out, or compile with a constant rate, such as adam(steps, schedule="constant").'
+            )
+    taken = int(optimizer.iterations)
     if steps > 0 and max(float(schedule(step)) for step in (taken + steps - 1, taken + steps)) <= 1e-12:
         warnings.warn(
             f"The learning rate's schedule ends before these {steps:,} steps do ({taken:,} were taken before), and "

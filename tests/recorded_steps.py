@@ -33,7 +33,7 @@ def record(case):
 
     def fitted(optimizer, steps):
         with mock.patch.object(presets, "load", lambda name, recipe, *_, load=presets.load: load(name, recipe, True)):
-            model = IVVAE.from_preset(preset, recipe, image_shape=(8, 8), **changes)
+            model = IVVAE.from_preset(preset, recipe, image_shape=(8, 8), seed=0, **changes)
         model.compile(optimizer)
         # Release 1 skipped the first batch with an SGD that was not yet built.
         optimizer.build(model.trainable_weights)

@@ -19,7 +19,7 @@ class Recorder:
 
     def __init__(self, model):
         self.model, self.posterior, self.propagated, self.classes = model, model.posterior, model.propagated, []
-        self.rivals = model.rivals
+        self.rivals, self.weights_at = model.rivals, model.weights_at
 
     def explain(self, images, style, classes, training=False):
         self.classes.append(np.concatenate(classes, 1))

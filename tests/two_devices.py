@@ -22,7 +22,7 @@ for name, replicas in (("one_device", 1), ("mirrored", 2)):
     assert strategy.num_replicas_in_sync == replicas
     with strategy.scope():
         changes = {"image_shape": (8, 8), "classes": 3, "labelled_elbo_weight": 1, "pseudo_label_threshold": 0.34}
-        changes |= {"objective": objective, "loss_terms": terms}
+        changes |= {"objective": objective, "loss_terms": terms, "seed": 0}
         models.append(IVVAE.from_preset("mnist", network="paper", labelled_share=0.2, **changes))
         # Adam would hide a gradient of the wrong size.
         models[-1].compile(keras.optimizers.SGD(1e-4))
@@ -36,6 +36,10 @@ for name, replicas in (("one_device", 1), ("mirrored", 2)):
     histories.append(fitted.history)
 assert np.isfinite(models[1].evaluate(images[:14], labels[:14], 16, verbose=0)).all(), "a last batch of one"
 assert_same_weights(*models, tolerance=1e-5)
+for count in (1, 7):
+    np.testing.assert_allclose(models[1].predict(images[:count], 4, 0), models[0](images[:count]), atol=1e-4)
+models[1].temperature = 0.5
+assert models[1].weighting.state == {"temperature": 0.5}
 for key, values in histories[0].items():
     # Replicas report the sum of their gradients' norms.
     if key != "gradient_norm":

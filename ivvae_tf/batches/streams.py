@@ -27,11 +27,13 @@ class Labelled(NamedTuple):
         images: L images, or None if the labels are those of the batch's own images, as in validation.
         labels: int32 [L, heads], with -1 for none.
         stream_size: how many labelled images there are in all.
+        weights: of each label in the classification term, float32 [L, heads]; or None for 1.
     """
 
     images: Observed | None
     labels: Any
     stream_size: Any
+    weights: Any = None
 
 
 class Anchors(NamedTuple):
@@ -74,6 +76,7 @@ def training_batches(
     seed: int,
     first_step: Callable[[], int],
     style_targets: np.ndarray | None = None,
+    shuffle: bool = True,
 ) -> Batches:
     """Endless batches, with one stream from all images and one from the labelled ones.
 
@@ -85,20 +88,20 @@ def training_batches(
         seed: of the order.
         first_step: asked when iteration starts, so that training continues where the model stands.
         style_targets: [N, J], as `Anchors` has them. The images that have any get a small stream of their own.
+        shuffle: False takes the images in their order.
     """
-    labelled = np.flatnonzero((labels >= 0).any(1))
+    labelled, order = np.flatnonzero((labels >= 0).any(1)), seed if shuffle else None
     size = main_size(batch_size, labelled_share if len(labelled) else 0)
 
     # An epoch has to reach every image, so its last batch is filled up from its first.
-    rows_at = _shuffled_rows(len(images), size, (seed, 0), math.ceil)
-    labelled_at = labelled_stream(images, labels, labelled, labelled_size(size, labelled_share), seed)
-
+    rows_at = _shuffled_rows(len(images), size, order, 0, math.ceil)
+    labelled_at = labelled_stream(images, labels, labelled, labelled_size(size, labelled_share), order)
     anchors_at = _anchor_stream(images, style_targets, seed)
 
     def batch_at(step: int) -> Batch:
         return Batch(Observed.of(images[rows_at(step)]), np.int64(len(images)), labelled_at(step), anchors_at(step))
 
-    return Batches(_without_autotuner(endless(batch_at, first_step)), epoch_steps(labels, batch_size, labelled_share))
+    return Batches(endless(batch_at, first_step), epoch_steps(labels, batch_size, labelled_share))
 
 
 def epoch_steps(labels: np.ndarray, batch_size: int, labelled_share: float) -> int:
@@ -119,16 +122,17 @@ def validation_batches(images: Source, labels: np.ndarray, batch_size: int, labe
         return Batch(Observed.of(images[rows]), np.int64(len(images)), labelled)
 
     steps = math.ceil(len(images) / size)
-    return Batches(_without_autotuner(by_step(batch_at, tf.data.Dataset.range(steps), same_size=False)), steps)
+    return Batches(_by_step(batch_at, tf.data.Dataset.range(steps), same_size=False), steps)
 
 
 def labelled_stream(
-    images: Source, labels: np.ndarray, labelled: np.ndarray, size: int, seed: int
+    images: Source, labels: np.ndarray, labelled: np.ndarray, size: int, seed: int | None
 ) -> Callable[[int], Labelled | None]:
-    """The labelled part of each step's batch, cycling over the rows `labelled`."""
+    """The labelled part of each step's batch, cycling over the rows `labelled`. With no seed, in their order."""
     if not len(labelled):
         return lambda step: None
-    rows_at = _shuffled_rows(len(labelled), size, (seed, 1), math.floor)
+    # In a fixed order, dropping the last few rows would drop the same labels in every pass.
+    rows_at = _shuffled_rows(len(labelled), size, seed, 1, math.ceil if seed is None else math.floor)
 
     def batch_at(step: int) -> Labelled:
         rows = labelled[rows_at(step)]
@@ -141,7 +145,7 @@ def _anchor_stream(images: Source, targets: np.ndarray | None, seed: int) -> Cal
     if targets is None:
         return lambda step: None
     known = np.flatnonzero((targets >= 0).any(1))
-    rows_at = _shuffled_rows(len(known), _ANCHORS, (seed, 2), math.floor)
+    rows_at = _shuffled_rows(len(known), _ANCHORS, seed, 2, math.floor)
     return lambda step: Anchors(Observed.of(images[known[rows_at(step)]]), targets[known[rows_at(step)]])
 
 
@@ -159,10 +163,10 @@ def endless(batch_at: Callable[[int], Any], first_step: Callable[[], int]) -> tf
     def steps(_: tf.Tensor) -> tf.data.Dataset:
         return tf.data.Dataset.counter(tf.reshape(tf.numpy_function(lambda: np.int64(first_step()), [], tf.int64), []))
 
-    return by_step(batch_at, tf.data.Dataset.range(1).flat_map(steps), same_size=True)
+    return _by_step(batch_at, tf.data.Dataset.range(1).flat_map(steps), same_size=True)
 
 
-def by_step(batch_at: Callable[[int], Any], steps: tf.data.Dataset, same_size: bool) -> tf.data.Dataset:
+def _by_step(batch_at: Callable[[int], Any], steps: tf.data.Dataset, same_size: bool) -> tf.data.Dataset:
     """The nests of arrays that `batch_at` gives for each of `steps`."""
     # Not `from_generator`: it sets malloc's trim threshold for the whole process, which slows every large tensor.
     example = batch_at(0)
@@ -182,25 +186,22 @@ def by_step(batch_at: Callable[[int], Any], steps: tf.data.Dataset, same_size: b
 
         return tf.nest.map_structure(like, example)
 
-    return steps.map(load).prefetch(2)
-
-
-def _without_autotuner(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    # Its thread can sleep through the signal to stop, and dropping the iterator then waits for up to a minute.
+    # The autotuner's thread can sleep through the signal to stop, and dropping the iterator then waits a minute.
     options = tf.data.Options()
     options.autotune.enabled = False
-    return dataset.with_options(options)
+    return steps.map(load).prefetch(2).with_options(options)
 
 
 def _shuffled_rows(
-    count: int, size: int, seed: tuple[int, int], rounding: Callable[[float], int]
+    count: int, size: int, seed: int | None, stream: int, rounding: Callable[[float], int]
 ) -> Callable[[int], np.ndarray]:
-    """For each step, equally many distinct rows, reshuffled for each pass. One shape compiles only once."""
+    """For each step, equally many distinct rows, with a seed reshuffled for each pass. One shape compiles once."""
     size = min(size, count)
     steps = rounding(count / size)
 
     @functools.lru_cache(1)
     def rows_of_pass(index: int) -> np.ndarray:
-        return np.resize(np.random.default_rng([*seed, index]).permutation(count), (steps, size))
+        order = np.arange(count) if seed is None else np.random.default_rng([seed, stream, index]).permutation(count)
+        return np.resize(order, (steps, size))
 
     return lambda step: rows_of_pass(step // steps)[step % steps]

@@ -120,6 +120,6 @@ def pairwise_class_log_density(log_classes: tf.Tensor, logits: tf.Tensor, temper
         for factor in (-temperature * log_classes, logits)
     )
     coupling = tf.math.log(tf.matmul(tf.exp(scaled), tf.exp(logits), transpose_b=True) + 1e-300)
-    constant = math.lgamma(size) + (size - 1) * math.log(temperature)
+    constant = math.lgamma(size) + (size - 1) * tf.math.log(tf.cast(temperature, tf.float64))
     log_density = constant + tf.reduce_sum(scaled, -1)[:, None] + tf.reduce_sum(logits, -1) - size * coupling
     return tf.cast(log_density, log_classes.dtype)

@@ -69,24 +69,38 @@ def distributed(batches: tf.data.Dataset, strategy: tf.distribute.Strategy) -> A
     if parts == 1:
         return batches
 
-    def part(batch: Any, index: tf.Tensor) -> Any:
-        def rows(tensor: tf.Tensor | None) -> Any:
-            if tensor is None:
-                return ()  # A `tf.function` cannot take None for each replica.
-            if not tensor.shape.rank:
-                return tensor
-            start, end = length(tensor) * index // parts, length(tensor) * (index + 1) // parts
-            # Kernels refuse empty batches, so with fewer rows than replicas some rows count twice.
-            return tensor[start : tf.maximum(end, start + 1)]
-
-        return tf.nest.map_structure(rows, batch)
-
     def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
         own = parts // context.num_input_pipelines
         indices = tf.data.Dataset.from_tensor_slices(own * context.input_pipeline_id + tf.range(own))
-        return batches.flat_map(lambda batch: indices.map(lambda index: part(batch, index)))
+        return batches.flat_map(lambda batch: indices.map(lambda index: _part(batch, index, parts)))
 
     return strategy.distribute_datasets_from_function(of_worker)
+
+
+def dealt(batch: Any, strategy: tf.distribute.Strategy) -> Any:
+    """As `distributed`, for one batch."""
+    parts = strategy.num_replicas_in_sync
+    batch = tf.nest.map_structure(lambda array: None if array is None else tf.convert_to_tensor(array), batch)
+    if parts == 1:
+        return batch
+
+    def placed(*own: tf.Tensor) -> Any:
+        return strategy.experimental_distribute_values_from_function(lambda on: own[on.replica_id_in_sync_group])
+
+    return tf.nest.map_structure(placed, *(_part(batch, index, parts) for index in range(parts)))
+
+
+def _part(batch: Any, index: Any, parts: int) -> Any:
+    def rows(tensor: tf.Tensor | None) -> Any:
+        if tensor is None:
+            return ()  # A `tf.function` cannot take None for each replica.
+        if not tensor.shape.rank:
+            return tensor
+        start, end = length(tensor) * index // parts, length(tensor) * (index + 1) // parts
+        # Kernels refuse empty batches, so with fewer rows than replicas some rows count twice.
+        return tensor[start : tf.maximum(end, start + 1)]
+
+    return tf.nest.map_structure(rows, batch)
 
 
 def received(part: Any) -> Any:
@@ -102,5 +116,6 @@ def length(batch: tf.Tensor) -> Any:
 
 
 def read(variable: Any) -> np.ndarray:
-    """The value of a Keras variable on this process's first device, without waiting for any other."""
-    return getattr(variable.value, "values", [variable.value])[0].numpy()
+    """The value of a variable on this process's first device, without waiting for any other."""
+    variable = variable if isinstance(variable, tf.Variable) else variable.value
+    return getattr(variable, "values", [variable])[0].numpy()

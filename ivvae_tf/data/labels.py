@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import ClassHead
@@ -16,18 +17,17 @@ def as_labels(labels: Any, heads: Sequence[ClassHead], count: int | None = None)
 
     Args:
         labels: class ids or names of shape [N] or [N, heads], a dict of [N] by head name, or None.
-            A head that the dict leaves out has no labels. A single value stands for every row.
+            NaN, None and pandas's NA mean -1, as does a head that the dict leaves out. A single value stands for
+            every row.
         heads: the model's class heads.
         count: N, where it is known.
     """
-    if labels is None:
-        labels = UNLABELLED
     if isinstance(labels, Mapping):
         for name in labels:
             check_choice("class head", name, (head.name for head in heads))
-        columns = [np.asarray(labels.get(head.name, UNLABELLED)) for head in heads]
+        columns = [_filled(labels.get(head.name)) for head in heads]
     else:
-        labels = np.asarray(labels)
+        labels = _filled(labels)
         if labels.ndim == 0 and (len(heads) == 1 or labels == UNLABELLED):
             columns = [labels] * len(heads)
         elif labels.ndim == 1 and len(heads) == 1:
@@ -49,7 +49,17 @@ def as_labels(labels: Any, heads: Sequence[ClassHead], count: int | None = None)
     return np.stack([np.broadcast_to(column, count) for column in ids], axis=1)
 
 
+def _filled(labels: Any) -> np.ndarray:
+    """An array with -1 for whatever is missing."""
+    # In a list of names, NumPy would turn NaN into the name "nan".
+    labels = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    return np.where(pd.isna(labels), UNLABELLED, labels) if labels.dtype.kind in "fO" else labels
+
+
 def _class_ids(column: np.ndarray, head: ClassHead) -> np.ndarray:
+    if column.dtype.kind in "OS":
+        # A `tf.data` pipeline gives text as bytes.
+        column = np.array([label.decode() if isinstance(label, bytes) else label for label in column])
     if column.dtype.kind not in "buif":
         # NumPy turns the -1 of a list of names into text.
         ids = {str(UNLABELLED): UNLABELLED} | {name: index for index, name in enumerate(head.class_names)}
@@ -59,10 +69,12 @@ def _class_ids(column: np.ndarray, head: ClassHead) -> np.ndarray:
         return np.array([ids[name] for name in names], np.int32)
     invalid = ~np.isin(column, np.arange(UNLABELLED, head.size))
     if invalid.any():
-        unsigned = f" A -1 does not fit {column.dtype}: use a signed type." if column.dtype.kind == "u" else ""
+        hint = f" A -1 does not fit {column.dtype}: use a signed type." if column.dtype.kind == "u" else ""
+        if str(column[invalid][0]).removesuffix(".0") in head.class_names:
+            hint = " Numbers are class ids. If they are meant as the classes' names, pass them as text."
         raise InputError(
             f"Labels of {head.name!r} must be 0 to {head.size - 1}, or -1 for none; "
-            f"received {column[invalid][0]} at row {invalid.argmax()}.{unsigned}"
+            f"received {column[invalid][0]} at row {invalid.argmax()}.{hint}"
         )
     return column.astype(np.int32)
 
@@ -74,7 +86,7 @@ def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
 
 def keep_labels(labels: Any, per_class: int, seed: int | Sequence[int] = 0) -> np.ndarray:
     """A copy of class ids [N] that keeps `per_class` random labels of each class and has -1 elsewhere."""
-    labels = np.asarray(labels).astype(np.int32)
+    labels = _filled(labels).astype(np.int32)
     kept = np.full_like(labels, UNLABELLED)
     order = np.random.default_rng(seed).permutation(len(labels))
     for class_id in np.unique(labels[labels != UNLABELLED]):

@@ -2,14 +2,15 @@
 
 import tensorflow as tf
 
+from ivvae_tf.core.schedules import Weight
 from ivvae_tf.losses.term import LossTerm, Stream
 
 
 class Covariance(LossTerm):
     """Of the style's means (DIP-VAE-I), or `of_samples`, which adds their mean variance (DIP-VAE-II)."""
 
-    off_diagonal: float
-    diagonal: float
+    off_diagonal: Weight
+    diagonal: Weight
     of_samples: bool
 
     def weights(self) -> dict[str, float]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ivvae_tf.core.lazy import tf
+from ivvae_tf.core.schedules import Weight, is_on
 from ivvae_tf.core.settings import setting
 from ivvae_tf.losses.term import LossTerm, Stream
 
@@ -20,13 +21,13 @@ _VARIANCE_FLOOR = 1e-3
 class Leakage(LossTerm):
     """Penalises what the style's mean says about the likeliest class."""
 
-    leakage_weight: float = setting(0.0, "Of a kernel measure (HSIC) of how much the style says about the class.", ge=0)
+    leakage_weight: Weight = setting(0.0, "Of a kernel measure (HSIC) of how much the style says about the class.")
     leakage_standardised: bool = setting(
         False, "Take that measure with every style dimension at unit variance, so that faint ones count."
     )
 
     def weights(self) -> dict[str, float]:
-        return {"class_in_style": self.leakage_weight} if self.leakage_weight else {}
+        return {"class_in_style": self.leakage_weight} if is_on(self.leakage_weight) else {}
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
         classes = stream.whole.likeliest_classes

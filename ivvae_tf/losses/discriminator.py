@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ivvae_tf.core import replicas
 from ivvae_tf.core.latents import Latents
+from ivvae_tf.core.schedules import Weight
 from ivvae_tf.losses.term import LossTerm, Stream
 
 
@@ -25,13 +26,17 @@ class Discriminator(keras.layers.Layer):
             self.add_weight((outputs,), "zeros", trainable=False, name="bias")
         self.optimizer = keras.optimizers.Adam(learning_rate, beta_1=0.5, beta_2=0.9, epsilon=1e-8)
         self.optimizer.build(self.weights)
-        self.built = True
+        self.output_shape = (None, sizes[-1])
+        self.build((None, sizes[0]))
+
+    def build(self, input_shape: tuple[int | None, int]) -> None:
+        """Nothing to do, but `summary` shows the shape only of a layer that was told its input's."""
 
 
 class DiscriminatedCorrelation(LossTerm):
     """The discriminator's log odds that a style is real estimate log q(z) / Π q(z_j)."""
 
-    gamma: float
+    gamma: Weight
     sizes: tuple[int, ...]
     learning_rate: float
 

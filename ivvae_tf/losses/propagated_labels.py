@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ivvae_tf.core.lazy import tf
+from ivvae_tf.core.schedules import Weight, is_on
 from ivvae_tf.core.settings import setting
 from ivvae_tf.losses.term import LossTerm, Stream
 
@@ -10,12 +11,12 @@ from ivvae_tf.losses.term import LossTerm, Stream
 class PropagatedLabels(LossTerm):
     """KL(propagated ‖ q(y | x)). Without it, the pixels' many nats would sort the images by colour instead."""
 
-    propagated_label_weight: float = setting(
-        0.0, "With a backbone, holds the classifier near the labels as they spread over the features.", ge=0
+    propagated_label_weight: Weight = setting(
+        0.0, "With a backbone, holds the classifier near the labels as they spread over the features."
     )
 
     def weights(self) -> dict[str, float]:
-        return {"propagated_label": self.propagated_label_weight} if self.propagated_label_weight else {}
+        return {"propagated_label": self.propagated_label_weight} if is_on(self.propagated_label_weight) else {}
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
         heads = stream.propagated or [tf.stop_gradient(logits) for logits in stream.posterior.class_logits]

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ivvae_tf.core.lazy import tf
+from ivvae_tf.core.schedules import Weight, is_on
 from ivvae_tf.core.settings import setting
 from ivvae_tf.losses.term import LossTerm, Stream, cross_entropy
 
@@ -17,8 +18,8 @@ class PseudoLabels(LossTerm):
 
     needs_distorted: ClassVar[bool] = True
 
-    pseudo_label_weight: float = setting(
-        0.0, "Of the loss that gives a distorted image the confident class of the clean one.", ge=0
+    pseudo_label_weight: Weight = setting(
+        0.0, "Of the loss that gives a distorted image the confident class of the clean one."
     )
     pseudo_label_threshold: float = setting(0.9, "The least probability that counts as confident.", ge=0, lt=1)
     pseudo_label_balance: int = setting(
@@ -26,7 +27,7 @@ class PseudoLabels(LossTerm):
     )
 
     def weights(self) -> dict[str, float]:
-        return {"pseudo_label": self.pseudo_label_weight, "confident": 0.0} if self.pseudo_label_weight else {}
+        return {"pseudo_label": self.pseudo_label_weight, "confident": 0.0} if is_on(self.pseudo_label_weight) else {}
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
         assert stream.distorted is not None

@@ -6,6 +6,7 @@ import pydantic
 
 from ivvae_tf.batches.augment import Augmentation
 from ivvae_tf.core.estimators import ESTIMATORS
+from ivvae_tf.core.schedules import PositiveWeight, Weight
 from ivvae_tf.core.settings import Table, setting
 from ivvae_tf.losses.dependence import Leakage
 from ivvae_tf.losses.factor_supervision import FactorSupervision
@@ -25,10 +26,10 @@ _TermSettings: Any = pydantic.create_model("TermSettings", __base__=Table, **_TE
 class LossSettings(_TermSettings):
     """The defaults are the paper's for MNIST."""
 
-    classification_weight: float = setting(
-        5.1, "α of Eq. 19, the weight of the labels. Each head's term is a mean over that head's own labels.", ge=0
+    classification_weight: Weight = setting(
+        5.1, "α of Eq. 19, the weight of the labels. Each head's term is a mean over that head's own labels."
     )
-    temperature: float = setting(0.67, "τ of the relaxed categorical: lower gives samples nearer to one-hot.", gt=0)
+    temperature: PositiveWeight = setting(0.67, "τ of the relaxed categorical: lower gives samples nearer to one-hot.")
     estimator: Literal[tuple(ESTIMATORS)] = setting(  # type: ignore[valid-type]
         "weighted", "How a batch estimates the aggregate posterior."
     )
@@ -39,8 +40,8 @@ class LossSettings(_TermSettings):
     feature_stddev: float = setting(
         0.1, "With a backbone, that of the features' likelihood. The features' whole spread is 1.", gt=0
     )
-    labelled_elbo_weight: float = setting(
-        1.0, "Of the labelled stream's reconstruction and KL terms. At 0 it is only classified.", ge=0
+    labelled_elbo_weight: Weight = setting(
+        1.0, "Of the labelled stream's reconstruction and KL terms. At 0 it is only classified."
     )
     labelled_augmentation_scale: float = setting(
         1.0, "Multiplies the augmentation's limits for the labelled stream.", ge=0

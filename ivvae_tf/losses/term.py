@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
 
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.streams import Batch
+from ivvae_tf.core import replicas
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.core.lazy import tf
 from ivvae_tf.core.posterior import Posterior, Sample
 from ivvae_tf.core.replicas import Share
 from ivvae_tf.core.settings import Table
+
+
+class Networks(Protocol):
+    """What the loss and its terms may ask of the model."""
+
+    rivals: Mapping[str, Any]
+
+    def weights_at(self, taken: tf.Tensor) -> dict[str, tf.Tensor]: ...
+
+    def posterior(self, images: Observed, training: bool = False) -> Posterior: ...
+
+    def propagated(self, images: Observed) -> list[tf.Tensor] | None: ...
+
+    def explain(
+        self, images: Observed, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]: ...
 
 
 class Stream(NamedTuple):
@@ -29,6 +48,9 @@ class Stream(NamedTuple):
         anchors: the posterior of A images whose style has targets, and those targets [A, J], with -1 for none.
         seed: a stateless seed for this step, the same on every device.
         training: False in validation.
+        batch: all that the step was given. `batch.images` has the `pixels` and, with a backbone, the `features`.
+        networks: the model.
+        views: by name, the posterior of the images that the terms' `views` asked for.
         rival: the term's own network, if it has one.
     """
 
@@ -38,14 +60,29 @@ class Stream(NamedTuple):
     posterior: Posterior
     whole: Posterior
     share: Share
-    distorted: Posterior | None
-    propagated: Sequence[tf.Tensor] | None
     step: tf.Tensor
     sample: Sample
-    anchors: tuple[Posterior, tf.Tensor] | None
     seed: tf.Tensor
     training: bool
+    batch: Batch
+    networks: Networks
+    views: Mapping[str, Posterior]
     rival: Any = None
+
+    @property
+    def distorted(self) -> Posterior | None:
+        return self.views.get("distorted")
+
+    @property
+    def propagated(self) -> Sequence[tf.Tensor] | None:
+        return self.networks.propagated(self.batch.images)
+
+    @property
+    def anchors(self) -> tuple[Posterior, tf.Tensor] | None:
+        if (anchors := self.batch.anchors) is None:
+            return None
+        posterior = self.views.get("anchors") or self.networks.posterior(anchors.images, self.training)
+        return replicas.gather((posterior, anchors.targets))
 
     def for_each(self, value: Any) -> tf.Tensor:
         """A value of the whole batch as that of each image, [B]."""
@@ -53,11 +90,11 @@ class Stream(NamedTuple):
 
 
 class LossTerm(Table):
-    """A term of the loss. Subclass it, with its settings as annotated fields.
+    """A term of the loss. Subclass it, with its settings as annotated fields. A `Weight` also takes a schedule.
 
     Example:
         class Entropy(LossTerm):
-            weight: float = 1.0
+            weight: Weight = 1.0
 
             def weights(self):
                 return {"entropy": self.weight}
@@ -73,6 +110,10 @@ class LossTerm(Table):
     def weights(self) -> dict[str, float]:
         """The weight of each value in the loss. At 0 it is only logged. With no values, the term is switched off."""
         raise NotImplementedError
+
+    def views(self, batch: Batch) -> dict[str, Observed]:
+        """Further images by name, which the encoder takes in one pass with the rest. `stream.views` has the result."""
+        return {}
 
     def rival(self, latents: Latents, seed: int) -> Any:
         """A Keras layer that the term trains by itself, with the layer's `optimizer`; or None. The model stores it."""

@@ -1,7 +1,6 @@
 """Running means of the loss and its terms, and the check that they stay finite."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -41,13 +40,16 @@ class Tracker(keras.metrics.Metric):
         means = dict(zip(self.names, tf.unstack(tf.math.divide_no_nan(self.sums, self.counts)), strict=True))
         return {"loss": means["unlabelled_loss"] + means["labelled_loss"], **means}
 
-    def unmeasured(self) -> set[str]:
-        """The means of no example. An error of 0 over no labels would pass for a result."""
-        return {name for name, count in zip(self.names, replicas.read(self.counts), strict=True) if not count}
+    def examples(self) -> dict[str, float]:
+        """How many each mean is over."""
+        return dict(zip(self.names, replicas.read(self.counts).tolist(), strict=True))
 
-    def measured(self, logs: Mapping[str, tf.Tensor]) -> dict[str, float]:
-        empty = self.unmeasured()
-        return {name: float(value) for name, value in logs.items() if name not in empty}
+    def measured(self, logs: Mapping[str, tf.Tensor], *, must_be_finite: bool = True) -> dict[str, float]:
+        """The logs, without the means of no example. An error of 0 over no labels would pass for a result."""
+        if must_be_finite:
+            self.check_finite()
+        examples = self.examples()
+        return {name: float(value) for name, value in logs.items() if examples.get(name, 1)}
 
     def check_finite(self) -> None:
         """Raises if a step since the last reset was not finite."""
@@ -61,23 +63,3 @@ class Tracker(keras.metrics.Metric):
                 f"Training stopped: at step {first:.0f} there was a NaN or an infinity in {', '.join(terms)}. "
                 "Lower the learning rate or the objective's weights."
             )
-
-
-class CheckLogs(keras.callbacks.Callback):
-    """Comes before every other callback, so that none takes a broken step or a mean of nothing for progress."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._unmeasured: set[str] = set()
-
-    def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:
-        self.model.tracker.check_finite()
-        # Validation resets the tracker before the epoch's logs come.
-        self._unmeasured = self.model.tracker.unmeasured()
-
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        self.on_train_end(logs)
-
-    def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
-        for name in self._unmeasured:
-            (logs or {}).pop(name, None)

@@ -1,36 +1,41 @@
 """The model's parts, and the tensors that flow between them. `IVVAE` puts Keras's face on it."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from ivvae_tf import backbones, objectives, presets
+from ivvae_tf import objectives
 from ivvae_tf.batches.observed import Observed
-from ivvae_tf.batches.resizing import as_floats, preprocess
+from ivvae_tf.core import schedules
 from ivvae_tf.core.errors import InputError, check_seed
 from ivvae_tf.core.latents import Classes, Latents, Style
 from ivvae_tf.core.posterior import Posterior
-from ivvae_tf.data.images.image_arrays import checked_shape
+from ivvae_tf.data.images.image_arrays import as_batch, checked_shape
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.likelihoods import LIKELIHOODS
 from ivvae_tf.losses.loss import Loss, Penalty
 from ivvae_tf.losses.tracking import Tracker
+from ivvae_tf.model import observers
 from ivvae_tf.model.settings import ModelSettings
+from ivvae_tf.model.weighting import Weighting
 from ivvae_tf.networks import choice
-from ivvae_tf.networks.components import FEATURE_COMPONENTS, Mixed
+from ivvae_tf.networks import precision as precisions
 from ivvae_tf.networks.placement import POSE_SIZE, place
-from ivvae_tf.networks.precision import policy
 
-_KERAS_ARGUMENTS = ("name", "trainable", "dtype", "autocast", "activity_regularizer")
-# Keeps the novelty of a blank image finite.
-_VARIANCE_FLOOR = 1e-4
+_NAMES_OF_SETTINGS = frozenset(ModelSettings.model_fields)
 
 
 class Autoencoder(keras.Model):
     """`IVVAE` documents the arguments. Saved weights go by the names of the attributes that hold layers."""
+
+    # Keras's traced steps, or None until they are next needed.
+    train_function: Any
+    test_function: Any
+    predict_function: Any
 
     def __init__(
         self,
@@ -45,63 +50,54 @@ class Autoencoder(keras.Model):
         encoder: Any = None,
         decoder: Any = None,
         pixel_range: Sequence[float] | None = None,
-        precision: str = "float32",
-        seed: int = 0,
+        precision: str | None = None,
+        seed: int | None = 0,
+        dtype: Any = None,
+        name: str | None = None,
+        trainable: bool = True,
         **settings: Any,
     ) -> None:
-        for_keras = {name: settings.pop(name) for name in _KERAS_ARGUMENTS if name in settings}
-        super().__init__(**for_keras | {"dtype": "float32"})
+        precision = precisions.chosen(precision, dtype)
+        # The networks cast what they are given. The pixels must reach the loss in float32.
+        super().__init__(name=name, dtype=precisions.policy(precision), autocast=False)
         self.image_shape, self.latents = checked_shape(image_shape), Latents.parse(classes, style, class_prior)
         self.calibration = (1.0,) * len(self.latents.heads)
-        self.precision, self.seed = precision, check_seed(seed)
+        # Keras draws its own seeds from Python's generator too, which `keras.utils.set_random_seed` sets.
+        self.precision, self.seed = precision, check_seed(random.randrange(2**31) if seed is None else seed)
         self.pixel_range = None if pixel_range is None else tuple(pixel_range)
-        self.backbone = _loaded(backbone)
+        self.observer = observers.choose(backbone, self.image_shape)
 
-        defaults = presets.with_backbone() if self.backbone else {}
-        given = defaults.get("model", {}) | {name: value for name, value in settings.items() if value is not None}
+        given = self.observer.defaults.get("model", {}) | {k: v for k, v in settings.items() if v is not None}
         default_encoder, default_decoder = (given.pop(part, "convolutional") for part in ("encoder", "decoder"))
-        self.settings = ModelSettings.parse(given)
-        self._check_settings()
-        for_loss = self.settings
-        if self.backbone:
-            self.backbone = self.backbone.augmented(self.settings.augmentation)
-            for_loss = self.settings.changed(augmentation={})
-        if not callable(objective):
-            objective = objectives.get(objective, **defaults.get("objectives", {}).get(objective, {}))
-        self.stream_loss = Loss(self.latents, for_loss, objective, tuple(map(own_terms.parse, loss_terms)))
+        self._settings = ModelSettings.parse(given)
+        if self.placement and self.latents.style_size < POSE_SIZE:
+            raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={self.latents.style_size}.")
+        for_loss, terms = self.observer.left_to_the_loss(self._settings), tuple(map(own_terms.parse, loss_terms))
+        self.weighting = Weighting(Loss(self.latents, for_loss, self._objective_of(objective), terms))
+        self.backbone = self.observer.backbone
         self.rivals = self.stream_loss.rivals(self.seed)
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
-        self._make_networks(
-            default_encoder if encoder is None else encoder, default_decoder if decoder is None else decoder
-        )
-        self.build((None, *self.image_shape))
 
-    def _check_settings(self) -> None:
-        if self.settings.placement and self.latents.style_size < POSE_SIZE:
-            raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={self.latents.style_size}.")
-        if self.backbone and self.image_shape[2] not in (1, 3):
-            raise InputError(f"A backbone takes images of 1 or 3 channels; received image_shape={self.image_shape}.")
-
-    def _make_networks(self, encoder: Any, decoder: Any) -> None:
         plan = choice.Blueprint(
             self.image_shape,
             self.latents,
-            self.settings.conditional_style,
-            self.backbone.feature_size if self.backbone else None,
-            self.settings.network,
-            self.settings.class_gain,
-            policy(self.precision),
+            self.conditional_style,
+            self.observer.feature_size,
+            self.network,
+            self.class_gain,
+            self.dtype_policy.name,
             self.seed,
         )
-        encoder = choice.resolved("encoder", encoder, choice.ENCODERS, plan)
-        decoder = choice.resolved("decoder", decoder, choice.DECODERS, plan)
-        self.encoder, self.decoder = choice.encoder(encoder, plan), choice.decoder(decoder, plan)
-        # None stands for a layer of the user's own.
-        self.encoder_name, self.decoder_name = (part if isinstance(part, str) else None for part in (encoder, decoder))
-        self.feature_decoder = Mixed(plan.code_size, FEATURE_COMPONENTS, self.seed) if self.backbone else None
-        drawn = tuple(self.decoder(tf.zeros((1, plan.code_size))).shape[1:])
-        if drawn != self.image_shape:
-            raise InputError(f"The decoder must return logits of shape {self.image_shape}; it returned {drawn}.")
+        self.encoder, self.encoder_name = choice.encoder(default_encoder if encoder is None else encoder, plan)
+        self.decoder, self.decoder_name = choice.decoder(default_decoder if decoder is None else decoder, plan)
+        self.feature_decoder = self.observer.feature_decoder(plan)
+        self.decoder(tf.zeros((1, plan.code_size)))
+        self.build((None, *self.image_shape))
+        if not trainable:
+            self.trainable = False
+
+    def build(self, input_shape: Any) -> None:
+        """Nothing to do: the constructor builds the networks."""
 
     @property
     def served_weights(self) -> list[keras.Variable]:
@@ -109,33 +105,87 @@ class Autoencoder(keras.Model):
         parts = (self.backbone, self.encoder, self.decoder)
         return [weight for part in parts if part is not None for weight in part.weights]
 
-    def build(self, input_shape: Any) -> None:
-        """Nothing to do: the constructor builds the networks."""
+    # The settings. Each is also an attribute, and those that are weights can be assigned.
+
+    @property
+    def stream_loss(self) -> Loss:
+        return self.weighting.loss
+
+    @property
+    def objective(self) -> Penalty:
+        """What weights the KL terms. It can be assigned, as the constructor takes it."""
+        return self.stream_loss.objective
+
+    @property
+    def settings(self) -> ModelSettings:
+        """All of them, with each weight's present value."""
+        with tf.init_scope():
+            given = schedules.weights_of(self.stream_loss.settings)
+            taken = int(self.steps_taken()) if any(map(callable, given.values())) else 0
+            return self._settings.model_copy(update={name: schedules.value(given[name], taken) for name in given})
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _NAMES_OF_SETTINGS:
+            return object.__getattribute__(self, name)
+        if name not in schedules.weights_of(self._settings):
+            return getattr(self._settings, name)
+        given = self.weighting.given[name]
+        return given if schedules.is_variable(given) else getattr(self.settings, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "objective":
+            self.assign_weights({}, self._objective_of(value))
+        elif name not in _NAMES_OF_SETTINGS:
+            super().__setattr__(name, value)
+        elif name in (weights := schedules.weights_of(self._settings)):
+            self.assign_weights({name: value})
+        else:
+            raise InputError(
+                f"{name} is fixed when the model is made. These can change: objective, {', '.join(weights)}."
+            )
+
+    def assign_weights(self, weights: Mapping[str, Any], objective: Penalty | None = None) -> None:
+        if self.weighting.assign(weights, objective):
+            self.train_function = self.test_function = None
+
+    def weights_at(self, taken: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self.weighting.at(taken)
+
+    def steps_taken(self) -> tf.Tensor:
+        """An int32 scalar. Where only the optimizer was stored, its count stands in."""
+        counts = (self.weighting.steps, getattr(getattr(self, "optimizer", None), "iterations", 0))
+        return tf.maximum(*(tf.cast(count, tf.int32) for count in counts))
+
+    def _objective_of(self, given: str | Penalty) -> Penalty:
+        if callable(given):
+            return given
+        return objectives.get(given, **self.observer.defaults.get("objectives", {}).get(given, {}))
+
+    # Tensors.
 
     def call(self, images: tf.Tensor, training: bool = False) -> Any:
+        # Floats on another scale are refused, but not those that noise or an attack has moved a little.
+        is_readable = isinstance(images, tf.Tensor) and hasattr(images, "numpy") and images.dtype.is_floating
+        if is_readable and tf.executing_eagerly() and tf.reduce_max(tf.abs(images - 0.5)) > 1:
+            as_batch(images, self.image_shape)
         return self.latents.by_head(self.calibrated_probs(self.posterior(images, training)))
 
-    def observe(self, images: Any) -> Observed:
+    def observe(self, images: Observed | tf.Tensor) -> Observed:
         """B images of any size, with or without their features, as the networks take them."""
-        given = Observed.of(images)
-        pixels, features = given.pixels, given.features
-        if self.backbone and features is None:
-            features = self.backbone(as_floats(pixels))
-        return Observed(preprocess(pixels, self.image_shape), features if self.backbone else None)
+        return self.observer.observe(Observed.of(images))
 
     def shrunk(self, image: tf.Tensor) -> list[tf.Tensor]:
         """One image [H, W, C] of any size at the model's size and, if there is a backbone, at that one's too."""
-        pixels = tf.clip_by_value(preprocess(image[None], self.image_shape)[0], 0, 1)
-        return [pixels, self.backbone.resized(as_floats(image[None])[0])] if self.backbone else [pixels]
+        return self.observer.shrunk(image)
 
-    def posterior(self, images: Any, training: bool = False) -> Posterior:
+    def posterior(self, images: Observed | tf.Tensor, training: bool = False) -> Posterior:
         """q(y, z | x) of a batch of images."""
         inputs = [tf.convert_to_tensor(part) for part in self.observe(images).parts]
         outputs = tf.cast(self.encoder(*inputs, training=training), tf.float32)
         sizes = self.latents.class_sizes
         half = (outputs.shape[-1] - sum(sizes)) // 2
         *logits, mean, log_stddev = tf.split(outputs, [*sizes, half, half], -1)
-        if self.settings.conditional_style:
+        if self.conditional_style:
             mean, log_stddev = (tf.reshape(t, (-1, sum(sizes), self.latents.style_size)) for t in (mean, log_stddev))
         return Posterior(tuple(logits), mean, log_stddev)
 
@@ -146,18 +196,16 @@ class Autoencoder(keras.Model):
 
     def propagated(self, images: Observed) -> list[tf.Tensor] | None:
         """With a backbone, each head's logits [B, C] before training has changed them."""
-        if not self.backbone:
-            return None
-        return tf.split(self.encoder.spread_labels(images.features), self.latents.class_sizes, -1)
+        return self.observer.propagated(self, images)
 
     def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tfd.Distribution:
         """p(x | y, z) of each pixel, [B, *image_shape], from styles [B, J] and each head's class vectors [B, C]."""
-        pose, is_placed = style[:, :POSE_SIZE], self.settings.placement
-        if is_placed:
+        pose = style[:, :POSE_SIZE]
+        if self.placement:
             style = tf.concat([tf.zeros_like(pose), style[:, POSE_SIZE:]], -1)
         outputs = tf.cast(self.decoder(self._codes(style, classes), training=training), tf.float32)
-        outputs = place(outputs, pose) if is_placed else outputs
-        return LIKELIHOODS[self.settings.likelihood](outputs, self.settings.pixel_stddev)
+        outputs = place(outputs, pose) if self.placement else outputs
+        return LIKELIHOODS[self.likelihood](outputs, self.pixel_stddev)
 
     def draw(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor:
         """The mean image of `decode`, in 0-1."""
@@ -166,33 +214,15 @@ class Autoencoder(keras.Model):
     def explain(
         self, images: Observed, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """log p(x | y, z) of the pixels and any features, [B]; and the mean image, [B, *image_shape]."""
+        """log p(x | y, z) of all that is observed, [B]; and the mean image, [B, *image_shape]."""
         pixels = self.decode(style, classes, training)
         nats = tf.reduce_sum(pixels.log_prob(images.pixels), [1, 2, 3])
-        if self.feature_decoder is not None:
-            points = tfd.Normal(self.feature_decoder(self._codes(style, classes)), self.settings.feature_stddev)
-            nats += tf.reduce_sum(points.log_prob(self.encoder.points(images.features)), 1)
-        return nats, pixels.mean()
+        return sum(self.observer.further_nats(self, images, self._codes(style, classes)), nats), pixels.mean()
 
     def novelty_of(self, images: Observed, posterior: Posterior) -> tf.Tensor:
         """How unlike the training images each is, [B]."""
-        if self.backbone:
-            return self.encoder.novelty(images.features)
         classes = posterior.likeliest_classes
-        error = tf.reduce_mean(tf.square(self.draw(posterior.style(classes).loc, classes) - images.pixels), [1, 2, 3])
-        # A blank image is easy to draw, but it has nothing of its own for the drawing to explain.
-        return error / (tf.math.reduce_variance(images.pixels, [1, 2, 3]) + _VARIANCE_FLOOR)
+        return self.observer.novelty(self, images, lambda: self.draw(posterior.style(classes).loc, classes))
 
     def _codes(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.concat([style, *(self.settings.class_gain * head for head in classes)], -1)
-
-
-def _loaded(backbone: Any) -> backbones.Backbone | None:
-    if backbone == "auto":
-        raise InputError(
-            'Only the images can say which backbone "auto" means. Use IVVAE.from_preset("auto", data=...), or name '
-            f'one, such as "{backbones.DEFAULT}".'
-        )
-    if backbone is None or backbone == "none":
-        return None
-    return backbone if isinstance(backbone, backbones.Backbone) else backbones.load(backbone)
+        return tf.concat([style, *(self.class_gain * head for head in classes)], -1)

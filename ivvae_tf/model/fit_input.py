@@ -1,8 +1,10 @@
-"""Turns what users pass to `fit` and `evaluate` into the step's batches."""
+"""Turns what users pass to `fit`, `evaluate` and `predict` into the step's batches."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -10,164 +12,220 @@ import tensorflow as tf
 
 from ivvae_tf.batches import streams
 from ivvae_tf.batches.observed import Observed
-from ivvae_tf.batches.streams import Batch, Batches, Labelled
+from ivvae_tf.batches.recent_labels import RecentLabels
+from ivvae_tf.batches.resizing import preprocess
+from ivvae_tf.batches.streams import Batch, Labelled
 from ivvae_tf.core import replicas
-from ivvae_tf.core.errors import InputError
-from ivvae_tf.data.images.image_arrays import check_brightness
-from ivvae_tf.data.labels import as_labels
+from ivvae_tf.core.errors import InputError, check_choice, check_integer, check_number
+from ivvae_tf.data.images.image_arrays import as_bytes
+from ivvae_tf.data.labels import UNLABELLED, as_labels
 from ivvae_tf.model.autoencoder import Autoencoder
-from ivvae_tf.model.reading import Reader, images_and_labels, is_batched, joined
+from ivvae_tf.model.pipelines import Examples, Pipeline, refuse_sample_weight
+from ivvae_tf.model.reading import Reader, is_batched
 
-# A generator can be read only once, so its batches are kept.
-_MOST_GENERATED_BYTES = 2**31
+_PREDICTED_AT_ONCE = 32
+# The labels are spread over at most so many images of a pipeline that need not end.
+_MOST_ADAPTED_IMAGES = 50_000
+_MOST_MIXED_BYTES = 2**27
 
 
-class Sealed(dict[str, Batch]):
-    """Holds a `batch` where TensorFlow looks and Keras does not.
+class Feed(NamedTuple):
+    """`epoch()` gives the next epoch's batches, of which there are `steps` where that is known.
 
-    Under a strategy, Keras would build its metrics on the mean of the replicas' batches, whose sizes may differ.
+    `examples(epochs)` gives the images and labels [N, heads] that so many epochs will train on.
     """
 
-    @classmethod
-    def of(cls, batch: Batch) -> "Sealed":
-        # Keras hands its step an iterator, whose type TensorFlow can hash only if it is made of tuples.
-        return cls(batch=batch.map_images(lambda images: images.parts))
-
-    def opened(self) -> Batch:
-        return self["batch"].map_images(lambda parts: Observed(*parts))
+    epoch: Callable[[], Iterator[Any]]
+    steps: int | None
+    examples: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
 class FitInput:
     model: Autoencoder
 
-    def whole(self, x: Any, y: Any, steps: int | None = None) -> tuple[Any, np.ndarray]:
-        """All the images in memory, with their features if there is a backbone, and their labels [N, heads]."""
-        reader = Reader(self.model)
-        if not is_batched(x):
-            images = reader.read(x, training=True)
-            return images, as_labels(y, self.model.latents.heads, len(images))
-        images, labels = zip(*self._checked_batches(x, y, steps), strict=True)
-        _check_one_size(images)
-        return reader.read(joined(list(images)), training=True), np.concatenate(labels)
-
-    def for_training(
-        self, x: Any, y: Any, batch_size: int, steps: int | None, epochs: int, first_step: Callable[[], int]
-    ) -> Batches:
-        share, seed = self.model.settings.labelled_share, self.model.seed
-        if not is_batched(x):
-            made = streams.training_batches(*self.whole(x, y), batch_size, share, seed, first_step)
-            return Batches(made.dataset, steps or made.steps)
-        if isinstance(x, Iterator):
-            x = _Kept(list(self._checked_batches(x, y, steps and steps * epochs)))
-
-        # Few of a dataset's batches hold a label, so one pass gathers them for a stream of their own.
-        kept_images, kept_labels, sizes, brightest = [], [], [], []
-        for images, labels in self._checked_batches(x, y, steps):
-            rows = (labels >= 0).any(1)
-            kept_images.append(images[rows])
-            kept_labels.append(labels[rows])
-            sizes.append(len(images))
-            brightest.append(images.max())
-        check_brightness(max(brightest), training=True)
-        _check_one_size(kept_images)
-        images, labels = np.concatenate(kept_images), np.concatenate(kept_labels)
-
-        count, dataset = np.int64(sum(sizes)), x if isinstance(x, tf.data.Dataset) else self._images_of(x, len(sizes))
-        main = dataset.map(lambda images, *_: Batch(Observed(images), count)).repeat()
-        if len(labels):
-            size = streams.labelled_size(sizes[0], share)
-            labelled = streams.endless(
-                streams.labelled_stream(images, labels, np.arange(len(labels)), size, seed), first_step
-            )
-            main = tf.data.Dataset.zip(main, labelled).map(lambda batch, part: batch._replace(labelled=part))
-        return Batches(main.prefetch(2), steps or len(sizes))
-
-    def for_validation(self, x: Any, y: Any, batch_size: int, steps: int | None) -> Batches:
-        share = self.model.settings.labelled_share
+    def whole(self, x: Any, y: Any) -> Examples:
+        """All the images in memory, and their labels."""
         if is_batched(x):
-            # Read whole, so that it is shuffled as arrays are.
-            images, labels = zip(*self._checked_batches(x, y, steps), strict=True)
-            _check_one_size(images)
-            x, y, batch_size, share = np.concatenate(images), np.concatenate(labels), len(images[0]), 0
-        made = streams.validation_batches(*self.whole(x, y), batch_size, share)
-        return Batches(made.dataset.take(steps or -1), min(steps or made.steps, made.steps))
+            return _gathered(self._pipeline(x, y, None, None, "train"), 1)
+        images = Observed.of(Reader(self.model).read(x, training=True))
+        return Examples(images, as_labels(y, self.model.latents.heads, len(images)))
 
-    def split_off(self, x: Any, y: Any, fraction: float) -> tuple[Any, Any]:
-        """(images, labels) for training, and the last `fraction` of them for validation."""
+    def for_training(self, x: Any, y: Any, batch_size: int | None, steps: int | None, shuffle: bool) -> Feed:
+        share, seed = self.model.labelled_share, self.model.seed
+        if shuffle not in (True, False):
+            raise InputError(f"shuffle must be True or False; received {shuffle!r}.")
+        if not is_batched(x):
+            whole, size = self.whole(x, y), streams.DEFAULT_SIZE if batch_size is None else batch_size
+            made = streams.training_batches(*whole, size, share, seed, self._taken, shuffle=shuffle)
+            count = made.steps if steps is None else check_integer("steps_per_epoch", steps, 1)
+            batches = _when_needed(self._at_model_size(made.dataset))
+            return Feed(lambda: itertools.islice(batches, count), count, lambda epochs: whole)
+
+        pipeline = self._pipeline(x, y, batch_size, steps, "train", shuffle)
+        recent = RecentLabels(streams.labelled_size(pipeline.batch_size, share), seed)
+        # Where the source does not say how many images it has, the most that an epoch has shown stand in.
+        count = (pipeline.batches_in_all or 0) * pipeline.batch_size
+
+        def epoch() -> Iterator[Batch]:
+            nonlocal count
+            seen = 0
+            for taken, (images, labels) in enumerate(pipeline.epoch(), self._taken()):
+                count = max(count, seen := seen + len(labels))
+                yield Batch(images, np.int64(count), recent.step(images, labels, taken))
+
+        return Feed(epoch, steps or pipeline.batches_in_all, lambda epochs: _gathered(pipeline, epochs))
+
+    def for_validation(self, x: Any, y: Any, batch_size: int | None, steps: int | None) -> Feed:
+        if is_batched(x):
+            pipeline = self._pipeline(x, y, batch_size, steps, "test")
+            return Feed(lambda: _mixed(pipeline), steps or pipeline.batches_in_all)
+        size = streams.DEFAULT_SIZE if batch_size is None else batch_size
+        made = streams.validation_batches(*self.whole(x, y), size, self.model.labelled_share)
+        count = made.steps if steps is None else min(check_integer("The number of steps", steps, 1), made.steps)
+        return Feed(self._at_model_size(made.dataset).take(count).__iter__, count)
+
+    def for_prediction(self, x: Any, batch_size: int | None, steps: int | None) -> Feed:
+        """Its batches are `Observed` images."""
+        if is_batched(x):
+            pipeline = self._pipeline(x, None, batch_size, steps, "predict")
+            return Feed(lambda: (examples.images for examples in pipeline.epoch()), steps or pipeline.batches_in_all)
+        images = Observed.of(Reader(self.model).read(x))
+        size = _PREDICTED_AT_ONCE if batch_size is None else check_integer("batch_size", batch_size, 1)
+        starts = range(0, len(images), size)[: steps if steps is None else check_integer("steps", steps, 1)]
+        return Feed(lambda: (self.model.observe(images[start : start + size]) for start in starts), len(starts))
+
+    def split_off(self, x: Any, y: Any, fraction: float) -> tuple[Examples, Examples]:
+        """The examples for training, and the last `fraction` of them for validation."""
         if is_batched(x):
             raise InputError("validation_split needs arrays. With a dataset or a generator, pass validation_data.")
         images, labels = self.whole(x, y)
         if not 0 < (end := int(len(images) * (1 - fraction))) < len(images):
             raise InputError(f"validation_split={fraction} leaves one side of {len(images)} images empty.")
-        return (images[:end], labels[:end]), (images[end:], labels[end:])
+        return Examples(images[:end], labels[:end]), Examples(images[end:], labels[end:])
+
+    def for_one_step(self, x: Any, y: Any) -> Feed:
+        images, labels = self.whole(x, y)
+        # A lone batch says nothing of its dataset; a size of 0 makes the estimators take the batch for it.
+        labelled = None if y is None else Labelled(None, labels, np.int64(0))
+        return Feed(lambda: iter([Batch(self.model.observe(images), np.int64(0), labelled)]), 1)
+
+    def weighted(self, feed: Feed, class_weight: Mapping[Any, Any] | None) -> Feed:
+        """The feed with Keras's `class_weight`: by class id or name, and with several heads in a dict by head."""
+        if class_weight is None:
+            return feed
+        heads = self.model.latents.heads
+        if not isinstance(class_weight, Mapping):
+            raise InputError(f"class_weight must be a dict, such as {{0: 1.0, 1: 5.0}}; received {class_weight!r}.")
+        is_by_head = len(heads) > 1 or any(isinstance(weights, Mapping) for weights in class_weight.values())
+        by_head = class_weight if is_by_head else {heads[0].name: class_weight}
+        # The last row serves the label -1.
+        table = np.ones((max(head.size for head in heads) + 1, len(heads)), np.float32)
+        for name, weights in by_head.items():
+            check_choice("class head in class_weight", name, names := [head.name for head in heads])
+            for key, weight in weights.items():
+                try:
+                    ((class_id,),) = as_labels(key, [heads[names.index(name)]])
+                except InputError as error:
+                    raise InputError(f"class_weight names a class that the model lacks. {error}") from None
+                table[class_id, names.index(name)] = check_number("Each class_weight", weight, allow_zero=True)
+
+        def with_weights(batch: Batch) -> Batch:
+            if not batch.labelled:
+                return batch
+            weights = table[np.asarray(batch.labelled.labels), np.arange(len(heads))]
+            return batch._replace(labelled=batch.labelled._replace(weights=weights))
+
+        return feed._replace(epoch=lambda: map(with_weights, feed.epoch()))
 
     def as_batch(self, data: Any) -> Batch:
-        """What a step was given: a `Batch`, or plain tensors from `train_on_batch` or a user's own loop."""
-        if isinstance(data, Batch | Sealed):
-            return replicas.received(data.opened() if isinstance(data, Sealed) else data)
-        images, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
-        # A plain batch says nothing of its dataset; a size of 0 makes the estimators take the batch for it.
+        """What a step was given: a `Batch`, or plain tensors from a user's own loop."""
+        if isinstance(data, Batch):
+            return replicas.received(data)
+        images, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+        refuse_sample_weight(weights)
         size, heads = tf.constant(0, tf.int64), self.model.latents.heads
         if labels is None:
             return Batch(Observed(images), size)
         if isinstance(labels, Mapping):
-            labels = tf.stack([tf.cast(labels[head.name], tf.int32) for head in heads], -1)
-        labels = tf.reshape(tf.cast(labels, tf.int32), (-1, len(heads)))
+            labels = tf.stack([tf.cast(labels[head.name], tf.float32) for head in heads], -1)
+        labels = tf.reshape(tf.cast(labels, tf.float32), (-1, len(heads)))
+        labels = tf.cast(tf.where(tf.math.is_nan(labels), float(UNLABELLED), labels), tf.int32)
         return Batch(Observed(images), size, Labelled(None, labels, size))
 
-    def _images_of(self, source: keras.utils.PyDataset, count: int) -> tf.data.Dataset:
-        def images_at(index: int) -> np.ndarray:
-            images = Reader(self.model).checked(images_and_labels(source[index])[0])
-            if index == count - 1:
-                source.on_epoch_end()
-            return images
+    def _taken(self) -> int:
+        return int(self.model.steps_taken())
 
-        return streams.by_step(images_at, tf.data.Dataset.range(count), same_size=False)
-
-    def _checked_batches(self, source: Any, y: Any, steps: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _pipeline(
+        self, x: Any, y: Any, batch_size: int | None, steps: int | None, mode: str, shuffle: bool = False
+    ) -> Pipeline:
         if y is not None:
             raise InputError(
                 "With a dataset or a generator, the labels belong in it, as (images, labels); leave y out."
             )
-        reader, size = Reader(self.model), 0
-        for batch, labels in reader.batches(source, steps):
-            images = reader.checked(batch)
-            size += images.nbytes
-            if isinstance(source, Iterator) and size > _MOST_GENERATED_BYTES:
-                raise InputError(
-                    f"A generator's batches are kept in memory, up to {_MOST_GENERATED_BYTES >> 30} GB. If it is "
-                    "endless, give steps_per_epoch; otherwise use a tf.data.Dataset or a PyDataset."
-                )
-            yield images, as_labels(labels, self.model.latents.heads, len(images))
+        pipeline = Pipeline(self.model, x, steps, mode, shuffle)
+        if batch_size not in (None, pipeline.batch_size):
+            raise InputError(
+                f"batch_size is {batch_size}, but the dataset makes its own batches, of {pipeline.batch_size}. "
+                "Leave it out."
+            )
+        return pipeline
 
+    def _at_model_size(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        # Keras traces one function for all calls, and would forget the channels of images that differ.
+        def resized(images: Observed) -> Observed:
+            return dataclasses.replace(images, pixels=preprocess(images.pixels, self.model.image_shape))
 
-class _Kept(keras.utils.PyDataset):
-    def __init__(self, kept: Sequence[Any]) -> None:
-        super().__init__()
-        self.kept = kept
-
-    def __len__(self) -> int:
-        return len(self.kept)
-
-    def __getitem__(self, index: int) -> Any:
-        return self.kept[index]
+        fits = batches.element_spec.images.pixels.shape[1:] == self.model.image_shape
+        return batches if fits else batches.map(lambda batch: batch.map_images(resized))
 
 
 def validation_pair(validation_data: Any) -> tuple[Any, Any]:
     """The `x` and `y` of Keras's `validation_data`."""
     is_pair = isinstance(validation_data, tuple | list) and len(validation_data) <= 3
     x, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(validation_data) if is_pair else (validation_data,))
-    refuse_weights({"sample_weight": weights})
+    refuse_sample_weight(weights)
     return x, y
 
 
-def refuse_weights(arguments: Mapping[str, Any]) -> None:
-    for name in ("sample_weight", "class_weight"):
-        if arguments.get(name) is not None:
-            raise InputError(f"{name} is not supported: the KL terms belong to a whole batch, not to one image.")
+def _when_needed(batches: tf.data.Dataset) -> Iterator[Batch]:
+    # The order follows from the model's step, which a callback may restore after `fit` has begun.
+    yield from batches
 
 
-def _check_one_size(image_batches: Sequence[np.ndarray]) -> None:
-    if len({images.shape[1:] for images in image_batches}) > 1:
-        raise InputError("The dataset's batches differ in image size. Resize them with `dataset.map`.")
+def _joined(parts: Sequence[Examples]) -> Examples:
+    images, labels = zip(*parts, strict=True)
+    return Examples(Observed.joined(images), np.concatenate(labels))
+
+
+def _gathered(pipeline: Pipeline, epochs: int) -> Examples:
+    """The distinct examples of one pass or, where an epoch is a number of steps, of the first `epochs`."""
+    parts, count = [], 0
+    epochs, most = (epochs, _MOST_ADAPTED_IMAGES) if pipeline.steps else (1, math.inf)
+    for examples in pipeline.ahead():
+        if examples is None:
+            epochs -= 1
+        else:
+            images, labels = examples
+            parts.append(Examples(dataclasses.replace(images, pixels=as_bytes(images.pixels.clip(0, 1))), labels))
+            count += len(labels)
+        if epochs <= 0 or count >= most:
+            break
+    images, labels = _joined(parts)
+    # Repeats would be each other's nearest neighbours.
+    keys = np.hstack([images.parts[-1].reshape(len(labels), -1), labels])
+    rows = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+    return Examples(images[rows], labels[rows])
+
+
+def _mixed(pipeline: Pipeline) -> Iterator[Batch]:
+    """An epoch's batches, shuffled many at a time. Images sorted by class would give a false aggregate posterior."""
+    batches, seen = pipeline.epoch(), 0
+    for first in batches:
+        window = [first, *itertools.islice(batches, _MOST_MIXED_BYTES // first.images.pixels.nbytes)]
+        images, labels = _joined(window)
+        seen += len(labels)
+        labelled = np.int64((labels >= 0).any(1).sum())
+        ends = np.cumsum([len(part.labels) for part in window])
+        for rows in np.split(np.random.default_rng(0).permutation(len(labels)), ends[:-1]):
+            yield Batch(images[rows], np.int64(seen), Labelled(None, labels[rows], labelled) if labelled else None)

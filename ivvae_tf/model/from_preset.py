@@ -7,8 +7,9 @@ from typing import Any
 from ivvae_tf import data as sources
 from ivvae_tf import objectives, presets
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.core.latents import Latents
 from ivvae_tf.data.dataset import AUTO_PRESET, Dataset
-from ivvae_tf.data.labels import class_counts
+from ivvae_tf.data.labels import as_labels, class_counts
 from ivvae_tf.model import derived
 
 
@@ -27,6 +28,9 @@ def arguments(name: str, recipe: str, data: Any, changes: Mapping[str, Any]) -> 
         changes["backbone"] = chosen.backbone
         preset = presets.merge(preset, derived.settings(dataset, preset, {"model": changes}, bool(chosen.backbone)))
         preset["model"] |= _of_labels(dataset)
+        if isinstance(data, tuple) and len(data) == 2 and data[1] is not None:
+            # What `fit` would refuse of the same labels.
+            as_labels(data[1], Latents.parse(changes.get("classes", preset["model"]["classes"]), 1).heads)
     elif name == AUTO_PRESET and not {"image_shape", "classes"} <= changes.keys():
         raise InputError(
             'The preset "auto" is derived from data. Pass them, as in IVVAE.from_preset("auto", '

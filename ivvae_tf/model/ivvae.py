@@ -1,7 +1,7 @@
 """The IV-VAE as a Keras model."""
 
-import inspect
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from ivvae_tf import optimizers, presets, serving
-from ivvae_tf.batches.resizing import preprocess
-from ivvae_tf.batches.streams import DEFAULT_SIZE, Batches
-from ivvae_tf.core import replicas
-from ivvae_tf.losses.tracking import CheckLogs
+from ivvae_tf.core import schedules
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.model import epochs as loops
 from ivvae_tf.model import inference, step, stored
 from ivvae_tf.model.autoencoder import Autoencoder
-from ivvae_tf.model.fit_input import FitInput, Sealed, refuse_weights, validation_pair
+from ivvae_tf.model.fit_input import FitInput, validation_pair
 from ivvae_tf.model.inference import Code
+from ivvae_tf.model.pipelines import Examples, refuse_sample_weight
 from ivvae_tf.model.reading import Reader, is_batched
-from ivvae_tf.model.settings import ModelSettings
+from ivvae_tf.networks.precision import in_float32
 
 
 @keras.saving.register_keras_serializable("ivvae_tf")
@@ -47,18 +47,22 @@ class IVVAE(Autoencoder):
             (`KLTerms`, step) to a penalty for each example.
         loss_terms: further `losses.LossTerm`s.
         class_prior: each class's share of the data, [C], or a dict of them by head. Even by default.
-        backbone: a frozen pretrained network for photos: "dinov2_small", "hf://OWNER/NAME" or a folder.
-            It brings defaults of its own for the other settings.
+        backbone: a frozen pretrained network for photos: "dinov2_small", "hf://OWNER/NAME", a folder or a
+            Keras model. It brings defaults of its own for the other settings.
         encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
         decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
         pixel_range: how image files become 8-bit pixels: the `pixel_range` of the data set.
-        precision: of the convolutional networks: "float32", "bfloat16" or "auto". The loss is always float32.
-        seed: of the initial weights, the order of the data and all noise.
-        **settings: any key of the `model` table in `docs/settings.md`, such as `classification_weight`.
+        precision: of the convolutional networks: "float32", "bfloat16", "float16" or "auto". By default that of
+            `dtype`, or of Keras's global policy. The weights and the loss are always float32.
+        seed: of the initial weights, the order of the data and all noise. By default Keras's own seed decides.
+        dtype: Keras's name for the precision: "float32", "mixed_bfloat16" or "mixed_float16".
+        name: as in Keras.
+        trainable: as in Keras.
+        **settings: any key of the `model` table in `docs/settings.md`. The `temperature` and each weight may also be
+            a schedule or a variable, and can be assigned later, as in `model.temperature = 0.5`.
     """
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
+    _traced_for: int | None = None
 
     @classmethod
     def from_preset(cls, name: str, recipe: str = presets.DEFAULT_RECIPE, *, data: Any = None, **changes: Any) -> Self:
@@ -78,15 +82,39 @@ class IVVAE(Autoencoder):
 
     # Training.
 
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: None = None,
+        loss_weights: None = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """As in Keras, but the model has its own loss. Metrics judge the class probabilities of labelled images.
+
+        Compiling again starts a new optimizer. Warm-ups, capacities and the schedules of the loss's weights go on.
+        """
+        for name, value in {"loss": loss, "loss_weights": loss_weights}.items():
+            if value is not None:
+                raise InputError(
+                    f"compile takes no {name}, because the model has a loss of its own. Leave it out. The "
+                    "constructor's objective, classification_weight and loss_terms change that loss."
+                )
+        self.observer.keep_frozen(self)
+        self.weighting.steps.assign(int(self.steps_taken()))
+        options = (run_eagerly, steps_per_execution, jit_compile, auto_scale_loss)
+        super().compile(optimizer, None, None, metrics, weighted_metrics, *options)
+
     def adapt(self, images: Any, labels: Any = None) -> None:
         """With a backbone, spreads the labels [N] over N images, and the first time also starts the networks on them.
 
-        `fit` calls this. Call it yourself before `train_on_batch` or a loop of your own.
+        `fit` calls this. Call it yourself before `train_on_batch` or a loop of your own. What is frozen stays as it is.
         """
-        if self.backbone:
-            from ivvae_tf.model import linear_start  # It needs scikit-learn, which is slow to import.
-
-            linear_start.adapt(self, *FitInput(self).whole(images, labels))
+        self._adapt(lambda: FitInput(self).whole(images, labels))
 
     def fit(
         self,
@@ -98,49 +126,54 @@ class IVVAE(Autoencoder):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         validation_split: float = 0.0,
         validation_data: Any = None,
-        *,
+        shuffle: bool = True,
+        class_weight: Mapping[Any, Any] | None = None,
+        sample_weight: None = None,
+        initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
         validation_batch_size: int | None = None,
-        **kwargs: Any,
+        validation_freq: int | Sequence[int] = 1,
     ) -> keras.callbacks.History:
         """Trains as `keras.Model.fit` does, with a labelled and an unlabelled stream in every step.
 
         Args:
-            x: images, or batches of images or of (images, labels). Batches are read once beforehand, to check
-                them and to gather the labelled images in memory. With a backbone, all are gathered.
-            y: class ids or names [N], with -1 for unlabelled; a dict of them by head; or None.
-            batch_size: of both streams together, 512 by default. `labelled_share` of it comes from the
+            x: images, or batches of images or of (images, labels). Each such batch is a step's unlabelled stream,
+                and the labelled stream is drawn from the latest 10,000 labelled examples that have gone by.
+            y: class ids or names [N], with -1, NaN or None for unlabelled; a dict of them by head; or None.
+            batch_size: for arrays, of both streams together, 512 by default. `labelled_share` of it comes from the
                 labelled images, which cycle, and the rest from all the images, which define the epoch.
+            class_weight: weighs each label in the classification term, by class id or name; a dict of such by head.
+            sample_weight: is refused, because the KL terms belong to a whole batch.
 
-        The other arguments are Keras's. Arrays are always shuffled, and sample weights are not supported.
+        The other arguments are Keras's.
         """
-        refuse_weights(kwargs)
-        batch_size, given = DEFAULT_SIZE if batch_size is None else batch_size, FitInput(self)
+        loops.check_compiled(self, "fit")
+        refuse_sample_weight(sample_weight)
+        given, own_callbacks = FitInput(self), loops.listed(callbacks)
         if validation_split and validation_data is None:
             (x, y), validation_data = given.split_off(x, y, validation_split)
-        if self.backbone:
-            x, y = given.whole(x, y, steps_per_epoch)
-            self.adapt(x, y)
-        training = given.for_training(
-            x, y, batch_size, steps_per_epoch, epochs, lambda: step.taken(self).numpy().item()
-        )
-        optimizers.warn_of_ended_schedule(
-            getattr(self, "optimizer", None), training.steps * (epochs - kwargs.get("initial_epoch", 0))
-        )
+        validation, unclaimed_size = None, batch_size
         if validation_data is not None:
-            size = validation_batch_size or batch_size
-            validation = given.for_validation(*validation_pair(validation_data), size, validation_steps)
-            kwargs |= {"validation_data": self._for_keras(validation), "validation_steps": validation.steps}
-        step.build_optimizer(self)
-        return super().fit(
-            self._for_keras(training),
-            epochs=epochs,
-            verbose=verbose,
-            callbacks=[CheckLogs(), *tf.nest.flatten(callbacks or [])],
-            steps_per_epoch=training.steps,
-            **{**kwargs, "shuffle": False},
-        )
+            images, labels = validation_pair(validation_data)
+            if validation_batch_size is None and not is_batched(images):
+                # As in Keras, arrays for validation take the training's batch size, even where a dataset ignores it.
+                validation_batch_size, unclaimed_size = batch_size, None if is_batched(x) else batch_size
+            validation = given.for_validation(images, labels, validation_batch_size, validation_steps)
+        training = given.weighted(given.for_training(x, y, unclaimed_size, steps_per_epoch, shuffle), class_weight)
+        validated = loops.validated_epochs(validation_freq, epochs)
+
+        epoch_steps = training.steps or 0
+        if not int(self.steps_taken()):
+            self.weighting.steps.assign(initial_epoch * epoch_steps)
+        optimizers.check_schedule(self.optimizer, own_callbacks, epoch_steps * (epochs - initial_epoch))
+        self._check_weights(epoch_steps * (epochs - initial_epoch))
+        self._prepare_training()
+        self._adapt(lambda: training.examples(epochs - initial_epoch))
+        all_callbacks = loops.callback_list(self, callbacks, verbose, training, epochs)
+        # Callbacks may change any weight, and some that log need every name from the first epoch on.
+        loops.fit(self, training, validation, validated, range(initial_epoch, epochs), all_callbacks, bool(callbacks))
+        return getattr(self, "history", None)
 
     def evaluate(
         self,
@@ -148,41 +181,97 @@ class IVVAE(Autoencoder):
         y: Any = None,
         batch_size: int | None = None,
         verbose: str | int = "auto",
-        *,
+        sample_weight: None = None,
         steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
         return_dict: bool = False,
-        **kwargs: Any,
     ) -> Any:
         """The training loss and its terms on these data. The arguments are those of `fit`.
 
         A term that needs labels and has none is left out of the dict, and is NaN in the list.
         """
-        refuse_weights(kwargs)
-        if not isinstance(getattr(x, "element_spec", None), Sealed):
-            validation = FitInput(self).for_validation(x, y, batch_size or DEFAULT_SIZE, steps)
-            x, steps = self._for_keras(validation), validation.steps
-        logs = self.tracker.measured(super().evaluate(x, verbose=verbose, steps=steps, return_dict=True, **kwargs))
-        return logs if return_dict else [logs.get(name, np.nan) for name in self.metrics_names]
+        loops.check_compiled(self, "evaluate")
+        refuse_sample_weight(sample_weight)
+        feed = FitInput(self).for_validation(x, y, batch_size, steps)
+        logs = loops.test(self, feed.epoch(), loops.callback_list(self, callbacks, verbose, feed))
+        return self._as_asked(logs, return_dict)
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: None = None,
+        class_weight: Mapping[Any, Any] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """One step, whose labelled stream is the batch's own labelled images. It returns what `evaluate` does."""
+        loops.check_compiled(self, "train_on_batch")
+        refuse_sample_weight(sample_weight)
+        if not getattr(self.encoder, "is_started", True):
+            raise InputError("With a backbone, call model.adapt(images, labels) on all the data before train_on_batch.")
+        feed = FitInput(self).weighted(FitInput(self).for_one_step(x, y), class_weight)
+        self._prepare_training()
+        self.reset_metrics()
+        return self._as_asked(loops.train(self, feed.epoch(), keras.callbacks.CallbackList()), return_dict)
+
+    def test_on_batch(self, x: Any, y: Any = None, sample_weight: None = None, return_dict: bool = False) -> Any:
+        """What `evaluate` returns, for these images as one batch."""
+        loops.check_compiled(self, "test_on_batch")
+        refuse_sample_weight(sample_weight)
+        logs = loops.test(self, FitInput(self).for_one_step(x, y).epoch(), keras.callbacks.CallbackList())
+        return self._as_asked(logs, return_dict)
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns, in order."""
+        step.build_compiled_metrics(self)
         # Not from `get_metrics_result`, which older releases of Keras sort, so that the loss would not come first.
         results = ((metric.name, metric.result()) for metric in self.metrics)
         names = (name for own, result in results for name in (result if isinstance(result, dict) else [own]))
         return [name for name in dict.fromkeys(names) if name != "gradient_norm"]
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        """One update, on a batch of `data.batches` or on plain images or (images, labels)."""
+        """One update, on a `Batch` or on plain images or (images, labels)."""
         return step.train(self, FitInput(self).as_batch(data))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         return step.test(self, FitInput(self).as_batch(data))
 
-    def _for_keras(self, batches: Batches) -> Any:
+    def predict_step(self, data: Any) -> Any:
+        return self.call(keras.utils.unpack_x_y_sample_weight(data)[0])
+
+    def _adapt(self, examples: Callable[[], Examples]) -> None:
+        if not self.backbone:
+            return
+        if not self.encoder.trainable:
+            if not self.encoder.is_started:
+                warnings.warn("The encoder was frozen before it saw any images, so nothing can learn.", stacklevel=3)
+            return
+        from ivvae_tf.model import linear_start  # It needs scikit-learn, which is slow to import.
+
+        frozen = [] if self.decoder.trainable else self.decoder.get_weights()
+        linear_start.adapt(self, *examples())
+        if frozen:
+            self.decoder.set_weights(frozen)
+
+    def _check_weights(self, steps: int) -> None:
+        """Refuses a schedule that starts or ends out of its setting's range, as a temperature of 0 is."""
+        taken, given = int(self.steps_taken()), schedules.weights_of(self.stream_loss.settings)
+        for count in (taken, taken + max(steps - 1, 0)):
+            values = {name: schedules.value(weight, count) for name, weight in given.items()}
+            self.settings.parse(values, f"At step {count:,} of its schedule, ")
+
+    def _prepare_training(self) -> None:
+        self.observer.keep_frozen(self)
+        # A traced step would go on moving what has been frozen since.
+        if self._traced_for != (trained := hash(tuple(map(id, self.trainable_weights)))):
+            self._traced_for, self.train_function = trained, None
+        self.stop_training = False
+        step.build_optimizer(self)
         step.build_compiled_metrics(self)
-        # Endless, because Keras goes on with one iterator from epoch to epoch when it is told the steps.
-        return replicas.distributed(batches.dataset.map(Sealed.of).repeat(), self.distribute_strategy)
+
+    def _as_asked(self, logs: dict[str, float], return_dict: bool) -> Any:
+        return logs if return_dict else [logs.get(name, np.nan) for name in self.metrics_names]
 
     # Arrays in and out.
 
@@ -190,25 +279,17 @@ class IVVAE(Autoencoder):
         self,
         x: Any,
         batch_size: int | None = None,
-        verbose: Any = "auto",
+        verbose: str | int = "auto",
         steps: int | None = None,
-        callbacks: Any = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> Any:
-        """Class probabilities [N, C] of N images, or of a dataset's first `steps` batches."""
-        reader = Reader(self)
-        if isinstance(x, tf.data.Dataset) and not self.backbone:
-            x = x.map(lambda images, *_: images)
-            for images, _ in reader.batches(x, steps):
-                reader.checked(images)
-        else:
-            if is_batched(x):
-                x, steps = reader.first_batches(x, steps), None
-            if self.backbone:
-                return self.encode(x).class_probs
-            x = tf.data.Dataset.from_tensor_slices(reader.read(x)).batch(batch_size or 32)
-        # Keras traces one function for all calls, and would forget the rank or the channels of images that differ.
-        x = x.map(lambda images: preprocess(images, self.image_shape))
-        return super().predict(x, verbose=verbose, steps=steps, callbacks=callbacks)
+        """Class probabilities [N, C] of N images, or of their first `steps` batches."""
+        feed = FitInput(self).for_prediction(x, batch_size, steps)
+        return loops.predict(self, feed.epoch(), loops.callback_list(self, callbacks, verbose, feed))
+
+    def predict_on_batch(self, x: Any) -> Any:
+        """Class probabilities [B, C] of one batch."""
+        return loops.predict(self, iter([self.observe(Reader(self).read(x))]), keras.callbacks.CallbackList())
 
     def encode(self, images: Any) -> Code:
         """The class probabilities and the style of N images. A conditional style takes the likeliest class."""
@@ -228,7 +309,8 @@ class IVVAE(Autoencoder):
         It sets `calibration`, a temperature for each head, which `encode`, `predict`, saved models and exports
         use. A head with fewer than 30 labels keeps a temperature of 1.
         """
-        self._set_calibration(inference.temperatures(self, Reader(self).read(images), labels))
+        self.calibration = tuple(inference.temperatures(self, Reader(self).read(images), labels))
+        self.predict_function = None
 
     def generate(self, classes: Any, style: Any = None, seed: int = 0) -> np.ndarray:
         """Draws images [N, *image_shape].
@@ -269,44 +351,36 @@ class IVVAE(Autoencoder):
 
         Any other format, and LiteRT with arguments for its converter, are left to Keras, which exports the classifier.
         """
-        if format not in serving.FORMATS or (format == "litert" and kwargs.keys() - {"verbose"}):
+        with in_float32(self):
+            if format in serving.FORMATS and not (format == "litert" and kwargs.keys() - {"verbose"}):
+                return serving.FORMATS[format](self, filepath)
             self(tf.zeros((1, *self.image_shape)))  # Keras exports only a model that has been called.
             return super().export(filepath, format, **kwargs)
-        model = self
-        if self.precision != "float32":
-            model = self.from_config({**self.get_config(), "precision": "float32"})
-            model.set_weights(self.get_weights())
-        return serving.FORMATS[format](model, filepath)
+
+    def summary(self, *arguments: Any, **options: Any) -> None:
+        """Prints Keras's table of the networks, with the shapes that they give."""
+        # Keras learns a layer's shape from a call on symbolic tensors.
+        images, sizes = keras.Input(self.image_shape), self.latents.class_sizes
+        self.encoder(images, *([self.backbone(images)] if self.backbone else []))
+        for decoder in filter(None, (self.decoder, self.feature_decoder)):
+            decoder(keras.Input((self.latents.style_size + sum(sizes),)))
+        super().summary(*arguments, **options)
 
     def get_config(self) -> dict[str, Any]:
         return stored.config_of(self)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
-        model = cls(**stored.arguments_of(config))
-        model.calibration = tuple(config["calibration"])
-        return model
+        return stored.model_of(cls, config)
+
+    def compile_from_config(self, config: Mapping[str, Any]) -> None:
+        if config:
+            kept = {key: value for key, value in config.items() if key not in ("loss", "loss_weights")}
+            self.compile(**keras.saving.deserialize_keras_object(kept))
+            step.build_optimizer(self)
 
     def save_own_variables(self, store: Any) -> None:
-        store["calibration"] = np.array(self.calibration)
+        stored.save_state(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        # Format 1 has it in the config alone.
-        if "calibration" in store.keys():  # noqa: SIM118
-            self._set_calibration(np.array(store["calibration"]).tolist())
-
-    def _set_calibration(self, temperatures: Sequence[float]) -> None:
-        self.calibration, self.predict_function = tuple(temperatures), None
-
-
-def _signature() -> inspect.Signature:
-    """The constructor's, with each setting spelt out for `help` and for editors."""
-    *named, rest = inspect.signature(Autoencoder.__init__).parameters.values()
-    settings = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
-        for name, field in ModelSettings.model_fields.items()
-    ]
-    return inspect.Signature([*named, *settings, rest.replace(name="kwargs")])
-
-
-IVVAE.__init__.__signature__ = _signature()  # type: ignore[attr-defined]
+        stored.load_state(self, store)

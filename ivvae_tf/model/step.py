@@ -1,11 +1,14 @@
 """One step of training or validation. `model.fit` and the commands' loop both take it."""
 
+import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from ivvae_tf.batches.streams import Batch
+from ivvae_tf.batches.streams import Batch, Labelled
 from ivvae_tf.core import replicas
 from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.losses.tracking import Tally
@@ -14,36 +17,34 @@ from ivvae_tf.model.autoencoder import Autoencoder
 
 def train(model: Autoencoder, batch: Batch) -> dict[str, tf.Tensor]:
     """Updates the weights, and returns the running means of the loss and its terms."""
-    step = taken(model)
+    step = model.steps_taken()
     with tf.GradientTape() as tape:
         loss, tallies = _loss(model, batch, step, training=True)
         loss = model.optimizer.scale_loss(loss)
+    model.weighting.steps.assign(tf.cast(step + 1, tf.int64))
+    if not model.trainable_weights:
+        warnings.warn("The model does not have any trainable weights.", stacklevel=2)
+        return _logs(model, tallies, step + 1)
     gradients = tape.gradient(loss, model.trainable_weights, unconnected_gradients="zero")
     # One kernel instead of hundreds of small ones. An XLA cluster may not span devices, and an eager step
     # would compile it every time.
     is_compiled = model.optimizer.built and not tf.distribute.has_strategy() and not tf.executing_eagerly()
 
-    def update(gradients: list[tf.Tensor]) -> tf.Tensor:
+    def update(gradients: list[tf.Tensor]) -> Tally:
         return _update(model, gradients)
 
     apply = tf.function(update, jit_compile=True, autograph=False) if is_compiled else update
     norm = apply([tf.convert_to_tensor(gradient) for gradient in gradients])
-    return _logs(model, tallies | {"gradient_norm": (norm, 1.0)}, step + 1)
+    return _logs(model, tallies | {"gradient_norm": norm}, step + 1)
 
 
 def test(model: Autoencoder, batch: Batch) -> dict[str, tf.Tensor]:
-    step = taken(model)
+    step = model.steps_taken()
     return _logs(model, _loss(model, batch, step, training=False)[1], tf.maximum(step, 1))
 
 
-def taken(model: Autoencoder) -> tf.Tensor:
-    """The number of steps so far, an int32 scalar."""
-    optimizer = getattr(model, "optimizer", None)
-    return tf.constant(0) if optimizer is None else tf.cast(optimizer.iterations, tf.int32)
-
-
 def build_optimizer(model: Autoencoder) -> None:
-    """Builds it beforehand. Built inside the first step, plain SGD makes `fit` skip a batch."""
+    """Builds it beforehand, so that its state can be restored and its update compiled."""
     optimizer = getattr(model, "optimizer", None)
     if optimizer is not None and not optimizer.built:
         with model.distribute_strategy.scope():
@@ -64,16 +65,21 @@ def _compiled_metrics(model: Autoencoder) -> list[Any]:
     return [metric for metric in model.metrics if metric.name == "compile_metrics"]
 
 
-def _update(model: Autoencoder, gradients: list[tf.Tensor]) -> tf.Tensor:
-    """Applies this replica's gradients, and returns their norm."""
-    if any(getattr(model.optimizer, kind, None) for kind in ("clipnorm", "global_clipnorm", "clipvalue")):
+def _update(model: Autoencoder, gradients: list[tf.Tensor]) -> Tally:
+    """Applies this replica's gradients, and returns the tally of their norm."""
+    optimizer = model.optimizer
+    is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    inner = optimizer.inner_optimizer if is_scaled else optimizer
+    if any(getattr(inner, kind, None) for kind in ("clipnorm", "global_clipnorm", "clipvalue")):
         # Keras clips before it sums over replicas, which would make the update depend on their number.
         gradients = [gradient / replicas.count() for gradient in replicas.total(gradients)]
-    norm = replicas.total(tf.linalg.global_norm(gradients))
-    # A broken step is reported through the logs, and must not reach the weights.
-    gradients = [tf.where(tf.math.is_finite(norm), gradient, 0.0) for gradient in gradients]
-    model.optimizer.apply(gradients, model.trainable_weights)
-    return norm
+    norm = replicas.total(tf.linalg.global_norm(gradients)) / optimizer.scale_loss(1.0)
+    is_finite = tf.math.is_finite(norm)
+    # A broken step must not reach the weights. A loss scaler skips it, if every replica shows it a NaN.
+    gradients = [tf.where(is_finite, gradient, math.nan if is_scaled else 0.0) for gradient in gradients]
+    optimizer.apply(gradients, model.trainable_weights)
+    # Such overflows are how a scaler finds its scale. Any other is reported through the logs.
+    return (tf.where(is_finite, norm, 0.0), tf.cast(is_finite, tf.float32)) if is_scaled else (norm, tf.constant(1.0))
 
 
 def _logs(model: Autoencoder, tallies: Mapping[str, Tally], step: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -93,14 +99,20 @@ def _loss(model: Autoencoder, batch: Batch, step: tf.Tensor, training: bool) -> 
     seed = tf.stack([model.seed, counter])
     loss, tallies, judged = model.stream_loss(model, batch, tf.cast(step, tf.float32), seed, training)
     if labelled and judged and _compiled_metrics(model):
-        _update_compiled_metrics(model, labelled.labels, judged)
-    # Regularisers in a user's own networks.
-    return loss + sum(tf.cast(extra, tf.float32) for extra in model.losses) / replicas.count(), tallies
+        _update_compiled_metrics(model, labelled, judged)
+    # Regularisers in a user's own networks. Every step has the unlabelled stream, so they count as part of its loss.
+    for extra in model.losses:
+        penalty, (total, count) = tf.reduce_sum(tf.cast(extra, tf.float32)), tallies["unlabelled_loss"]
+        loss, tallies["unlabelled_loss"] = loss + penalty / replicas.count(), (total + penalty * count, count)
+    return loss, tallies
 
 
-def _update_compiled_metrics(model: Autoencoder, labels: Any, posterior: Posterior) -> None:
-    # Keras's metrics would count the label -1 as a mistake.
-    ids = tf.unstack(labels, axis=1)
-    probs = [tf.boolean_mask(p, i >= 0) for p, i in zip(posterior.class_probs, ids, strict=True)]
-    known = [tf.boolean_mask(i, i >= 0) for i in ids]
-    model.compute_metrics(None, model.latents.by_head(known), model.latents.by_head(probs))
+def _update_compiled_metrics(model: Autoencoder, labelled: Labelled, posterior: Posterior) -> None:
+    ids = tf.unstack(labelled.labels, axis=1)
+
+    def known(heads: list[tf.Tensor]) -> Any:
+        # Keras's metrics would count the label -1 as a mistake.
+        return model.latents.by_head([tf.boolean_mask(head, i >= 0) for head, i in zip(heads, ids, strict=True)])
+
+    weights = None if labelled.weights is None else known(tf.unstack(labelled.weights, axis=1))
+    model.compute_metrics(None, known(ids), known(posterior.class_probs), weights)

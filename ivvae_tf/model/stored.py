@@ -2,19 +2,22 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeVar
 
 import keras
+import numpy as np
 
 from ivvae_tf import objectives
-from ivvae_tf.core import muon, plugins  # noqa: F401  (Keras must know the optimizer to load a model.)
+from ivvae_tf.core import muon, plugins, schedules  # noqa: F401  (Keras must know the optimizer to load a model.)
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.loss import Loss
 from ivvae_tf.losses.term import LossTerm
 from ivvae_tf.model.autoencoder import Autoencoder
+from ivvae_tf.networks.choice import Restored
 
+Model = TypeVar("Model", bound=Autoencoder)
 _serialize, _deserialize = keras.saving.serialize_keras_object, keras.saving.deserialize_keras_object
 
 for _name, _class in objectives.OBJECTIVES.items():
@@ -31,6 +34,7 @@ def config_of(model: Autoencoder) -> dict[str, Any]:
         "style": [[vector.name, vector.size] for vector in latents.vectors],
         "class_prior": {head.name: list(head.prior) for head in latents.heads},
         **model.settings.get_config(),
+        **{name: schedules.stored(weight) for name, weight in schedules.weights_of(loss.settings).items()},
         "objective": _stored_objective(loss.objective),
         "loss_terms": [_stored_term(term, loss) for term in loss.own_terms],
         "backbone": _serialize(model.backbone),
@@ -40,19 +44,58 @@ def config_of(model: Autoencoder) -> dict[str, Any]:
         "precision": model.precision,
         "seed": model.seed,
         "calibration": list(model.calibration),
+        "trainable": model.trainable,
+        "frozen": {
+            name: [index for index, layer in enumerate(layers) if not layer.trainable]
+            for name, layers in _trained_layers(model).items()
+        },
     }
 
 
-def arguments_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The constructor's arguments. Format 1 has no backbone and no loss terms."""
-    layers = {key: config.get(key) for key in ("backbone", "encoder", "decoder")}
-    return {key: value for key, value in config.items() if key != "calibration"} | {
-        **{key: _deserialize(layer) if isinstance(layer, Mapping) else layer for key, layer in layers.items()},
-        "classes": dict(config["classes"]),
-        "style": dict(config["style"]),
-        "objective": _read_objective(config["objective"]),
-        "loss_terms": [_read_term(term) for term in config.get("loss_terms", [])],
+def model_of(kind: Callable[..., Model], config: Mapping[str, Any]) -> Model:
+    """The model of that class. A key that the config lacks takes its default."""
+
+    def network(stored: Any) -> Any:
+        return Restored(_deserialize(stored)) if isinstance(stored, Mapping) else stored
+
+    readers: dict[str, Callable[[Any], Any]] = {
+        "classes": dict,
+        "style": dict,
+        "objective": _read_objective,
+        "loss_terms": lambda terms: list(map(_read_term, terms)),
+        "backbone": _deserialize,
+        "encoder": network,
+        "decoder": network,
     }
+    arguments = {key: readers[key](value) if key in readers else value for key, value in config.items()}
+    calibration, frozen = arguments.pop("calibration"), arguments.pop("frozen", {})
+    model = kind(**arguments)
+    model.calibration = tuple(calibration)
+    for name, indices in frozen.items():
+        # A layer passes its flag on to those within it, which come later.
+        for index, layer in enumerate(_trained_layers(model)[name]):
+            layer.trainable = index not in indices
+    return model
+
+
+def save_state(model: Autoencoder, store: Any) -> None:
+    """Writes what `save_weights` keeps beside the networks' weights."""
+    store["calibration"], store["steps"] = np.array(model.calibration), np.array(model.steps_taken())
+    for name, value in model.weighting.state.items():
+        store[name] = np.array(value)
+
+
+def load_state(model: Autoencoder, store: Any) -> None:
+    """Whatever the store lacks stays as it is."""
+    values = {name: np.array(store[name]).tolist() for name in store.keys()}  # noqa: SIM118
+    model.calibration, model.predict_function = tuple(values.get("calibration", model.calibration)), None
+    model.weighting.steps.assign(values.get("steps", 0))
+    model.assign_weights({name: values[name] for name in model.weighting.restorable if name in values})
+
+
+def _trained_layers(model: Autoencoder) -> dict[str, list[keras.Layer]]:
+    networks = {"encoder": model.encoder, "decoder": model.decoder, "feature_decoder": model.feature_decoder}
+    return {name: network._flatten_layers() for name, network in networks.items() if network is not None}
 
 
 def _refuse_training(name: str) -> NoReturn:
@@ -74,7 +117,7 @@ class _AbsentTerm(LossTerm):
     stored: dict[str, Any]
 
     def weights(self) -> dict[str, float]:
-        return self.stored["weights"]
+        return {name: schedules.parse(weight, float) for name, weight in self.stored["weights"].items()}
 
     def __call__(self, *_: Any) -> NoReturn:
         _refuse_training(self.stored["table"]["name"])
@@ -102,8 +145,9 @@ def _read_objective(stored: Mapping[str, Any]) -> Any:
 def _stored_term(term: LossTerm, loss: Loss) -> dict[str, Any]:
     if isinstance(term, _AbsentTerm):
         return term.stored
-    # The logs' names decide the shape of saved variables, so they must be known without the code.
-    return {"table": own_terms.table_of(term), "weights": term.weights() if term in loss.terms else {}}
+    # A checkpoint holds the logs by name, so they must be known without the code.
+    weights = {name: schedules.stored(weight) for name, weight in term.weights().items() if term in loss.terms}
+    return {"table": own_terms.table_of(term), "weights": weights}
 
 
 def _read_term(stored: dict[str, Any]) -> LossTerm:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.networks.components import ComponentDecoder, FeatureEncoder
-from ivvae_tf.networks.convolutional import Decoder, Encoder
+from ivvae_tf.networks.convolutional import Decoder, Encoder, one_tensor
 
 
 class Blueprint(NamedTuple):
@@ -63,8 +64,39 @@ ENCODERS: Rows = {"convolutional": _convolutional_encoder, "features": _feature_
 DECODERS: Rows = {"convolutional": _convolutional_decoder, "components": _component_decoder}
 
 
-def resolved(kind: str, given: Any, rows: Rows, plan: Blueprint) -> str | keras.Layer:
+class Restored(NamedTuple):
+    """A `layer` of the user's own from a saved model, which has to load whatever the checks would say of it."""
+
+    layer: keras.Layer
+
+
+def encoder(given: Any, plan: Blueprint) -> tuple[keras.Layer, str | None]:
+    """The encoder and its row's name. The user's own layer has no name, gives features, and gets a linear layer."""
+    choice = _resolved("encoder", given, ENCODERS, plan)
+    return (ENCODERS[choice](plan), choice) if isinstance(choice, str) else (_convolutional_encoder(plan, choice), None)
+
+
+def decoder(given: Any, plan: Blueprint) -> tuple[keras.Layer, str | None]:
+    """The decoder and its row's name. The user's own layer has none."""
+    choice = _resolved("decoder", given, DECODERS, plan)
+    if isinstance(choice, str):
+        return DECODERS[choice](plan), choice
+    codes = np.random.default_rng(0).normal(0, 10, (8, plan.code_size)).astype(np.float32)
+    logits = np.asarray(one_tensor("decoder", choice(codes)), np.float32)
+    if logits.shape[1:] != plan.image_shape:
+        raise InputError(f"The decoder must return logits of shape {plan.image_shape}; it returned {logits.shape[1:]}.")
+    if 0 <= logits.min() < logits.max() <= 1 and not isinstance(given, Restored):
+        raise InputError(
+            "The decoder must return logits, but its outputs stay between 0 and 1, so every drawing would be grey. "
+            "Remove the sigmoid, or any other activation, from its last layer."
+        )
+    return choice, None
+
+
+def _resolved(kind: str, given: Any, rows: Rows, plan: Blueprint) -> str | keras.Layer:
     """A row's name or the user's own layer, from either, or from a function of the blueprint or its name."""
+    if isinstance(given, Restored):
+        return given.layer
     given = plugins.load(given) if plugins.is_name(given) else given
     if isinstance(given, str):
         check_choice(kind, given, rows)
@@ -73,12 +105,3 @@ def resolved(kind: str, given: Any, rows: Rows, plan: Blueprint) -> str | keras.
     if not isinstance(layer, keras.Layer):
         raise InputError(f"The {kind} must be a name, a Keras layer, or a function that makes one; received {layer!r}.")
     return layer
-
-
-def encoder(choice: str | keras.Layer, plan: Blueprint) -> keras.Layer:
-    """The user's own layer gives features, and gets a linear output layer."""
-    return ENCODERS[choice](plan) if isinstance(choice, str) else _convolutional_encoder(plan, choice)
-
-
-def decoder(choice: str | keras.Layer, plan: Blueprint) -> keras.Layer:
-    return DECODERS[choice](plan) if isinstance(choice, str) else choice

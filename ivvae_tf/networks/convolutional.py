@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.core.errors import check_choice
+from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.networks.convolutions import Down, Level, Up
 from ivvae_tf.networks.names import NETWORKS
 
@@ -49,7 +49,7 @@ class Encoder(keras.Model):
             self.hidden = layers.dense(grid[0] * grid[1] * self.convolutions[-1].filters, HIDDEN_UNITS, "relu")
             features = HIDDEN_UNITS
         else:
-            features = math.prod(backbone(probe).shape[1:])
+            features = math.prod(one_tensor("encoder", backbone(probe)).shape[1:])
         self.linear = layers.dense(features, outputs, None)
         self(probe)
 
@@ -123,6 +123,16 @@ class Decoder(keras.Model):
             "network": self.network,
             "seed": self.seed,
         }
+
+
+def one_tensor(kind: str, outputs: Any) -> tf.Tensor:
+    """What a user's own network returned, checked."""
+    if not tf.is_tensor(outputs):
+        raise InputError(
+            f"The {kind} must return one tensor; it returned a {type(outputs).__name__}. The model makes the "
+            "distributions itself, from the encoder's features and the decoder's pixel logits."
+        )
+    return outputs
 
 
 def _pyramid(image_shape: Sequence[int]) -> tuple[list[int], tuple[int, int, int]]:

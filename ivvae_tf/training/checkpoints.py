@@ -26,7 +26,10 @@ class Progress:
         history: the logs of each finished epoch.
         best_loss: the lowest validation loss so far.
         variables: the values of the model's, the optimizer's and the running means' variables, by name.
-        best_variables: the same at the chosen epoch; empty before the first has ended.
+        best_variables: the same at the kept epoch; empty before the first has ended.
+        leading_epoch: the epoch with the fewest mistakes on the validation labels, or 0.
+        leading_error: its share of mistakes.
+        leading_variables: the same values at that epoch.
     """
 
     step: int = 0
@@ -35,9 +38,12 @@ class Progress:
     best_loss: float = math.inf
     variables: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     best_variables: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    leading_epoch: int = 0
+    leading_error: float = math.inf
+    leading_variables: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
-_STATES = ("variables", "best_variables")
+_STATES = ("variables", "best_variables", "leading_variables")
 
 
 def save(folder: Path, progress: Progress) -> None:

@@ -20,8 +20,9 @@ from tqdm import tqdm
 from ivvae_tf.batches.streams import Batches
 from ivvae_tf.core import files, replicas
 from ivvae_tf.core.errors import NonFiniteLossError, Stopped
+from ivvae_tf.core.latents import head_key
 from ivvae_tf.model import IVVAE
-from ivvae_tf.training import checkpoints, state
+from ivvae_tf.training import checkpoints, kept_epoch, state
 from ivvae_tf.training.devices import Devices
 from ivvae_tf.training.settings import TrainingSettings
 
@@ -132,10 +133,10 @@ class Loop:
                 now = time.monotonic()
                 progress.epoch_seconds += now - last_step
                 if progress.step % training.steps == 0:
-                    self._end_epoch(_checked(self._model, logs))
+                    self._end_epoch(self._model.tracker.measured(logs))
                 elif now - last_update >= _SECONDS_BETWEEN_UPDATES:
                     last_update = now
-                    bar.set_postfix_str(f"loss {_checked(self._model, logs)['loss']:.1f}", refresh=False)
+                    bar.set_postfix_str(f"loss {self._model.tracker.measured(logs)['loss']:.1f}", refresh=False)
                 if now - self._last_save >= self.settings.checkpoint_seconds:
                     self._save()
                 last_step = time.monotonic()
@@ -153,19 +154,25 @@ class Loop:
         state.assign(self._validating_model, values)
         for batch in self.validation.dataset:
             validation_logs = self._test_step(batch)
-        validation_logs = _checked(self._validating_model, validation_logs)
+        validation_logs = self._validating_model.tracker.measured(validation_logs)
         seconds = time.monotonic() - start
 
         epoch, epochs = len(progress.history) + 1, self.settings.epochs
+        logs = dict(logs) | self._validating_model.weighting.logs(progress.step - 1)
         progress.history.append(
             {"epoch": epoch, "step": progress.step}
             | {"seconds": round(progress.epoch_seconds + seconds, 3), "validation_seconds": round(seconds, 3)}
-            | dict(logs)
+            | logs
             | {f"val_{name}": value for name, value in validation_logs.items()}
         )
         progress.epoch_seconds = 0.0
-        if not self.settings.select_epoch or validation_logs["loss"] < progress.best_loss:
-            progress.best_loss, progress.best_variables = validation_logs["loss"], values
+        if self.settings.select_epoch:
+            kept = kept_epoch.by_loss(progress, values)
+        else:
+            examples, heads = self._validating_model.tracker.examples(), self._model.latents.heads
+            labels = {key: examples[key] for key in (head_key("error", head) for head in heads) if examples[key]}
+            kept = kept_epoch.by_error(progress, values, labels)
+        progress.history[-1]["kept_epoch"] = kept
         for name, scalars in {"train": logs, "validation": validation_logs}.items():
             with self._curve_writers[name].as_default(step=epoch):
                 for key, value in scalars.items():
@@ -220,11 +227,6 @@ class Loop:
     def stored_model(self) -> IVVAE:
         """The model of the chosen epoch: in float32, so that it answers as the served one does, on any machine."""
         return self.new_model(precision="float32")
-
-
-def _checked(model: IVVAE, logs: Mapping[str, tf.Tensor]) -> dict[str, float]:
-    model.tracker.check_finite()
-    return model.tracker.measured(logs)
 
 
 @contextlib.contextmanager

@@ -22,7 +22,11 @@ class TrainingSettings(Table):
     beta_2: float = setting(0.999, "The decay of Adam's mean squared gradient.", gt=0, lt=1)
     validation_labels: bool = setting(True, "Whether the validation after each epoch sees labels.")
     validation_images: int = setting(10_000, "How many validation images end each epoch, at most.", ge=1)
-    select_epoch: bool = setting(True, "Keep the epoch with the best validation loss instead of the last.")
+    select_epoch: bool = setting(
+        True,
+        "Keep the epoch with the best validation loss. Otherwise the last is kept, unless an earlier one made "
+        "clearly fewer mistakes on the validation labels.",
+    )
     precision: Literal[PRECISIONS] = setting(  # type: ignore[valid-type]
         "auto",
         "Of the convolutional networks in training. `auto` takes bfloat16 on a CPU with AVX-512 BF16 or a GPU of "

@@ -34,6 +34,8 @@ def assign(model: IVVAE, state: Mapping[str, np.ndarray]) -> None:
                 "change it back or choose another --workdir."
             )
         variable.assign(state[name])
+    # A run has one optimizer, whose count of the steps is then the model's.
+    model.weighting.steps.assign(0)
     logs = np.stack([state.get(f"logs/{name}", np.zeros(3, np.float32)) for name in model.tracker.names], 1)
     for variable, values in zip(model.tracker.variables, logs, strict=True):
         variable.assign(values)
