@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tomli_w
-from helpers import new_model, toy_images
+from helpers import assert_same_weights, new_model, toy_images
 
+import ivvae_tf
 from ivvae_tf import IVVAE, InputError, objectives
 from ivvae_tf.core import schedules
 from ivvae_tf.losses import LossTerm, Weight
@@ -159,3 +160,41 @@ def test_a_run_keeps_an_earlier_epoch_only_if_it_beats_the_last_beyond_noise(err
         found = kept_epoch.by_error(progress, {"epoch": np.array(epoch)}, {"error": labels})
         checkpoints.save(tmp_path, progress)
     assert found == progress.best_variables["epoch"] == kept
+
+
+@pytest.mark.slow
+def test_a_run_follows_its_schedules_keeps_its_best_epoch_and_resumes_exactly(tmp_path, without_figures):
+    images, labels = toy_images(400)
+    images ^= np.random.default_rng(0).integers(64, size=images.shape, dtype=np.uint8)
+    # The labels count for a while, and then the objective wipes the classes out.
+    settings = {
+        "model": {"image_shape": [8, 8, 1], "classification_weight": [[0, 300], [30, 300], [31, 0]]},
+        "objective": {"name": "beta_vae", "beta": [[30, 0], [31, 1000]]},
+        "training": {"batch_size": 64, "learning_rate": 0.01, "select_epoch": False, "precision": "float32"},
+        "evaluation": {"labels_only": False, "calibrate": False},
+    }
+    np.savez(
+        tmp_path / "bars.npz",
+        x_train=images[:320],
+        y_train=labels[:320],
+        x_val=images[320:360],
+        y_val=labels[320:360],
+        x_test=images[360:],
+        y_test=labels[360:],
+    )
+
+    def run(name, epochs):
+        return ivvae_tf.run(
+            tmp_path / "bars.npz", workdir=tmp_path / name, recipe="paper", epochs=epochs, settings=settings
+        )
+
+    whole = run("whole", 6)
+    history = whole.history
+    assert history["classification_weight"].tolist() == [300] * 3 + [0] * 3
+    assert history["objective_beta"].tolist() == [0] * 3 + [1000] * 3
+    assert history["val_error"].iloc[-1] > 0.3
+    kept = int(history["kept_epoch"].iloc[-1])
+    assert history["val_error"][kept - 1] == history["val_error"].min() < 0.1
+    assert whole.metrics["test"]["error"] < 0.1
+    run("halted", 5)
+    assert_same_weights(whole.model, run("halted", 6).model)
