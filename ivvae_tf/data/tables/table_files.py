@@ -152,7 +152,8 @@ def _json(path: Path) -> pd.DataFrame:
 
 def _fiftyone_label(label: Any, classes: list[str] | None) -> Any:
     label = label["label"] if isinstance(label, dict) else label
-    return classes[label] if classes and isinstance(label, int) and label >= 0 else label
+    is_id = classes and label not in classes and re.fullmatch(r"\d+(\.0)?", str(label))
+    return classes[int(float(label))] if classes and is_id else label
 
 
 def _cvat(path: Path) -> pd.DataFrame:
