@@ -30,9 +30,10 @@ def main() -> None:
     suggestions.check_output(output := cli.path(FLAGS.output))
     if FLAGS.suggest:
         suggestions.write(table := run.suggest(FLAGS.suggest, FLAGS.images), output)
+        count = len(table)
     else:
-        files.write_table(output, table := run.predict(FLAGS.images))
-    print(f"Wrote {len(table):,} rows to {output}.")
+        count = files.write_in_parts(output, run.predict_in_parts(FLAGS.images))
+    print(f"Wrote {count:,} rows to {output}.")
 
 
 if __name__ == "__main__":

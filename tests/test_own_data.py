@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -8,7 +9,7 @@ from helpers import TINY_FOLDER_RUN, command, experiment_of, read_csv, write_fol
 from PIL import Image
 from scipy import special
 
-from ivvae_tf import Code, InputError, labelling
+from ivvae_tf import InputError, Run
 from ivvae_tf.metrics import calibration
 
 NAMES = ("=top", "<b>middle", "$bottöm^$")
@@ -36,14 +37,14 @@ def test_a_folder_gives_scores_predictions_and_a_report(run):
     tested = read_csv(run / "test_predictions.csv")
     assert scores["error"] == np.mean([row["true"] != row["class"] for row in tested]) < 0.1
     assert scores["error"] + 0.05 < scores["error_interval"][1] < 0.25, "a few dozen images prove little"
-    assert metrics["labels_used"]["test"] == len(tested), "they calibrate the confidence"
+    assert "test" not in metrics["labels_used"]
     assert scores["labels_only_error"] < 0.1
-    assert metrics["calibration"] != [1.0]
+    assert metrics["calibration"] == [1.0], "only test labels could have calibrated it"
     rows = [row for row in read_csv(run / "predictions.csv") if row["path"].startswith("unlabelled")]
     assert [row["class"] for row in rows] == ["'=top", *NAMES[1:]] * 20
     page = (run / "report.html").read_text("utf-8")
     assert "<b>middle" not in page
-    assert page.partition("Labels to check")[2].split("</figure>")[0].endswith("mislabelled.png</figcaption>")
+    assert page.rpartition(">Labels to check")[2].split("</figure>")[0].endswith("mislabelled.png</figcaption>")
 
 
 def test_validation_labels_calibrate_so_that_the_test_labels_stay_unseen(tmp_path):
@@ -53,8 +54,7 @@ def test_validation_labels_calibrate_so_that_the_test_labels_stay_unseen(tmp_pat
         place.mkdir(parents=True, exist_ok=True)
         file.rename(place / file.name)
     experiment = experiment_of(tmp_path)
-    split, _, labels = experiment.calibration
-    assert (split, len(labels)) == ("validation", 60)
+    assert len(experiment.calibration_labels[1]) == 60
     assert experiment.labels_used == {"train": 60, "validation": 60}
 
 
@@ -72,6 +72,26 @@ def test_predict_answers_as_the_served_model_does(run, photos, tmp_path):
     assert [row["class"] for row in rows] == [name.decode() for name in answer["class_name"].numpy()]
     np.testing.assert_allclose([float(row["confidence"]) for row in rows], np.max(answer["class_probs"], 1), atol=1e-5)
     np.testing.assert_allclose([float(row["style_2"]) for row in rows], answer["style_mean"][:, 2], atol=1e-4)
+
+
+def test_what_predict_has_written_survives_its_end_and_is_replaced_by_the_next(run, photos, tmp_path, monkeypatch):
+    flags, parts = (f"--workdir={run}", f"--images={photos}", f"--output={tmp_path}/p.csv"), Run.predict_in_parts
+
+    def killed(*arguments):
+        yield from itertools.islice(parts(*arguments), 2)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ivvae_tf.evaluation.predictions._FILES_AT_ONCE", 50)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "predict_in_parts", killed)
+        command("predict", *flags)
+    first = read_csv(tmp_path / "p.csv")
+    command("predict", *flags)
+    rows = read_csv(tmp_path / "p.csv")
+    assert (len(rows), rows[:100]) == (240, first)
+    assert {row["path"]: row["class"] for row in rows} == {
+        r["path"]: r["class"] for r in read_csv(run / "predictions.csv")
+    }
 
 
 def test_filled_in_suggestions_add_to_the_labels_and_are_never_overwritten(run, photos, tmp_path):
@@ -118,10 +138,3 @@ def test_calibration_finds_a_known_temperature_and_stays_modest_without_mistakes
     assert calibration.temperature(3 * logits[:29], labels[:29]) == 1
     sure = 20 * np.eye(2)[np.arange(48) % 2]
     assert special.softmax(sure[0] / calibration.temperature(sure, sure.argmax(1)))[0] == pytest.approx(0.98, abs=1e-3)
-
-
-def test_suggestions_are_uncertain_and_varied():
-    probs = np.repeat([[0.5, 0.5, 0], [0, 0.45, 0.55], [0.98, 0.01, 0.01]], [15, 5, 80], 0)
-    chosen = labelling.suggest(Code(probs, np.zeros((100, 2)), np.ones((100, 2))), 2)
-    assert chosen[0] < 15 <= chosen[1] < 20
-    assert len(set(labelling.suggest(Code(probs, np.zeros((100, 2)), None), 8))) == 8

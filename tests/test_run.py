@@ -82,7 +82,18 @@ def test_an_opened_run_needs_no_dataframe_and_shows_its_report(run):
 
 def test_predict_takes_folders_files_and_arrays(run, photos):
     table = run.predict(photos)
-    assert list(table.columns) == ["path", "class", "confidence", "novelty", "style_0", "style_1", "style_2"]
+    assert list(table.columns) == [
+        "path",
+        "class",
+        "confidence",
+        "novelty",
+        "style_0",
+        "style_1",
+        "style_2",
+        "p_bottom",
+        "p_middle",
+        "p_top",
+    ]
     assert (table["class"] == NAMES[rows_of(table) % 3]).mean() > 0.9
     assert run.predict(table["path"][5])["class"].tolist() == [table["class"][5]]
     assert run.predict(toy_images(240)[0][:6])["class"].tolist() == table["class"][:6].tolist()

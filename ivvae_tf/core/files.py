@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import io
 import os
 import shutil
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 PARTIAL_PREFIX = ".partial-"
-_ROWS_AT_ONCE = 10_000
+_CELLS_AT_ONCE = 200_000
 # A spreadsheet takes a cell that starts with one of these for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -61,7 +62,26 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 def write_table(path: Path, table: pd.DataFrame, errors: str = "replace") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. A missing value is an empty cell."""
+    rows = max(_CELLS_AT_ONCE // max(table.shape[1], 1), 1)
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors=errors, newline="") as file:
+        for start in range(0, len(table) or 1, rows):
+            file.write(_as_csv(table[start : start + rows], with_header=not start))
 
+
+def write_in_parts(path: Path, parts: Iterable[pd.DataFrame]) -> int:
+    """As `write_table`, but each part is on disk before the next is asked for. Returns the number of rows."""
+    count = 0
+    for part in parts:
+        if count:
+            with path.open("ab", buffering=0) as file:
+                file.write(_as_csv(part, with_header=False).encode(errors="replace"))
+        else:
+            write_table(path, part)
+        count += len(part)
+    return count
+
+
+def _as_csv(table: pd.DataFrame, with_header: bool) -> str:
     def guarded(cells: Iterable[Any]) -> list[Any]:
         return [f"'{cell}" if isinstance(cell, str) and needs_guard(cell) else cell for cell in cells]
 
@@ -69,11 +89,10 @@ def write_table(path: Path, table: pd.DataFrame, errors: str = "replace") -> Non
         values = column.to_numpy(object, copy=True, na_value=None).tolist()
         return values if column.dtype.kind in "biuf" else guarded(values)
 
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors=errors, newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(guarded(map(str, table.columns)))
-        for start in range(0, len(table), _ROWS_AT_ONCE):
-            writer.writerows(zip(*(cells(own) for _, own in table[start : start + _ROWS_AT_ONCE].items()), strict=True))
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([guarded(map(str, table.columns))] * with_header)
+    writer.writerows(zip(*(cells(column) for _, column in table.items()), strict=True))
+    return text.getvalue()
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A model's answers for image files."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -13,22 +13,20 @@ from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
 
-_FILES_AT_ONCE = 128
+_FILES_AT_ONCE = 256
 
 
-def of_files(model: IVVAE, paths: Sequence[Path]) -> tuple[list[Path], Answers]:
-    """The files that can be read, and the answers for them. It warns of the others."""
-    reader, readable, reasons, parts = Reader(model), [], [], []
+def of_files(model: IVVAE, paths: Sequence[Path]) -> Iterator[tuple[list[Path], Answers]]:
+    """The files that can be read and the answers for them, a part at a time. At the end it warns of the others."""
+    reader, reasons = Reader(model), []
     with tqdm(total=len(paths), unit="image", disable=None, leave=False) as progress:
         for start in range(0, len(paths), _FILES_AT_ONCE):
             read, images, skipped = reader.files(paths[start : start + _FILES_AT_ONCE])
-            readable += read
             reasons += skipped
             if read:
-                parts.append(Answers.of(model, Observed.of(images)))
+                yield read, Answers.of(model, Observed.of(images))
             progress.update(len(read) + len(skipped))
-    if not readable:
+    if len(reasons) == len(paths):
         raise InputError(image_files.describe_skipped(reasons))
     if reasons:
         warnings.warn(image_files.describe_skipped(reasons), stacklevel=2)
-    return readable, Answers.joined(parts)

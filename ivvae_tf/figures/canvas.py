@@ -75,8 +75,14 @@ class Animation:
     key: ClassVar[str] = ""
 
     def savefig(self, path: str | Path | IO[bytes]) -> None:
-        first, *others = [*self.frames, *self.frames[-2:0:-1]]
-        first.save(path, "GIF", save_all=True, append_images=others, duration=90, loop=0)
+        # Choosing a palette for each frame would take many seconds, and would make the colours flicker.
+        ends = np.concatenate(
+            [np.asarray(frame.convert("RGB"))[::3, ::3] for frame in (self.frames[0], self.frames[-1])]
+        )
+        palette = Image.fromarray(ends).quantize(256)
+        frames = [frame.convert("RGB").quantize(palette=palette, dither=Image.Dither.NONE) for frame in self.frames]
+        first, *others = [*frames, *frames[-2:0:-1]]
+        first.save(path, "GIF", save_all=True, append_images=others, duration=90, loop=0, optimize=False)
 
     def _repr_html_(self) -> str:
         file = io.BytesIO()

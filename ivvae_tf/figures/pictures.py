@@ -117,13 +117,13 @@ def animated_traversals(model: IVVAE, images: Any, steps: int = 15) -> Animation
     names, drawn = _swept(model, images, values)
     grids = [np.concatenate([as_seen(model, images)[:, None], step], 1) for step in np.moveaxis(drawn, 2, 0)]
     figure = image_grid(grids[0], "Each column sweeps one style dimension", ["input", *names])
-    frames = []
-    for grid in grids:
-        figure.axes[0].images[0].set_data(tiled(grid, gap=1))
-        pixels, size = figure.canvas.print_to_buffer()  # type: ignore[attr-defined]
-        frames.append(Image.frombytes("RGBA", size, pixels).convert("RGB"))
-        # Laid out once, so that the frames do not jitter.
-        figure.set_layout_engine("none")
+    # Matplotlib draws the names once. Each frame only has its own tiles pasted between them.
+    pixels, size = figure.canvas.print_to_buffer()  # type: ignore[attr-defined]
+    left, bottom, right, top = np.round(figure.axes[0].get_window_extent().extents).astype(int).tolist()
+    frames = [Image.frombytes("RGBA", size, pixels).convert("RGB") for _ in grids]
+    for frame, grid in zip(frames, grids, strict=True):
+        tiles = Image.fromarray(tiled(grid, gap=1)).resize((right - left, top - bottom), Image.Resampling.BILINEAR)
+        frame.paste(tiles, (left, size[1] - top))
     return Animation(frames)
 
 

@@ -14,44 +14,29 @@ from ivvae_tf.data import split_names
 from ivvae_tf.data.assembly import Undivided
 from ivvae_tf.data.findings import DataWarning, some
 from ivvae_tf.data.images import image_files, storage
-from ivvae_tf.data.images.originals import Originals
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.records import Records
 from ivvae_tf.data.sources import folders, mnist, parquet
+from ivvae_tf.labelling.image_set import ImageSet
 from ivvae_tf.model import derived
 
 _PIXEL_SIDE = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Pool:
-    """N images of a `folder`, in the order of their `paths` [N].
+class Pool(ImageSet):
+    """The images of a `folder`, with the labels that they had when it was read.
 
     Attributes:
         options: how the folder was read, which `train` must repeat.
-        features: [N, F], of the backbone or else of the pixels.
-        labels: class ids [N, heads] as they were when the folder was read, with -1 for none.
         heads: the class names of each head.
-        learnable: whether a label given to the image is learnt from; bool [N].
         measurable: whether the image is one to label for measuring the error; bool [N].
-        reserved: whether a label that the image has is tested on; bool [N].
-        sources: the `Originals` that hold each image, and its row there.
     """
 
     folder: Path
     options: Options
-    paths: list[str]
-    features: np.ndarray
-    labels: np.ndarray
     heads: Mapping[str, Sequence[str]]
-    learnable: np.ndarray
     measurable: np.ndarray
-    reserved: np.ndarray
-    sources: list[tuple[Originals, int]]
-
-    @property
-    def learnt_labels(self) -> np.ndarray:
-        return np.where(self.learnable[:, None], self.labels, -1)
 
 
 def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequence[str] = ()) -> Pool:
@@ -59,42 +44,40 @@ def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequen
     if mnist.is_idx_folder(folder) or parquet.with_images(folder):
         raise InputError(f"--dataset must be a folder of image files, and {folder} holds IDX or parquet files.")
     options, records = _settled(folder, options.changed(allow_unlabelled=True), classes)
-    parts, dataset = (
-        dict(zip(records.paths, records.parts.tolist(), strict=True)),
-        Undivided.of(records, options).dataset(),
-    )
+    dataset = Undivided.of(records, options).dataset()
     # Most of the other warnings are about having too few labels, which is why the user is here.
     for finding in records.findings.warnings:
         warnings.warn(finding, DataWarning, stacklevel=2)
     if dataset.skipped:
         warnings.warn(image_files.describe_skipped(dataset.skipped), DataWarning, stacklevel=2)
-    splits = [split for split in dataset.splits.values() if len(split.images)]
-    paths = np.concatenate([np.asarray(split.paths) for split in splits])
-    order = np.argsort(paths)
-    sources = [(split.at_own_size, row) for split in splits for row in range(len(split.images))]
-    network, _, warning = derived.choose_backbone(dataset, dataset.preset, "tuned", {"backbone": backbone})
-    if warning:
-        warnings.warn(f"{warning} The choice of images suffers too.", stacklevel=2)
+    network, splits = (
+        derived.choose_backbone(dataset, dataset.preset, "tuned", {"backbone": backbone}).backbone,
+        dataset.splits,
+    )
     found = [
         _of_pixels(split.images) if network is None else features.of(split.at_own_size, network, options.cache_dir)
-        for split in splits
+        for split in splits.values()
+        if len(split.images)
     ]
     heads = dataset.head_factors(())
-    labels = [np.stack([split.factors[factor] for factor in heads.values()], 1) for split in splits]
-    reserved = np.concatenate([np.asarray(split.reserved) for split in splits])[order]
-    is_training = np.array([parts[path] == split_names.TRAIN for path in paths[order]])
+    labels = [np.stack([split.factors[factor] for factor in heads.values()], 1) for split in splits.values()]
+    images = ImageSet.of(splits, np.concatenate(found), np.concatenate(labels))
+    part_of, order = dict(zip(records.paths, records.parts.tolist(), strict=True)), np.argsort(images.paths)
+    # An image that only stands in for validation goes back to training once it has a label.
+    is_training = np.array([part_of[path] == split_names.TRAIN for path in images.paths[order]])
+    reserved = np.concatenate([np.asarray(split.reserved) for split in splits.values()])[order]
     return Pool(
-        folder.absolute(),
-        options,
-        paths[order].tolist(),
-        np.concatenate(found)[order],
-        np.concatenate(labels)[order],
-        {head: dataset.value_names[factor] for head, factor in heads.items()},
-        is_training & ~reserved,
+        images.paths[order],
+        images.features[order],
+        images.labels[order],
+        learnable=is_training & ~reserved,
+        reserved=reserved,
+        sources=[images.sources[row] for row in order],
+        folder=folder.absolute(),
+        options=options,
+        heads={head: dataset.value_names[factor] for head, factor in heads.items()},
         # The images of an unlabelled test folder may be of another kind than those that are held out.
-        reserved & is_training if (reserved & is_training).any() else reserved,
-        reserved,
-        [sources[row] for row in order],
+        measurable=reserved & is_training if (reserved & is_training).any() else reserved,
     )
 
 

@@ -160,9 +160,6 @@ class RunDir:
             )
         return Memory(files.read_table(self.images_file), record["data"])
 
-    def write_labelled_files(self, *_: object) -> None:
-        """The table of images holds these."""
-
     def read_labelled_files(self) -> tuple[set[Path], set[Path]]:
         """The image files that have every label in this run, and those on its held-out side that do not."""
         memory = self.read_memory()

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import html
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -108,13 +108,17 @@ class Run:
         return self._memory.frame()
 
     def predict(self, images: Any) -> pd.DataFrame:
-        """A row for each image: its `path`, `class`, `confidence`, `novelty` and style.
+        """A row for each image: its `path`, `class`, `confidence`, `novelty`, style, and `p_CLASS` for each class.
 
         Args:
             images: a file, a folder, or a list of them; or images [N, H, W, C], whose `path` is their position.
         """
-        names, answers = questions.answers_for(self.model, images)
-        return answers.table(self.model.latents, names)
+        return pd.concat(self.predict_in_parts(images), ignore_index=True)
+
+    def predict_in_parts(self, images: Any) -> Iterator[pd.DataFrame]:
+        """The rows of `predict`, a few hundred at a time, so that any number of files fits in memory."""
+        for names, answers in questions.answers_in_parts(self.model, images, questions.data_folder(self._folder)):
+            yield answers.table(self.model.latents, names)
 
     def suggest(self, count: int = 50, images: Any = None) -> pd.DataFrame:
         """The unlabelled images most worth labelling: `path`, an empty `label`, `predicted` and `confidence`.
@@ -166,7 +170,8 @@ class Run:
             seed: of the samples.
         """
         check_choice("figure", figure, drawing.FIGURES)
-        subject = drawing.Subject(self.model, lambda: self._survey, images, indices, classes, count, seed)
+        folder = questions.data_folder(self._folder)
+        subject = drawing.Subject(self.model, lambda: self._survey, images, indices, classes, count, seed, folder)
         return drawing.FIGURES[figure](subject)
 
     def evaluate(self) -> dict[str, Any]:

@@ -60,10 +60,6 @@ class Table:
     def is_suggestions(self) -> bool:
         return bool(self.source.matching(f"{SUGGESTION_COLUMN}.*"))
 
-    @property
-    def is_predictions(self) -> bool:
-        return not self.is_suggestions and bool(self.source.matching("confidence.*"))
-
 
 def read(source: Path | pd.DataFrame, options: Options = _DEFAULTS) -> Table:
     (table,) = read_all([source], options)
@@ -117,15 +113,6 @@ def first_rows(source: Path | pd.DataFrame, options: Options, is_file: Callable[
         # Reading the whole table, beside the others, tells whether this is a mistake.
         return []
     return list(Table(table, {}, None, None, Findings()).rows)
-
-
-def holds_given_labels(path: Path) -> bool:
-    """Whether the file is a table of labels that a person may have typed, and no table of predictions."""
-    try:
-        table = read(path, Options(literal_labels=True))
-    except InputError:
-        return path.is_file() and path.stat().st_size > 0
-    return not table.is_predictions and bool(table.classes)
 
 
 def _note_columns(table: Columns, labels: list[int], splits: list[int], groups: list[int], findings: Findings) -> None:

@@ -5,6 +5,7 @@ that it was given by.
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,14 +46,20 @@ def files_in(images: Any, folder: Path | None = None) -> list[Path]:
     return [file for path in paths for file in image_files.find(path)]
 
 
-def answers_for(model: IVVAE, images: Any, folder: Path | None = None) -> tuple[list[Any], Answers]:
+def answers_in_parts(model: IVVAE, images: Any, folder: Path | None) -> Iterator[tuple[list[Any], Answers]]:
     """The name of each image, which is its path or its position, and the model's answers."""
-    if files := files_in(images, folder):
-        readable, answers = predictions.of_files(model, files)
+    if not (files := files_in(images, folder)):
+        answers = Answers.of(model, Observed.of(Reader(model).read(images)))
+        yield list(range(len(answers))), answers
+        return
+    for readable, answers in predictions.of_files(model, files):
         places = {place: _within(folder, place) for place in {file.parent for file in readable}}
-        return spelled((places[file.parent] / file.name).as_posix() for file in readable), answers
-    answers = Answers.of(model, Observed.of(Reader(model).read(images)))
-    return list(range(len(answers))), answers
+        yield spelled((places[file.parent] / file.name).as_posix() for file in readable), answers
+
+
+def answers_for(model: IVVAE, images: Any, folder: Path | None) -> tuple[list[Any], Answers]:
+    names, answers = zip(*answers_in_parts(model, images, folder), strict=True)
+    return [name for part in names for name in part], Answers.joined(answers)
 
 
 def suggestions(survey: Survey, count: int) -> pd.DataFrame:
