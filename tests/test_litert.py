@@ -77,6 +77,17 @@ def test_a_loaded_model_with_a_backbone_and_two_heads_converts(backbone, tmp_pat
     assert zipfile.ZipFile(tmp_path / "model.tflite").read("labels_kind.txt").decode() == "a\n猫\nc\n"
 
 
+def test_a_keras_backbone_with_grouped_convolutions_and_flips_converts(tmp_path):
+    grouped = [keras.layers.Conv2D(8, 3, groups=groups, activation="relu") for groups in (1, 2, 8)]
+    backbone = backbones.load(keras.Sequential([keras.Input((16, 20, 3)), *grouped]), (-1, 1))
+    model, images = new_model(backbone=backbone, augmentation={"flip_horizontal": True}), images_of(12, 16, 20, 1)
+    model.adapt(images, np.arange(12) % 3)
+    model.export(tmp_path / "model.tflite", format="litert")
+    found = answers(tmp_path / "model.tflite", images[:, :, ::-1])["output_0"]
+    np.testing.assert_allclose(found, model.predict(images), atol=2e-3)
+    assert found.std(0).min() > 0.01
+
+
 def test_the_converter_takes_a_saved_models_default_signature(finished_run):
     export, images = str(finished_run / "serving" / "1"), images_of(3, 20, 11, 1)
     content = tf.lite.TFLiteConverter.from_saved_model(export, ["serving_default"]).convert()

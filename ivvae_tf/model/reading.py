@@ -2,9 +2,8 @@
 
 import concurrent.futures
 import dataclasses
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +33,12 @@ class Reader:
 
     model: Autoencoder
 
-    def read(self, images: Any, *, training: bool = False) -> Any:
-        """From an array, file names, or batches of images or of (images, labels). Without a backbone, the pixels."""
-        found = self._read(images, training=training)
-        return found.pixels if found.features is None else found
-
-    def _read(self, images: Any, *, training: bool = False) -> Observed:
+    def read(self, images: Any, *, training: bool = False) -> Observed:
+        """From an array, file names, or batches of images or of (images, labels)."""
         if isinstance(images, Observed):
             return images
         if is_batched(images):
-            return self.first_batches(images, None, training=training)
+            return self._joined([self.read(self.checked(batch), training=training) for batch in _images_of(images)])
         if paths := paths_in(images):
             _, read, reasons = self.files(paths)
             if read is None or reasons:
@@ -51,22 +46,13 @@ class Reader:
             return read
         images = as_batch(images, self.model.image_shape)
         check_brightness(images.max(), training=training)
-        return self.featured(images)
-
-    def first_batches(self, source: Any, steps: int | None, *, training: bool = False) -> Observed:
-        """From so many of a dataset's batches, or with None from all."""
-        batches = itertools.islice(self.batches(source, steps), steps)
-        return self._joined([self._read(self.checked(images), training=training) for images, _ in batches])
+        backbone = self.model.backbone
+        return Observed(images, backbone.features(list(as_bytes(images))) if backbone else None)
 
     def each(self, images: Sequence[Any]) -> Observed:
         """From single images, each a file name or an array of any size and type."""
-        batches = (self._read(image if paths_in(image) else [image]) for image in images)
+        batches = (self.read(image if paths_in(image) else [image]) for image in images)
         return Observed.joined([self._at_model_size(batch) for batch in batches])
-
-    def featured(self, images: np.ndarray) -> Observed:
-        """A checked batch, with its features if the model has a backbone."""
-        backbone = self.model.backbone
-        return Observed(images, backbone.features(list(as_bytes(images))) if backbone else None)
 
     def checked(self, batch: Any) -> np.ndarray:
         """The images of one of a dataset's batches."""
@@ -74,27 +60,6 @@ class Reader:
             return as_batch(batch, self.model.image_shape)
         except NotABatch as error:
             raise InputError(f"{error} A dataset must yield batches, as from `dataset.batch(256)`.") from None
-
-    def batches(self, source: Any, steps: int | None = None) -> Iterator[tuple[Any, Any]]:
-        """The images and the labels, or None, of each batch. An endless source gives `steps` of them."""
-        elements: Iterable[Any] = source
-        if isinstance(source, tf.data.Dataset):
-            is_endless = source.cardinality() == tf.data.INFINITE_CARDINALITY
-            if is_endless and steps is None:
-                raise InputError("The dataset is endless: give the number of steps, or remove its `repeat()`.")
-            elements = (source.take(steps) if is_endless else source).as_numpy_iterator()
-        elif isinstance(source, keras.utils.PyDataset):
-            if (count := source.num_batches or steps) is None:
-                raise InputError("The dataset is endless: give the number of steps.")
-            elements = (source[index] for index in range(count))
-        else:
-            elements = itertools.islice(source, steps)
-        is_empty = True
-        for element in elements:
-            is_empty = False
-            yield images_and_labels(element)
-        if is_empty:
-            raise InputError("The dataset is empty.")
 
     def files(self, paths: Sequence[Path]) -> tuple[list[Path], Observed | None, list[str]]:
         """The files that can be read; their images, exactly as training has them; and why the others cannot."""
@@ -120,6 +85,8 @@ class Reader:
             return str(error)
 
     def _joined(self, parts: list[Observed]) -> Observed:
+        if not parts:
+            raise InputError("The dataset is empty.")
         if len({part.pixels.shape[1:] for part in parts}) > 1:
             parts = [self._at_model_size(part) for part in parts]
         return Observed.joined(parts)
@@ -128,13 +95,18 @@ class Reader:
         return Observed(np.clip(preprocess(images.pixels, self.model.image_shape), 0, 1), images.features)
 
 
-def images_and_labels(element: Any) -> tuple[Any, Any]:
-    """The images and the labels, or None, of what a dataset yields."""
-    parts = element if isinstance(element, tuple) else (element,)
-    if len(parts) > 2 or isinstance(parts[0], dict):
-        kinds = tf.nest.map_structure(lambda part: type(part).__name__, element)
-        raise InputError(f"A dataset must yield images or (images, labels); received {kinds}.")
-    return (*parts, None)[:2]  # type: ignore[return-value]
+def _images_of(source: Any) -> Iterator[Any]:
+    """The images of each of a dataset's batches."""
+    is_dataset, is_indexed = isinstance(source, tf.data.Dataset), isinstance(source, keras.utils.PyDataset)
+    if (is_dataset and source.cardinality() == tf.data.INFINITE_CARDINALITY) or (is_indexed and not source.num_batches):
+        raise InputError("The dataset is endless or empty. Remove its `repeat()`, or `take` some of its batches.")
+    elements = source.as_numpy_iterator() if is_dataset else source
+    for element in (source[index] for index in range(source.num_batches)) if is_indexed else elements:
+        parts = element if isinstance(element, tuple) else (element,)
+        if len(parts) > 2 or isinstance(parts[0], dict):
+            kinds = tf.nest.map_structure(lambda part: type(part).__name__, element)
+            raise InputError(f"A dataset must yield images or (images, labels); received {kinds}.")
+        yield parts[0]
 
 
 def paths_in(images: Any) -> list[Path]:
@@ -144,7 +116,3 @@ def paths_in(images: Any) -> list[Path]:
     if is_listed and all(isinstance(name, str | os.PathLike) for name in names):
         return [Path(name).expanduser() for name in names]
     return []
-
-
-def joined(parts: list[Any]) -> Any:
-    return Observed.joined(parts) if isinstance(parts[0], Observed) else np.concatenate(parts)

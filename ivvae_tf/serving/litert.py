@@ -27,7 +27,7 @@ def export(model: signatures.Servable, path: str | Path) -> None:
 
     function = signatures.trace(classify, {"args_0": tf.TensorSpec(shape)})
     with tempfile.TemporaryDirectory() as folder:
-        signatures.save(model, folder, {"serving_default": function})
+        signatures.save(model, folder, {"serving_default": function}, inlined=True)
         content = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
     with files.replacing(path) as partial:
         partial.write_bytes(content)

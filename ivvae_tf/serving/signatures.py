@@ -107,7 +107,8 @@ def observed(model: Servable, images: tf.Tensor) -> Observed:
     return Observed(preprocess(images, model.image_shape, portable=True), model.backbone and model.backbone(images))
 
 
-def save(model: Servable, path: str | Path, signatures: dict[str, Any]) -> None:
+def save(model: Servable, path: str | Path, signatures: dict[str, Any], *, inlined: bool = False) -> None:
+    """With `inlined`, no part stays a function of its own, as the LiteRT converter needs."""
     functions = [own for signature in signatures.values() for own in signature.graph.as_graph_def().library.function]
     nodes = [node for signature in signatures.values() for node in signature.graph.get_operations()]
     operations = {node.type for node in nodes} | {node.op for function in functions for node in function.node_def}
@@ -122,9 +123,10 @@ def save(model: Servable, path: str | Path, signatures: dict[str, Any]) -> None:
     tf.saved_model.save(root, str(path), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
     file = Path(path, "saved_model.pb")
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    dropped = _TRAINING_ATTRIBUTES | ({"_noinline"} if inlined else set())
     for function in saved.meta_graphs[0].graph_def.library.function:
         for attributes in (function.attr, *(node.attr for node in function.node_def)):
-            for name in _TRAINING_ATTRIBUTES & set(attributes):
+            for name in dropped & set(attributes):
                 del attributes[name]
     file.write_bytes(saved.SerializeToString(deterministic=True))
 
