@@ -128,6 +128,7 @@ def test_photographs_lose_their_backbone_only_when_the_user_says_so(tiny, monkey
     monkeypatch.setitem(pretrained_files.NAMED, backbones.DEFAULT, "hf://owner/tiny")
     monkeypatch.setattr(pretrained_files, "_fetched", lambda *_, **__: Path(tiny.source))
     assert list(chosen(augmentation={"flip_horizontal": True}).flips) == ["flip_horizontal"]
+    assert not chosen(backbone=tiny.augmented({"flip_vertical": True})).flips
     assert chosen(network="deep", backbone="none") is None
     for asked in ({"network": "deep"}, {"encoder": "convolutional"}, {"augmentation": {"zoom": 0.1}}):
         with pytest.raises(InputError, match=f"model.{next(iter(asked))}.*--backbone=none"):

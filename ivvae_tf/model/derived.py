@@ -50,9 +50,7 @@ def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[s
                 "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
             )
         name, purpose = backbones.DEFAULT, ", for photographs"
-    backbone = backbones.load(name)
-    if asked.get("augmentation") is not None:
-        backbone = backbone.augmented(asked["augmentation"])
+    backbone = backbones.load(name).augmented(asked.get("augmentation") or {})
     mirrored = ", averaged over mirror images" if backbone.flips else ""
     return Chosen(backbone, f"Backbone: {backbone.source}{purpose}{mirrored}.")
 
