@@ -171,6 +171,7 @@ function answerFor(image, action, body = {}) {
     await loaded(rest);
     // The next picture comes at once. The rest of the page follows when it may be answered.
     if (images === offered && rest?.length && showsOneImage()) drawPicture(rest[0]);
+    if (showsOneImage() && !isOnScreen($("#picture"))) $("#picture").scrollIntoView({ block: "nearest" });
     await pause(GLANCE);
     if (images !== offered || !rest?.length) return forgetImages();
     images = rest;
