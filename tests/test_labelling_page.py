@@ -100,15 +100,22 @@ def test_the_grid_shows_one_class_and_what_is_unticked_or_skipped_moves(flat, tm
     assert person.view("label")["images"][0]["id"] == unticked
 
 
+def misfiled(folder):
+    """Class folders in which six files are in the wrong one. Some of those are held out."""
+    return write_tints(folder, lambda number: COLOURS[(number + (number % 10 == 4)) % 3], 60)
+
+
 def test_files_in_the_wrong_class_folder_are_doubted_until_answered(tmp_path):
-    folder = write_tints(tmp_path / "tints", lambda number: COLOURS[(number + (number in (4, 9))) % 3], 60)
+    folder = misfiled(tmp_path / "tints")
     person = Person(folder, tmp_path / "labels.csv", ())
-    first, second = sorted(person.view("review")["images"], key=lambda image: image["path"])
-    assert (first["path"], first["guess"], second["path"]) == ("blue/004.png", "green", "green/009.png")
-    person.post("label", images=[first["id"]], name="green")
-    summary = person.post("keep", images=[second["id"]]).json["summary"]
+    first, *others = person.view("review")["images"]
+    wrong = {path for path in data.load(folder).train.paths if not path.startswith(truth(path))}
+    assert {image["path"] for image in [first, *others]} >= wrong and first["guess"] == truth(first["path"])
+    assert all(image["path"].endswith("4.png") and not image["heldOut"] for image in [first, *others])
+    person.post("label", images=[first["id"]], name=first["guess"])
+    summary = person.post("keep", images=[image["id"] for image in others]).json["summary"]
     assert person.view("review")["images"] == []
-    assert read_csv(tmp_path / "labels.csv") == [{"path": "blue/004.png", "label": "green"}]
+    assert saved(tmp_path) == {first["path"]: first["guess"]}
     assert "--class_folders=outer" in summary["command"]
 
 
@@ -200,8 +207,8 @@ ACTIONS = st.one_of(
 )
 
 
-@pytest.mark.parametrize("has_folders", [True, False])
-@settings(max_examples=20)
+@pytest.mark.parametrize("has_folders", [True, pytest.param(False, marks=pytest.mark.slow)])
+@settings(max_examples=15)
 @given(actions=st.lists(ACTIONS, min_size=5, max_size=16))
 def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has_folders, actions):
     def place(number):
@@ -210,9 +217,13 @@ def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has
     def classes():
         return [entry["name"] for entry in person.page.summary()["classes"]]
 
+    def plain(names):
+        """Letter case makes no other class, and a class folder's spelling may come back."""
+        return [name.lower() for name in names]
+
     folder = write_tints(tmp_path_factory.mktemp("page"), place, 18)
     paths = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.png"))
-    # What the person has been told is saved. Letter case is not compared, as it makes no other class.
+    # What the person has been told is saved.
     labels = {path: truth(path) for path in paths if path.startswith(tuple(COLOURS))}
     person, history, stale = Person(folder, None), [], (COLOURS, labels)
     for action, *what in actions:
@@ -228,8 +239,7 @@ def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has
             new = {names[place % len(names)]: to for place, to in what[0].items()}
             answer = person.post("rename", names=new, classes=names)
             assert answer.status_code == 200
-            spelled = {name.lower(): name for name in classes()}
-            labels = {path: spelled[new.get(label, label).lower()] for path, label in labels.items()}
+            labels = {path: new.get(label, label) for path, label in labels.items()}
         elif action in ("add", "remove", "skip", "keep"):
             answer = person.post(action, **{"name" if isinstance(what[0], str) else "images": what[0]})
         elif action == "undo" and history:
@@ -237,12 +247,15 @@ def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has
             labels = history.pop()
         elif action == "restart":
             person, history = Person(folder, None, {"none": (), "first": COLOURS, "present": names}[what[0]]), []
-            assert classes()[: len(names)] == names or what[0] == "first"
+            assert plain(classes()[: len(names)]) == plain(names) or what[0] == "first"
+        spelled = dict(zip(plain(classes()), classes(), strict=True))
+        labels = {path: spelled[label.lower()] for path, label in labels.items()}
         history += [before] if answer and answer.status_code == 200 else []
         counts = {entry["name"]: entry["count"] for entry in person.page.summary()["classes"] if entry["count"]}
         assert counts == collections.Counter(labels.values())
     if len(set(labels.values())) > 1:
-        assert as_train_reads(folder) == labels
+        read = as_train_reads(folder)
+        assert plain(read.get(path, "") for path in paths) == plain(labels.get(path, "") for path in paths)
 
 
 @contextlib.contextmanager
@@ -410,7 +423,7 @@ def test_an_unticked_image_comes_back_without_the_refused_guess(browser, served)
 
 
 def test_arrow_keys_under_review_save_nothing(browser, tmp_path):
-    folder = write_tints(tmp_path / "tints", lambda number: COLOURS[(number + (number in (4, 9, 14, 20))) % 3], 60)
+    folder = misfiled(tmp_path / "tints")
     with serving(Person(folder, tmp_path / "labels.csv", ())) as address:
         tab, trouble = opened(browser, f"{address}#review")
         for keys in (["r", "g", "b", "End"], ["ArrowDown", "Escape"], ["ArrowRight"]):

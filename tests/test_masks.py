@@ -1,13 +1,13 @@
 """Masks are told by their content and their pairing with photos, and other flat pictures are left alone."""
 
 import hashlib
+from importlib import resources
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 from ivvae_tf.data.layout import masks
-from ivvae_tf.data.sources import mnist
 
 SIZE = (64, 48)
 COUNT = 24
@@ -103,6 +103,14 @@ def test_masks_are_found_however_they_are_stored(tmp_path, suffix, make):
     assert found(tmp_path, write(tmp_path, "a/{i}.jpg", photo) + expected) == set(expected)
 
 
+def test_a_few_masks_in_each_of_many_classes_are_judged_together(tmp_path):
+    photos, expected = [], []
+    for k in range(8):
+        photos += write(tmp_path, f"kind{k}/x/{{i}}.png", lambda i, k=k: photo(3 * k + i), 3)
+        expected += write(tmp_path, f"kind{k}/y/{{i}}.png", lambda i, k=k: shape(3 * k + i), 3)
+    assert found(tmp_path, photos + expected) == set(expected)
+
+
 def test_a_class_whose_masks_are_all_empty_loses_them_too_and_so_does_a_missing_photo(tmp_path):
     expected = write(tmp_path, "{kind}/{n}_m.png", lambda i: shape(i) if i % 2 else Image.new("L", SIZE))
     assert found(tmp_path, write(tmp_path, "{kind}/{n}.png", photo)[2:] + expected) == set(expected)
@@ -126,12 +134,13 @@ def test_other_pictures_stay(tmp_path, series):
 
 
 def test_digits_stay(tmp_path):
-    digits = np.load(mnist.__file__.replace("mnist.py", "mnist_sample.npz"))
-    digits = next(digits[name] for name in digits.files if digits[name].ndim > 2).reshape(-1, 28, 28)
+    with resources.files("ivvae_tf.data.sources").joinpath("mnist_sample.npz").open("rb") as file:
+        digits = np.load(file)["train_images"].reshape(-1, 28, 28)
     names = []
     for k, place in enumerate(["train/0", "train/1", "test/0", "test/1"]):
         names += write(tmp_path, place + "/{i}.png", lambda i, k=k: Image.fromarray(digits[COUNT * k + i]))
     assert not found(tmp_path, names)
+    assert not found(tmp_path, names + write(tmp_path, "street/0/{i}.png", lambda i: photo(i, (28, 28))))
 
 
 def test_few_files_of_an_ordinary_folder_are_read_and_bad_ones_do_no_harm(tmp_path, monkeypatch):

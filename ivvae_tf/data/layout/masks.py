@@ -6,6 +6,7 @@ files of a series are read, and speak for the rest.
 
 import dataclasses
 import functools
+import itertools
 import random
 import re
 from collections import Counter, defaultdict
@@ -20,10 +21,10 @@ from ivvae_tf.data.images import image_files
 
 _FIRST_LOOK = 48
 _PAIRS = 16
+# The least flatness of a mask, from 0 to 1. Strong JPEG compression brings one down to about this.
 _FLAT = 0.5
 # A photo is this much less flat than its mask. Digits and sprites are all about as flat as one another.
 _LESS_FLAT = 0.25
-_BARS = ((1, 0.3), (3, 0.45), (7, 0.45), (_PAIRS, _FLAT))
 _SIDE = 32
 # A word in fewer names than this identifies a picture, as a number does.
 _COMMON_WORD = 5
@@ -51,6 +52,10 @@ class _Series:
     words: frozenset[str]
     rows: dict[_Key, list[int]]
 
+    @functools.cached_property
+    def sample(self) -> list[_Key]:
+        return _some(list(self.rows), _PAIRS)
+
     def row_for(self, key: _Key) -> int | None:
         """The file of that name. A photo's several masks may be numbered after it."""
         rows = self.rows.get(key) or (self.rows.get(key[:-1]) if key[1:] else None)
@@ -64,23 +69,8 @@ def among(folder: Path, paths: Sequence[str]) -> np.ndarray:
     seen = [look(row).flatness for row in _first_look(paths)]
     if not seen or max(seen) < max(_FLAT + 0.1, min(seen) + _LESS_FLAT):
         return is_mask
-    every = _series(paths)
-    namesakes: dict[tuple[tuple[str, ...], _Key], list[_Series]] = defaultdict(list)
-    for series in every:
-        for depth in range(len(series.folder) + 1):
-            for key in series.rows:
-                namesakes[series.folder[:depth], key].append(series)
-    words_of_all = frozenset.intersection(*(series.words for series in every))
-    for series in every:
-        keys = _some(list(series.rows), _PAIRS)
-        # Most series are photos, which their first file shows.
-        if any(np.median([look(series.rows[key][0]).flatness for key in keys[:n]]) < bar for n, bar in _BARS):
-            continue
-        near = _partners(series, keys, namesakes)
-        photos = next((other for other in near if _masks(series, other, keys, look, words_of_all)), None)
-        if photos is None:
-            continue
-        looks = [look(series.rows[key][0]) for key in keys]
+    for series, photos in _matches(_series(paths), look):
+        looks = [look(series.rows[key][0]) for key in series.sample]
         no_photo = all(one.flatness >= _LESS_FLAT for one in looks)
         found = is_mask if any(one.contrast for one in looks) else is_blank
         for key, rows in series.rows.items():
@@ -88,6 +78,34 @@ def among(folder: Path, paths: Sequence[str]) -> np.ndarray:
             found[rows] = [is_sure or look(row).flatness >= _FLAT for row in rows]
     # Empty pictures are masks only where there are others.
     return is_mask | (is_blank & is_mask.any())
+
+
+def _matches(every: list[_Series], look: Callable[[int], _Look]) -> Iterator[tuple[_Series, _Series]]:
+    """Each series of masks, with that of its photos."""
+    namesakes: dict[tuple[tuple[str, ...], _Key], list[_Series]] = defaultdict(list)
+    for series in every:
+        for depth, key in itertools.product(range(len(series.folder) + 1), series.rows):
+            namesakes[series.folder[:depth], key].append(series)
+    words_of_all = frozenset.intersection(*(series.words for series in every))
+    undecided: dict[tuple, list[tuple[_Series, _Series]]] = defaultdict(list)
+    for series in every:
+        # Most series are photos, which their first file shows.
+        if any(np.median([look(series.rows[key][0]).flatness for key in series.sample[:n]]) < 0.4 for n in (1, 3, 7)):
+            continue
+        paired = ((other, pairs) for other in _partners(series, namesakes) if (pairs := _pairs(series, other, look)))
+        nearest = None
+        for photos, pairs in paired:
+            if _follow_the_photos(pairs) or _belong_together(series, photos, pairs, words_of_all):
+                yield series, photos
+                break
+            nearest = nearest or photos
+        else:
+            if nearest:
+                undecided[series.folder[-1:], nearest.folder[-1:]].append((series, nearest))
+    # The few masks in each of many classes prove together what they cannot alone.
+    for matches in undecided.values():
+        if _follow_the_photos([pair for match in _some(matches, _PAIRS) for pair in _pairs(*match, look)]):
+            yield from matches
 
 
 def _some(items: Sequence, count: int) -> list:
@@ -125,10 +143,10 @@ def _trimmed(rows: dict[_Key, list[int]]) -> dict[_Key, list[int]]:
     return rows
 
 
-def _partners(series: _Series, keys: list[_Key], namesakes: dict) -> Iterator[_Series]:
+def _partners(series: _Series, namesakes: dict) -> Iterator[_Series]:
     """Other series that have the same names, the nearest and the most alike first."""
     own, tried = {*series.folder, *series.words}, {series}
-    names = dict.fromkeys(name for key in keys[:3] for name in (key, key[:-1] or key))
+    names = dict.fromkeys(name for key in series.sample[:3] for name in (key, key[:-1] or key))
     for depth in range(len(series.folder), -1, -1):
         found = [namesakes.get((series.folder[:depth], name), ()) for name in names]
         others = dict.fromkeys(o for some in found if len(some) <= _MOST_NAMESAKES for o in some if o not in tried)
@@ -136,22 +154,23 @@ def _partners(series: _Series, keys: list[_Key], namesakes: dict) -> Iterator[_S
         yield from sorted(others, key=lambda other: -len(own & {*other.folder, *other.words}))[:6]
 
 
-def _masks(
-    series: _Series, photos: _Series, keys: list[_Key], look: Callable[[int], _Look], words_of_all: frozenset[str]
-) -> bool:
-    """Whether the files of `series` are the masks of `photos`, going by those with these keys."""
-    rows = [(series.rows[key][0], row) for key in keys if (row := photos.row_for(key)) is not None]
-    if 2 * len(rows) < len(keys):
-        return False
+def _pairs(series: _Series, photos: _Series, look: Callable[[int], _Look]) -> list[tuple[_Look, _Look]]:
+    """Some files of `series` with their namesakes, or none unless most have one, and a far less flat one."""
+    rows = [(series.rows[key][0], row) for key in series.sample if (row := photos.row_for(key)) is not None]
+    if 2 * len(rows) < len(series.sample) or np.median([look(own).flatness for own, _ in rows]) < _FLAT:
+        return []
     pairs = [(look(own), look(other)) for own, other in rows]
-    own, theirs = np.median([[mask.flatness, photo.flatness] for mask, photo in pairs], axis=0)
-    if own < max(_FLAT, theirs + _LESS_FLAT):
+    return pairs if np.median([mask.flatness - photo.flatness for mask, photo in pairs]) >= _LESS_FLAT else []
+
+
+def _belong_together(
+    series: _Series, photos: _Series, pairs: list[tuple[_Look, _Look]], words_of_all: frozenset[str]
+) -> bool:
+    """Two classes may be numbered alike, so this asks for one shape and one more thing that chance does not explain."""
+    flatness, shaped_alike = np.median([[mask.flatness, _same_shape(mask.size, own.size)] for mask, own in pairs], 0)
+    # Digits and sketches are less flat than this.
+    if flatness < 0.7 or shaped_alike < 1:
         return False
-    if _follow_the_photos(pairs):
-        return True
-    if np.mean([_same_shape(mask.size, photo.size) for mask, photo in pairs]) < 0.75:
-        return False
-    # Two classes may be numbered alike, so it takes one more thing that chance does not explain.
     contrasts = [mask.contrast for mask, _ in pairs]
     return (
         _lies_with(series, photos)
@@ -185,7 +204,7 @@ def _same_shape(one: tuple[int, int], other: tuple[int, int]) -> bool:
 
 def _follow_the_photos(pairs: list[tuple[_Look, _Look]]) -> bool:
     """Whether each mask's regions explain the colours of its own photo clearly better than those of the others."""
-    pairs = [(mask, photo) for mask, photo in pairs if mask.pixels.any() and photo.pixels.any()]
+    pairs = _some([(mask, photo) for mask, photo in pairs if mask.pixels.any() and photo.pixels.any()], 2 * _PAIRS)
     if len(pairs) < 5:
         return False
     masks, photos = (np.stack([one.pixels for one in side]) for side in zip(*pairs, strict=True))
