@@ -104,7 +104,8 @@ def _matches(every: list[_Series], look: Callable[[int], _Look]) -> Iterator[tup
                 undecided[series.folder[-1:], nearest.folder[-1:]].append((series, nearest))
     # The few masks in each of many classes prove together what they cannot alone.
     for matches in undecided.values():
-        if _follow_the_photos([pair for match in _some(matches, _PAIRS) for pair in _pairs(*match, look)]):
+        pairs = [pair for series, photos in _some(matches, _PAIRS) for pair in _pairs(series, photos, look)]
+        if _follow_the_photos(pairs):
             yield from matches
 
 
@@ -258,7 +259,8 @@ def _flatness(levels: np.ndarray) -> float:
         return 1
     # JPEG and resizing scatter the pixels around each level. A photo's colours fill the room between levels too.
     values = colours.view(np.uint8).reshape(-1, 4).T.astype(np.int16, order="C")
-    near, on = [], []
+    near: list[int] = []
+    on: list[int] = []
     while counts.size and len(near) < 24:
         distance = np.abs(values - values[:, [counts.argmax()]]).max(0)
         near.append(counts[distance <= 64].sum())
