@@ -52,7 +52,7 @@ class Objective:
         weighted = (weight * getattr(terms, name) for name, weight in vars(self).items())
         return sum(weighted, tf.zeros_like(terms.kl_style))
 
-    def weights(self) -> dict[str, Any]:
+    def tunable_weights(self) -> dict[str, Any]:
         """The fields that may change during training, and that `__call__` therefore gets as tensors."""
         is_sum = type(self).__call__ is Objective.__call__
         return {
@@ -61,14 +61,15 @@ class Objective:
             if is_sum or schedules.varies(getattr(self, field.name)) or _is_weight(field.type)
         }
 
-    def at(self, weights: Mapping[str, Any]) -> Self:
+    def with_weights(self, weights: Mapping[str, Any]) -> Self:
         """A copy with these values, unchecked, in place of its weights."""
         changed = copy.copy(self)
         vars(changed).update(weights)
         return changed
 
     def get_config(self) -> dict[str, Any]:
-        return dataclasses.asdict(self.at({name: schedules.stored(value) for name, value in self.weights().items()}))
+        stored = {name: schedules.stored(weight) for name, weight in self.tunable_weights().items()}
+        return dataclasses.asdict(self.with_weights(stored))
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
@@ -85,7 +86,7 @@ def _is_weight(annotation: Any) -> bool:
 @dataclasses.dataclass(frozen=True)
 class _PaperObjective(Objective):
     def __post_init__(self) -> None:
-        weights = self.weights()
+        weights = self.tunable_weights()
         fixed = {name: self._number(name, value) for name, value in vars(self).items() if name not in weights}
         vars(self).update(weights | fixed)
 

@@ -23,7 +23,7 @@ def test_few_labels_teach_the_class_and_the_decoder_obeys_it(trained):
 @pytest.mark.slow
 def test_stopping_saving_and_loading_in_a_new_process_changes_nothing(toy, tmp_path):
     images, _, some = toy
-    whole, halted = new_model(), new_model()
+    whole, halted = new_model(seed=0), new_model(seed=0)
     whole.fit(images, some, batch_size=100, epochs=4, verbose=0)
     halted.fit(images, some, batch_size=100, epochs=2, verbose=0)
     halted.save(tmp_path / "m.keras")
@@ -37,12 +37,12 @@ def test_stopping_saving_and_loading_in_a_new_process_changes_nothing(toy, tmp_p
     halted.fit(images, some, batch_size=100, epochs=2, verbose=0)
     assert_same_weights(whole, halted)
     assert_same_weights(whole, keras.models.load_model(tmp_path / "m.keras"))
-    assert not np.array_equal(new_model().get_weights()[0], new_model(seed=1).get_weights()[0])
+    assert not np.array_equal(new_model(seed=0).get_weights()[0], new_model(seed=1).get_weights()[0])
 
 
 def test_keras_validation_callbacks_and_metrics(toy, tmp_path, capsys):
     images, labels, _ = toy
-    model = new_model()
+    model = new_model(seed=0)
     model.compile(optimizer=keras.optimizers.Adam(0.0), metrics=["sparse_categorical_accuracy"])
     callbacks = [
         keras.callbacks.EarlyStopping(patience=1, restore_best_weights=True),

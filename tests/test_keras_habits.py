@@ -191,38 +191,42 @@ def scheduled(model):
 
 
 ONES = np.ones(60)
-REFUSED = {
-    "loss,": lambda model: model.compile(loss="mse"),
-    "loss_weights": lambda model: model.compile(loss_weights=[1.0]),
-    "sample_weight is": lambda model: model.fit(IMAGES, LABELS, sample_weight=ONES),
-    "sample_weight is not": lambda model: model.fit(tf.data.Dataset.from_tensors((IMAGES, LABELS, ONES))),
-    "sample_weight is not s": lambda model: model.fit(IMAGES, validation_data=(IMAGES, LABELS, ONES)),
-    "sample_weight is not su": lambda model: model.evaluate(IMAGES, LABELS, sample_weight=ONES),
-    "sample_weight is not sup": lambda model: model.train_on_batch(IMAGES, LABELS, ONES),
-    "sample_weight is not supp": lambda model: model.test_on_batch(IMAGES, LABELS, ONES),
-    "class_weight names": lambda model: model.fit(IMAGES, LABELS, class_weight={3: 2.0}),
-    "batch_size is 32": lambda model: model.fit(dataset().batch(10), batch_size=32),
-    "shuffle": lambda model: model.fit(IMAGES, shuffle="batch"),
-    "ReduceLROnPlateau": lambda model: scheduled(model).fit(IMAGES, callbacks=[keras.callbacks.ReduceLROnPlateau()]),
-    "received 7": lambda model: model.train_on_batch(IMAGES, LABELS + 7),
-    "Divide them": lambda model: model(IMAGES.astype(np.float32)),
-    "Divide them by": lambda model: model.predict_on_batch(IMAGES.astype(np.float32)),
-    "dtype 'float64'": lambda _: new_model(dtype="float64"),
-    "disagree": lambda _: new_model(dtype="mixed_float16", precision="float32"),
-    "activity_regularizer": lambda _: new_model(activity_regularizer="l2"),
-    "one tensor; it returned a tuple": lambda _: new_model(encoder=keras.layers.Lambda(lambda x: (x, x))),
-    "Remove the sigmoid": lambda _: new_model(
-        decoder=keras.Sequential([keras.layers.Dense(64, "sigmoid"), keras.layers.Reshape((8, 8, 1))])
+REFUSED = [
+    ("loss,", lambda model: model.compile(loss="mse")),
+    ("loss_weights", lambda model: model.compile(loss_weights=[1.0])),
+    ("sample_weight", lambda model: model.fit(IMAGES, LABELS, sample_weight=ONES)),
+    ("sample_weight", lambda model: model.fit(tf.data.Dataset.from_tensors((IMAGES, LABELS, ONES)))),
+    ("sample_weight", lambda model: model.fit(IMAGES, validation_data=(IMAGES, LABELS, ONES))),
+    ("sample_weight", lambda model: model.evaluate(IMAGES, LABELS, sample_weight=ONES)),
+    ("sample_weight", lambda model: model.train_on_batch(IMAGES, LABELS, ONES)),
+    ("sample_weight", lambda model: model.test_on_batch(IMAGES, LABELS, ONES)),
+    ("class_weight names", lambda model: model.fit(IMAGES, LABELS, class_weight={3: 2.0})),
+    ("class_weight weighs", lambda model: model.fit(IMAGES, LABELS, class_weight={-1: 2.0})),
+    ("batch_size is 32", lambda model: model.fit(dataset().batch(10), batch_size=32)),
+    ("shuffle", lambda model: model.fit(IMAGES, shuffle="batch")),
+    ("ReduceLROnPlateau", lambda model: scheduled(model).fit(IMAGES, callbacks=[keras.callbacks.ReduceLROnPlateau()])),
+    ("received 7", lambda model: model.train_on_batch(IMAGES, LABELS + 7)),
+    ("Divide them", lambda model: model(IMAGES.astype(np.float32))),
+    ("Divide them", lambda model: model.predict_on_batch(IMAGES.astype(np.float32))),
+    ("dtype 'float64'", lambda _: new_model(dtype="float64")),
+    ("disagree", lambda _: new_model(dtype="mixed_float16", precision="float32")),
+    ("activity_regularizer", lambda _: new_model(activity_regularizer="l2")),
+    ("one tensor; it returned a tuple", lambda _: new_model(encoder=keras.layers.Lambda(lambda x: (x, x)))),
+    (
+        "Remove the sigmoid",
+        lambda _: new_model(
+            decoder=keras.Sequential([keras.layers.Dense(64, "sigmoid"), keras.layers.Reshape((8, 8, 1))])
+        ),
     ),
-    "pass them as text": lambda _: IVVAE.from_preset("auto", data=(IMAGES, LABELS + 1)),
-}
+    ("pass them as text", lambda _: IVVAE.from_preset("auto", data=(IMAGES, LABELS + 1))),
+]
 
 
-@pytest.mark.parametrize("message", REFUSED)
-def test_what_has_no_keras_meaning_here_is_refused_by_name_before_a_step(message):
+@pytest.mark.parametrize(("message", "call"), REFUSED)
+def test_what_has_no_keras_meaning_here_is_refused_by_name_before_a_step(message, call):
     model = noting()
     with pytest.raises(InputError, match=message):
-        REFUSED[message](model)
+        call(model)
     assert not model.trained
 
 
@@ -307,6 +311,11 @@ def test_what_is_frozen_loads_frozen_with_the_optimizer_s_state_and_the_steps(tm
     for one in (model, loaded):
         one.train_on_batch(IMAGES)
     assert_same_weights(model, loaded)
+
+    loaded.trainable = False
+    with pytest.warns(UserWarning, match="not have any trainable weights"):
+        loaded.train_on_batch(IMAGES)
+    assert_same_weights(model, loaded)
     assert not IVVAE((8, 8), 3, trainable=False).encoder.trainable_weights
 
 
@@ -330,7 +339,7 @@ def test_backup_and_restore_goes_on_with_the_same_batches(tmp_path):
 def test_mixed_float16_scales_the_loss_skips_overflows_and_learns(tmp_path):
     keras.mixed_precision.set_global_policy("mixed_float16")
     try:
-        model, plain = new_model(objective="vae", classification_weight=100), keras.Sequential()
+        model, plain = new_model(objective="vae", classification_weight=100, seed=0), keras.Sequential()
         plain.compile("adam")
     finally:
         keras.mixed_precision.set_global_policy("float32")

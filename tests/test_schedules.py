@@ -66,7 +66,7 @@ TRACES = []
 def test_weights_take_effect_at_the_next_step_without_a_new_trace_and_are_logged_and_saved(tmp_path):
     TRACES.clear()
     variable = keras.Variable(3.0)
-    objective = objectives.IndependentVectors(**dict.fromkeys(objectives.IndependentVectors().weights(), 0))
+    objective = objectives.IndependentVectors(**dict.fromkeys(objectives.IndependentVectors().get_config(), 0))
     model = new_model(
         0.0,
         objective=dataclasses.replace(objective, reg_style=variable),

@@ -62,7 +62,7 @@ def test_the_schedule_warms_up_and_ends_at_zero():
 def test_the_default_recipe_is_tuned_and_the_papers_has_no_addition():
     tuned, paper = IVVAE.from_preset("mnist").get_config(), IVVAE.from_preset("mnist", "paper").get_config()
     assert tuned["pseudo_label_weight"] and tuned["leakage_weight"]
-    assert paper | {"name": ""} == IVVAE((32, 32, 1), 10).get_config() | {"name": ""}
+    assert paper | {"name": "", "seed": 0} == IVVAE((32, 32, 1), 10, seed=0).get_config() | {"name": ""}
 
 
 def test_importing_and_using_the_package_leaves_the_hosts_settings_alone():

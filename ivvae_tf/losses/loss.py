@@ -90,11 +90,11 @@ class Loss:
 
     @functools.cached_property
     def objective_weights(self) -> dict[str, Weight]:
-        return self.objective.weights() if isinstance(self.objective, Objective) else {}
+        return self.objective.tunable_weights() if isinstance(self.objective, Objective) else {}
 
     def _objective_at(self, weights: Mapping[str, Any]) -> Penalty:
         own = {name: weights[f"objective_{name}"] for name in self.objective_weights}
-        return self.objective.at(own) if isinstance(self.objective, Objective) else self.objective
+        return self.objective.with_weights(own) if isinstance(self.objective, Objective) else self.objective
 
     def __call__(
         self, networks: Networks, batch: Batch, taken: tf.Tensor, seed: tf.Tensor, training: bool

@@ -9,8 +9,8 @@ from ivvae_tf.losses.discriminator import DiscriminatedCorrelation
 from ivvae_tf.losses.term import LossTerm
 
 _TERM_OF: dict[type, Callable[[Any], LossTerm]] = {
-    objectives.DIPVAEI: lambda own: Covariance(**own.weights(), of_samples=False),
-    objectives.DIPVAEII: lambda own: Covariance(**own.weights(), of_samples=True),
+    objectives.DIPVAEI: lambda own: Covariance(**own.tunable_weights(), of_samples=False),
+    objectives.DIPVAEII: lambda own: Covariance(**own.tunable_weights(), of_samples=True),
     objectives.FactorVAE: lambda own: DiscriminatedCorrelation(
         gamma=own.gamma,
         sizes=(int(own.discriminator_units),) * int(own.discriminator_layers),

@@ -51,7 +51,7 @@ class Autoencoder(keras.Model):
         decoder: Any = None,
         pixel_range: Sequence[float] | None = None,
         precision: str | None = None,
-        seed: int | None = 0,
+        seed: int | None = None,
         dtype: Any = None,
         name: str | None = None,
         trainable: bool = True,

@@ -128,6 +128,8 @@ class FitInput:
                     ((class_id,),) = as_labels(key, [heads[names.index(name)]])
                 except InputError as error:
                     raise InputError(f"class_weight names a class that the model lacks. {error}") from None
+                if class_id == UNLABELLED:
+                    raise InputError(f"class_weight weighs labels, and {key} means that there is none. Leave it out.")
                 table[class_id, names.index(name)] = check_number("Each class_weight", weight, allow_zero=True)
 
         def with_weights(batch: Batch) -> Batch:

@@ -81,7 +81,7 @@ class Weighting:
                 before[name].assign(check_number(name, changes.pop(name), allow_zero=True))
         own = {name.removeprefix(_OF_OBJECTIVE): changes.pop(name) for name in list(changes) if _OF_OBJECTIVE in name}
         objective = objective or self.loss.objective
-        objective = objective.at(own) if isinstance(objective, Objective) else objective
+        objective = objective.with_weights(own) if isinstance(objective, Objective) else objective
         loss = dataclasses.replace(self.loss, settings=self.loss.settings.changed(**changes), objective=objective)
         if added := [term for term in loss.terms if not self._is_built_in(term)]:
             raise InputError(
