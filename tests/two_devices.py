@@ -6,6 +6,8 @@ import tensorflow as tf
 from helpers import assert_same_weights, toy_images
 
 from ivvae_tf import IVVAE, objectives, optimizers
+from ivvae_tf.batches import streams
+from ivvae_tf.core import replicas
 from ivvae_tf.losses.covariance import Covariance
 from ivvae_tf.training.devices import Devices
 
@@ -17,9 +19,9 @@ images, labels = toy_images(40)
 terms = [Covariance(off_diagonal=1, diagonal=2, of_samples=True)]
 objective = objectives.FactorVAE(discriminator_layers=1, discriminator_units=8)
 models, histories = [], []
-for name, replicas in (("one_device", 1), ("mirrored", 2)):
+for name, count in (("one_device", 1), ("mirrored", 2)):
     strategy = Devices.start(name).strategy
-    assert strategy.num_replicas_in_sync == replicas
+    assert strategy.num_replicas_in_sync == count
     with strategy.scope():
         changes = {"image_shape": (8, 8), "classes": 3, "labelled_elbo_weight": 1, "pseudo_label_threshold": 0.34}
         changes |= {"objective": objective, "loss_terms": terms, "seed": 0}
@@ -44,6 +46,12 @@ for key, values in histories[0].items():
     # Replicas report the sum of their gradients' norms.
     if key != "gradient_norm":
         np.testing.assert_allclose(histories[1][key], values, rtol=1e-3, atol=1e-3, err_msg=key)
+
+# The commands deal out a whole dataset.
+batches = streams.training_batches(images[..., None], np.int32(labels)[:, None], 12, 0.5, 0, lambda: 0).dataset
+dealt, whole = next(replicas.distributed(batches, strategy)), next(iter(batches))
+for own, expected in ((dealt.images.pixels, whole.images.pixels), (dealt.labelled.labels, whole.labelled.labels)):
+    np.testing.assert_array_equal(np.concatenate(strategy.experimental_local_results(own)), expected)
 
 # Muon's step is not linear in the gradient, so it has to see the sum over the devices.
 parts = np.float32(np.random.default_rng(0).normal(size=(2, 128, 128)))

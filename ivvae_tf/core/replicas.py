@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,21 +60,26 @@ def total(tensors: Any) -> Any:
     return tensors if count() == 1 else tf.distribute.get_replica_context().all_reduce("sum", tensors)
 
 
-def distributed(batches: tf.data.Dataset, strategy: tf.distribute.Strategy) -> Any:
+def distributed(batches: tf.data.Dataset, strategy: tf.distribute.Strategy) -> Iterator[Any]:
     """Deals out the rows of each global batch, a nest of tensors, in order. Every worker makes the same batches.
 
     A replica passes its part through `received`.
     """
     parts = strategy.num_replicas_in_sync
     if parts == 1:
-        return batches
+        return iter(batches)
 
     def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
         own = parts // context.num_input_pipelines
         indices = tf.data.Dataset.from_tensor_slices(own * context.input_pipeline_id + tf.range(own))
-        return batches.flat_map(lambda batch: indices.map(lambda index: _part(batch, index, parts)))
+        return batches.flat_map(lambda batch: indices.map(lambda index: flat(_part(batch, index, parts))))
 
-    return strategy.distribute_datasets_from_function(of_worker)
+    # A strategy looks for tensors in tuples and dicts, but not in other nests.
+    def flat(part: Any) -> tuple[tf.Tensor, ...]:
+        return tuple(tf.nest.flatten(part))
+
+    nest = tf.nest.map_structure(lambda spec: spec if isinstance(spec, tf.TensorSpec) else (), batches.element_spec)
+    return (tf.nest.pack_sequence_as(nest, part) for part in strategy.distribute_datasets_from_function(of_worker))
 
 
 def dealt(batch: Any, strategy: tf.distribute.Strategy) -> Any:

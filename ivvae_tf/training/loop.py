@@ -121,7 +121,7 @@ class Loop:
             raise Stopped(message, signals[0] if signals else signal.SIGTERM)
 
     def _take_steps(self, training: Batches, total: int, signals: Sequence[int]) -> None:
-        progress, batches = self._progress, iter(replicas.distributed(training.dataset, self.devices.strategy))
+        progress, batches = self._progress, replicas.distributed(training.dataset, self.devices.strategy)
         last_update = last_step = time.monotonic()
         # A log file gets the lines of the epochs, with the time left, and no bar.
         hidden = None if self.devices.is_chief else True
