@@ -1,16 +1,18 @@
-"""Trains on sets of photos with a few labels a class and default settings, and prints the figures of docs/results.md.
+"""Measures the error on sets of photos with a few labels a class and default settings, for docs/results.md.
 
-python benchmarks/photos.py photos/trash photos/flowers photos/cifar --workdir=runs/photos --torch_python=env/bin/python
+python benchmarks/photos.py photos/* --workdir=runs/photos --torch_python=env/bin/python
 
-Each set holds train/CLASS/*.jpg and test/CLASS/*.jpg. Finished runs are kept, so the same command resumes.
+Each set holds train/CLASS/*.jpg and test/CLASS/*.jpg. Every task is scored as a run starts, with no training step. The
+first `--trained` draws with 10 labels a class also get a whole run. The same command resumes.
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +21,21 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
+from ivvae_tf.linear.learner import Learner
+from ivvae_tf.runs import planning
+from ivvae_tf.runs.experiment import Experiment
+from ivvae_tf.runs.request import Request
 
-STRANGERS = 100
+STRANGERS = 50
 
 
 def write_task(source: Path, task: Path, per_class: int, seed: int, kind: str) -> None:
     """Links a set's photos into a folder where only `per_class` training photos of each class have a label.
 
-    In an "uneven" task the classes shrink in turn to a tenth of the largest, in both splits. A "left_out" task has no
-    photo of the last class.
+    In an "uneven" task the classes shrink in turn to a tenth of the largest, in both splits.
     """
     generator, names = np.random.default_rng(seed), sorted(folder.name for folder in source.glob("train/*"))
-    shares = dict.fromkeys(names[:-1] if kind == "left_out" else names, 1.0)
+    shares = dict.fromkeys(names, 1.0)
     if kind == "uneven":
         sizes = {name: len(list(source.glob(f"train/{name}/*"))) for name in names}
         wanted = max(sizes.values()) * np.geomspace(1, 0.1, len(names))
@@ -62,63 +67,71 @@ def some_of(files: Iterator[Path]) -> list[Path]:
     return list(np.random.default_rng(0).permutation(np.array(sorted(files)))[:STRANGERS])
 
 
-def measure(source: Path, others: list[Path], workdir: Path, per_class: int, seed: int, kind: str) -> dict[str, object]:
-    task = workdir / "tasks" / f"{source.name}-{kind}-{per_class}-{seed}"
-    write_task(source, task, per_class, seed, kind)
-    start = time.monotonic()
-    run = ivvae_tf.run(task, workdir=workdir / task.name)
-    scores = run.metrics["test"]
-    row = {
-        "task": str(task),
-        "set": source.name,
-        "kind": kind,
-        "labels": per_class,
-        "seconds": time.monotonic() - start,
-    }
-    row |= {name: scores[name] for name in ("error", "regression_error", "leakage", "leakage_chance", "psnr")}
-    if kind == "left_out":
-        row["novel_class"] = novelty_auroc(run, some_of(max(source.glob("test/*")).glob("*.jpg")))
-    if kind == "even":
-        row["pca_psnr"] = pca_psnr(ivvae_tf.run(task, dry_run=True, workdir=run.workdir), run.model.latents.style_size)
-    if (kind, per_class, seed) == ("even", 10, 0):
-        generator = np.random.default_rng(0)
-        blanks = generator.integers(256, size=(30, 1, 1, 3), dtype=np.uint8) + np.zeros((64, 64, 1), np.uint8)
-        row["noise"] = novelty_auroc(run, generator.integers(256, size=(30, 192, 192, 3), dtype=np.uint8))
-        row["blanks"] = novelty_auroc(run, blanks)
-        row |= {f"from_{other.name}": novelty_auroc(run, some_of(other.glob("test/*/*.jpg"))) for other in others}
+def error_at_start(experiment: Experiment) -> float:
+    train, test = (experiment.images_of(name).features for name in ("train", "test"))
+    learnt = Learner(train).fit(experiment.training_labels()[:, 0], len(experiment.dataset.value_names["class"]))
+    return ivvae_tf.metrics.error(experiment.dataset.test.labels, learnt.logits(test).argmax(1))
+
+
+def of_start(task: Path, each_view: bool) -> dict[str, object]:
+    planned = planning.experiment(Request.of(task))
+    weighed = planning.with_views(planned)
+    row: dict[str, object] = {"no_steps": error_at_start(weighed), "views": dict(weighed.backbone.views)}
+    for name in planned.backbone.offered if each_view else ():
+        alone = planned.config.changed(model=planned.config.model.changed(views={name: 1.0}))
+        row[name] = error_at_start(planning.with_views(dataclasses.replace(planned, config=alone)))
     return row
 
 
-def main(sets: list[Path], workdir: Path, torch_python: str, draws: int) -> None:
-    cases = [(per_class, seed, "even") for seed in range(draws) for per_class in (10, 2)]
-    cases += [(10, 0, "uneven"), (2, 0, "uneven"), (10, 0, "left_out")]
-    rows = []
-    for case, source in itertools.product(cases, sets):
-        if not (file := workdir / f"{source.name}-{'-'.join(map(str, case))}.json").exists():
-            file.write_text(
-                json.dumps(measure(source, [s for s in sets if s != source], workdir, *case), default=float)
-            )
-        rows.append(json.loads(file.read_text()))
-    table = pd.DataFrame(rows)
-    probe = [
-        torch_python,
-        Path(__file__).with_name("torch_features.py"),
-        "probe",
-        workdir / "probe_features.npz",
-        *table["task"],
-    ]
-    table["baseline_error"] = json.loads(subprocess.check_output(probe))
+def of_run(task: Path, others: list[Path], workdir: Path) -> dict[str, object]:
+    start = time.monotonic()
+    run = ivvae_tf.run(task, workdir=workdir / task.name)
+    row = {"seconds": time.monotonic() - start}
+    row |= {name: run.metrics["test"][name] for name in ("error", "start_error", "leakage", "leakage_chance", "psnr")}
+    row["pca_psnr"] = pca_psnr(ivvae_tf.data.load(task), run.model.latents.style_size)
+    strangers = some_of(file for other in others for file in other.glob("test/*/*.jpg"))
+    return row | ({"novelty_auroc": novelty_auroc(run, strangers)} if strangers else {})
+
+
+def kept(file: Path, measure: Callable[..., dict[str, object]], *arguments: object) -> dict[str, object]:
+    if not file.exists():
+        file.write_text(json.dumps(measure(*arguments), default=float))
+    return json.loads(file.read_text())
+
+
+def main(sets: list[Path], workdir: Path, torch_python: str | None, draws: int, trained: int) -> None:
+    cases = [("even", per_class, seed) for seed in range(draws) for per_class in (10, 2)]
+    rows, runs = [], []
+    for (kind, per_class, seed), source in itertools.product([*cases, ("uneven", 10, 0), ("uneven", 2, 0)], sets):
+        write_task(
+            source, task := workdir / "tasks" / f"{source.name}-{kind}-{per_class}-{seed}", per_class, seed, kind
+        )
+        is_main, file = (kind, per_class) == ("even", 10), workdir / f"{task.name}.json"
+        rows.append({"task": task, "set": source.name, "kind": kind, "labels": per_class, "seed": seed})
+        rows[-1] |= kept(file, of_start, task, is_main and not seed)
+        if is_main and seed < trained:
+            others = [other for other in sets if other != source]
+            runs.append({"set": source.name} | kept(file.with_suffix(".run.json"), of_run, task, others, workdir))
+    table = pd.DataFrame(rows).drop(columns="views")
+    print(table.dropna().set_index("set").drop(columns=["task", "kind", "labels", "seed"]).round(3).to_string())
+    table = table[["task", "set", "kind", "labels", "no_steps"]]
+    if torch_python:
+        probe = [torch_python, Path(__file__).with_name("torch_features.py"), "probe", workdir / "probe_features.npz"]
+        table = table.assign(probe=json.loads(subprocess.check_output([*probe, *table["task"]])))
     means = table.drop(columns="task").groupby(["kind", "labels", "set"]).mean()
-    means["fewer_errors"] = 1 - means["error"] / means["baseline_error"]
-    print(
-        means.round(3).to_string(na_rep=""), means["fewer_errors"].groupby(["kind", "labels"]).mean().round(3), sep="\n"
-    )
+    if torch_python:
+        means["ratio"] = means["no_steps"] / means["probe"]
+        print(means["ratio"].groupby(["kind", "labels"]).mean().round(3).to_string())
+    print(means.round(3).to_string())
+    if runs:
+        print(pd.DataFrame(runs).groupby("set").mean().round(3).to_string())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--workdir", type=Path, required=True)
-    parser.add_argument("--torch_python", required=True)
+    parser.add_argument("--torch_python", help="a Python with torch and transformers, for the probe")
+    parser.add_argument("--trained", type=int, default=1)
     parser.add_argument("--draws", type=int, default=3)
     main(**vars(parser.parse_args()))

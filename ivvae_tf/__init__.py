@@ -26,6 +26,7 @@ __all__ = [
     "InputError",
     "NonFiniteLossError",
     "Run",
+    "backbones",
     "data",
     "evaluation",
     "figures",

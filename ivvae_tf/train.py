@@ -33,8 +33,8 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "backbone",
     None,
-    "The pretrained network: auto (default: dinov2_small for photos, else none), none, dinov2_small, hf://OWNER/NAME, "
-    "or a folder.",
+    "The pretrained network: auto (default: dinov2_small for photos, else none), none, dinov2_small, dinov2_base, "
+    "hf://OWNER/NAME, a folder, a .keras file or module:function.",
     FLAGS,
 )
 flags.DEFINE_bool("dry_run", False, "Only show what was found in the data.", FLAGS)

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from ivvae_tf.backbones.pooling import Tokens
 
-# At 168 pixels an image costs about half as much, but training photos had a sixth more errors with 10 labels a class.
-SIDE = 224
+# It costs 0.57 of what 224 pixels do. docs/results.md has the errors at each size.
+SIDE = 182
 
 
 @keras.saving.register_keras_serializable("ivvae_tf")

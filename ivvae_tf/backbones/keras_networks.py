@@ -25,6 +25,8 @@ class KerasNetwork(keras.layers.Layer):
     blue first.
     """
 
+    depth = 1
+
     def __init__(self, model: keras.Model, leading: int = 1, bgr: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.model, self.leading, self.bgr = model, leading, bgr

@@ -14,15 +14,20 @@ from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError
 
 
-def load(source: str | Path | keras.Model | Backbone, input_range: str | Sequence[float] | None = None) -> Backbone:
+def load(
+    source: str | Path | keras.Model | Backbone,
+    input_range: str | Sequence[float] | None = None,
+    size: int | None = None,
+) -> Backbone:
     """A frozen network for photos. Raises `Unavailable` if it would have to be downloaded and cannot be.
 
     Args:
-        source: `dinov2_small`; `hf://OWNER/NAME`, perhaps with `@REVISION`; a folder saved by transformers, timm or
-            KerasHub; a Keras model from images [B, H, W, 1 or 3] to features, which is copied; a `.keras` file of
-            one; or `module:function`, which returns any of these.
+        source: `dinov2_small` or `dinov2_base`; `hf://OWNER/NAME`, perhaps with `@REVISION`; a folder saved by
+            transformers, timm or KerasHub; a Keras model from images [B, H, W, 1 or 3] to features, which is copied;
+            a `.keras` file of one; or `module:function`, which returns any of these.
         input_range: the values that the network takes for black and white, such as (0, 255); "imagenet" for
             ImageNet's mean and deviation; or "caffe". By default it is read from the network or its files.
+        size: the side in pixels at which a DINOv2 sees images, 182 by default. Other networks have their own.
     """
     if isinstance(source, Backbone) and input_range is None:
         return source
@@ -30,13 +35,12 @@ def load(source: str | Path | keras.Model | Backbone, input_range: str | Sequenc
         raise InputError(f"A backbone must be a name, a path or a Keras model; received {source!r}.")
     name = source.name if isinstance(source, keras.Model) else str(source)
     if isinstance(source, str) and pretrained_files.is_function(name):
-        made = load(plugins.load(name)(), input_range)
-        return Backbone(made.network, name, made.mean, made.stddev, made.views, name=made.name)
+        return load(plugins.load(name)(), input_range, size).changed(source=name)
     found = source if isinstance(source, keras.Model) else pretrained_files.path_of(name)
     asked = None if input_range is None else input_ranges.given(input_range)
     try:
-        read = _of_folder if isinstance(found, Path) and found.is_dir() else _of_model
-        network, (mean, stddev, _) = read(found, asked)
+        is_folder = isinstance(found, Path) and found.is_dir()
+        network, (mean, stddev, _) = _of_folder(found, asked, size) if is_folder else _of_model(found, asked)
         return Backbone(network, name, mean, stddev, name="backbone")
     except InputError:
         raise
@@ -55,7 +59,9 @@ def _of_model(model: Any, asked: input_ranges.InputRange | None) -> tuple[Any, i
     return KerasNetwork.from_model(model, input_range.bgr), input_range
 
 
-def _of_folder(folder: Any, asked: input_ranges.InputRange | None) -> tuple[Any, input_ranges.InputRange]:
+def _of_folder(
+    folder: Any, asked: input_ranges.InputRange | None, size: int | None
+) -> tuple[Any, input_ranges.InputRange]:
     config = json.loads((folder / "config.json").read_bytes())
     input_range = asked or input_ranges.of_folder(folder, config)
     if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn") or input_range.bgr:
@@ -64,4 +70,4 @@ def _of_folder(folder: Any, asked: input_ranges.InputRange | None) -> tuple[Any,
 
     files = pretrained_files.weight_files(config, folder.joinpath)
     tensors = {name: values for file in files for name, values in load_file(file).items()}
-    return dinov2.Dinov2.from_checkpoint(config, tensors), input_range
+    return dinov2.Dinov2.from_checkpoint(config, tensors, size or dinov2.SIDE), input_range

@@ -12,7 +12,10 @@ from ivvae_tf.core.errors import InputError
 
 DEFAULT = "dinov2_small"
 # Each names one revision, so that an update on the hub changes nobody's features.
-NAMED = {DEFAULT: "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+NAMED = {
+    DEFAULT: "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "dinov2_base": "hf://facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+}
 # How long each try waits for an answer, after a pause of a fifth of that.
 _SECONDS_TO_ANSWER = (5, 10, 20)
 

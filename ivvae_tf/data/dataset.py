@@ -93,7 +93,7 @@ class Dataset:
         held_out: whether the test split was taken from the labelled images, for want of one.
         skipped: a sentence for each file that could not be read.
         folder: for images that are files, the absolute folder that each split's `paths` start from.
-        pixel_range: how files became 8-bit pixels, or None if as usual. New files must be read by the same range.
+        pixel_range: how files became 8-bit pixels, or None for arrays. New files must be read by the same range.
         findings: what reading decided and met, which `description` shows.
     """
 

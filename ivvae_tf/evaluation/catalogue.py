@@ -61,6 +61,8 @@ ERRORS = [
           "The error of always answering with the commonest class."),
     Score("regression_error", "Regression error", FINE_SHARE, None,
           "The error of a logistic regression on the same features and labels."),
+    Score("start_error", "Error before the steps", FINE_SHARE, None,
+          "The error of the linear classifier that training began with."),
     Score("labels_only_error", "Labels-only error", FINE_SHARE, None,
           "The error of the same encoder, trained without the unlabelled images."),
 ]

@@ -16,6 +16,8 @@ from ivvae_tf.linear.learner import Learner, can_learn
 VIEWS = ("label", "grid", "review", "measure", "none")
 _AHEAD, _GRID, _CARDS = 6, 24, 12
 _LABELS_COMPARED = 10
+# Weighing the views takes a second or so, and waits until the labels have grown by this factor.
+_GROWTH = 1.3
 
 
 class Offer(NamedTuple):
@@ -36,7 +38,8 @@ class Adviser:
     """Labels of held-out images never reach the learner whose guesses it offers and scores."""
 
     def __init__(self, pool: Pool, seed: int = 0) -> None:
-        self._pool, self._seed, self._learner = pool, seed, Learner(pool.features)
+        self._pool, self._seed = pool, seed
+        self._learner, self._weighed_at = Learner(pool.weighed(pool.learnt_labels)), (pool.learnt_labels >= 0).sum()
         self.row_of = {path: row for row, path in enumerate(pool.paths)}
         self._shuffled = np.random.default_rng(seed).permutation(len(pool.paths))
         self._lock = threading.Lock()
@@ -90,7 +93,9 @@ class Adviser:
             return last
         if last and last.classes != classes[: len(last.classes)]:
             self._earlier.clear()
-        probs, count = self._learner.probs(learnt, len(classes), quick=True), int((learnt >= 0).sum())
+        if (count := int((learnt >= 0).sum())) >= _GROWTH * self._weighed_at + _LABELS_COMPARED and self._pool.weigher:
+            self._learner, self._weighed_at = Learner(self._pool.weighed(learnt[:, None])), count
+        probs = self._learner.probs(learnt, len(classes), quick=True)
         self._fit = _Fit(classes, learnt, probs, probs.argmax(1) if can_learn(learnt) else np.full(len(learnt), -1))
         while self._earlier and self._earlier[-1][0] >= count:
             self._earlier.pop()

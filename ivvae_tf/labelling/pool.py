@@ -12,13 +12,16 @@ from ivvae_tf.backbones import features
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import split_names
 from ivvae_tf.data.assembly import Undivided
+from ivvae_tf.data.dataset import Split
 from ivvae_tf.data.findings import DataWarning, some
 from ivvae_tf.data.images import image_files, storage
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.records import Records
 from ivvae_tf.data.sources import folders, mnist, parquet
 from ivvae_tf.labelling.image_set import ImageSet
+from ivvae_tf.linear.weighing import Weigher
 from ivvae_tf.model import derived
+from ivvae_tf.model.view_choice import Views
 
 _PIXEL_SIDE = 16
 
@@ -31,12 +34,22 @@ class Pool(ImageSet):
         options: how the folder was read, which `train` must repeat.
         heads: the class names of each head.
         measurable: whether the image is one to label for measuring the error; bool [N].
+        weigher: of the backbone's views, whose principal components lie side by side in `features`.
     """
 
     folder: Path
     options: Options
     heads: Mapping[str, Sequence[str]]
     measurable: np.ndarray
+    weigher: Weigher | None
+
+    def weighed(self, labels: np.ndarray) -> np.ndarray:
+        """The features [N, F] of the views that labels [N, heads] favour, as `train` will weigh them."""
+        if self.weigher is None:
+            return self.features
+        shares = self.weigher.shares(labels)
+        views = np.split(self.features, len(shares), 1)
+        return np.hstack([view * share**0.5 for view, share in zip(views, shares.tolist(), strict=True) if share])
 
 
 def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequence[str] = ()) -> Pool:
@@ -50,18 +63,13 @@ def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequen
         warnings.warn(finding, DataWarning, stacklevel=2)
     if dataset.skipped:
         warnings.warn(image_files.describe_skipped(dataset.skipped), DataWarning, stacklevel=2)
-    network, splits = (
-        derived.choose_backbone(dataset, dataset.preset, "tuned", {"backbone": backbone}).backbone,
-        dataset.splits,
-    )
-    found = [
-        _of_pixels(split.images) if network is None else features.of(split.at_own_size, network, options.cache_dir)
-        for split in splits.values()
-        if len(split.images)
-    ]
+    splits, views = dataset.splits, None
+    if network := derived.choose_backbone(dataset, dataset.preset, "tuned", {"backbone": backbone}).backbone:
+        views = Views.of(network, dataset.train.at_own_size, np.zeros(0, int), options.cache_dir)
+    found = np.concatenate([_features(split, views, options) for split in splits.values() if len(split.images)])
     heads = dataset.head_factors(())
     labels = [np.stack([split.factors[factor] for factor in heads.values()], 1) for split in splits.values()]
-    images = ImageSet.of(splits, np.concatenate(found), np.concatenate(labels))
+    images = ImageSet.of(splits, found.reshape(len(found), -1), np.concatenate(labels))
     part_of, order = dict(zip(records.paths, records.parts.tolist(), strict=True)), np.argsort(images.paths)
     # An image that only stands in for validation goes back to training once it has a label.
     is_training = np.array([part_of[path] == split_names.TRAIN for path in images.paths[order]])
@@ -78,6 +86,7 @@ def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequen
         heads={head: dataset.value_names[factor] for head, factor in heads.items()},
         # The images of an unlabelled test folder may be of another kind than those that are held out.
         measurable=reserved & is_training if (reserved & is_training).any() else reserved,
+        weigher=views and views.weigher(found[order]),
     )
 
 
@@ -105,7 +114,9 @@ def _settled(folder: Path, options: Options, classes: Sequence[str]) -> tuple[Op
     return options, records
 
 
-def _of_pixels(images: storage.Images) -> np.ndarray:
-    """Each image as a thumbnail, flat: [N, F]. Averaging makes it tolerate a small shift."""
-    small = [tf.image.resize(chunk, (_PIXEL_SIDE, _PIXEL_SIDE), "area") for chunk in storage.chunks(images)]
-    return np.concatenate(small).reshape(len(images), -1) / 255
+def _features(split: Split, views: Views | None, options: Options) -> np.ndarray:
+    """Each view's principal components [N, V, D]. Without a backbone, thumbnails, which tolerate a small shift."""
+    if views:
+        return features.of(split.at_own_size, views.backbone.widest, options.cache_dir, views.points)
+    small = [tf.image.resize(chunk, (_PIXEL_SIDE, _PIXEL_SIDE), "area") for chunk in storage.chunks(split.images)]
+    return np.concatenate(small) / 255

@@ -37,5 +37,5 @@ def suggested(
     """The `count` images most worth labelling, none of them held out."""
     pool = pools.load(folder, options, backbone, classes)
     return suggestions.suggestion_table(
-        pool.paths, pool.features, pool.learnt_labels, pool.heads, count, pool.learnable, seed
+        pool.paths, pool.weighed(pool.learnt_labels), pool.learnt_labels, pool.heads, count, pool.learnable, seed
     )

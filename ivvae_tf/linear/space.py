@@ -5,11 +5,12 @@ import dataclasses
 import numpy as np
 import scipy.sparse
 from sklearn.neighbors import kneighbors_graph
+from sklearn.utils.extmath import randomized_svd
 
 _COMPONENTS = 256
 # Of more images than this, a sample stands for the unlabelled ones. Every label counts.
 _MOST_IN_GRAPH = 10_000
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 2048
 _NEIGHBOURS = 6
 # Neighbours are found after dividing each component by this power of its variance. Whitening would be 0.5.
 _WHITENING = 0.2
@@ -57,13 +58,20 @@ class Space:
     @classmethod
     def of(cls, features: np.ndarray) -> "Space":
         """The space of features [N, F], whose scale does not matter."""
-        mean = features.mean(0, dtype=np.float64).astype(np.float32)
+        mean, axes = principal_axes(features, _COMPONENTS)
         parts = [features[start : start + _ROWS_AT_ONCE] for start in range(0, len(features), _ROWS_AT_ONCE)]
-        scatter = sum(centred.T @ centred for centred in (part - mean for part in parts))
-        length = max(float(np.trace(scatter) / len(features)) ** 0.5, 1e-6)
-        axes = (np.linalg.eigh(scatter)[1][:, ::-1][:, :_COMPONENTS] / length).astype(np.float32)
         points = np.concatenate([(part - mean) @ axes for part in parts], dtype=np.float32)
         return cls(mean, axes, points, Graph.of(points))
+
+
+def principal_axes(features: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean [F] of features [N, F], and up to `count` axes [F, K] along which their whole variance would be 1."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(features))[:_MOST_IN_GRAPH])
+    centred = features[rows].astype(np.float32, copy=False)
+    centred -= (mean := centred.mean(0, dtype=np.float64).astype(np.float32))
+    length = max(float(np.linalg.norm(centred)) / len(centred) ** 0.5, 1e-6)
+    axes = randomized_svd(centred, min(count, *centred.shape), n_iter=3, random_state=0)[2]
+    return mean, (axes.T / length).astype(np.float32)
 
 
 def _averaging(points: np.ndarray) -> scipy.sparse.csr_array:

@@ -64,10 +64,10 @@ class Answers:
             novelty = model.novelty_of(seen, posterior) if with_novelty else np.full(len(batch), np.nan, np.float32)
             # A style has unit variance in each dimension. Scaled so, it counts about as much as the class.
             own = tf.concat([*posterior.class_probs, style.loc / (2 * model.latents.style_size) ** 0.5], 1)
-            features = own if seen.features is None else seen.features
-            return list(posterior.class_logits), style.loc, style.scale, novelty, features
+            return list(posterior.class_logits), style.loc, style.scale, novelty, own
 
-        return cls(model.calibration, *in_batches(of_batch, images))
+        *answers, own = in_batches(of_batch, images)
+        return cls(model.calibration, *answers, own if images.features is None else images.features)
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:

@@ -174,10 +174,6 @@ class Autoencoder(keras.Model):
         """B images of any size, with or without their features, as the networks take them."""
         return self.observer.observe(Observed.of(images))
 
-    def shrunk(self, image: tf.Tensor) -> list[tf.Tensor]:
-        """One image [H, W, C] of any size at the model's size and, if there is a backbone, at that one's too."""
-        return self.observer.shrunk(image)
-
     def posterior(self, images: Observed | tf.Tensor, training: bool = False) -> Posterior:
         """q(y, z | x) of a batch of images."""
         inputs = [tf.convert_to_tensor(part) for part in self.observe(images).parts]

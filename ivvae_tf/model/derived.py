@@ -26,11 +26,10 @@ SCALED_WEIGHTS = ("classification_weight", "pseudo_label_weight", "leakage_weigh
 
 
 class Chosen(NamedTuple):
-    """The `backbone` or None, and a sentence that says which and why. `warning` is always None."""
+    """The `backbone` or None, and a sentence that says which and why."""
 
     backbone: backbones.Backbone | None
     sentence: str
-    warning: str | None = None
 
 
 def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[str, Any]) -> Chosen:
@@ -50,7 +49,7 @@ def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[s
                 "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
             )
         name, purpose = backbones.DEFAULT, ", for photographs"
-    backbone = backbones.load(name).augmented(asked.get("augmentation") or {})
+    backbone = backbones.load(name, size=asked.get("backbone_size")).augmented(asked.get("augmentation") or {})
     mirrored = ", averaged over mirror images" if backbone.flips else ""
     return Chosen(backbone, f"Backbone: {backbone.source}{purpose}{mirrored}.")
 

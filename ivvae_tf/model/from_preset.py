@@ -1,8 +1,9 @@
 """The constructor's arguments that a preset stands for."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from ivvae_tf import data as sources
 from ivvae_tf import objectives, presets
@@ -10,7 +11,7 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.data.dataset import AUTO_PRESET, Dataset
 from ivvae_tf.data.labels import as_labels, class_counts
-from ivvae_tf.model import derived
+from ivvae_tf.model import derived, view_choice
 
 
 def arguments(name: str, recipe: str, data: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,9 +24,10 @@ def arguments(name: str, recipe: str, data: Any, changes: Mapping[str, Any]) -> 
         count = changes["classes"] if isinstance(changes.get("classes"), int) else None
         dataset = data if isinstance(data, Dataset) else sources.load(data, classes=count)
         chosen = derived.choose_backbone(dataset, name, recipe, changes)
-        if chosen.warning:
-            warnings.warn(chosen.warning, stacklevel=3)
         changes["backbone"] = chosen.backbone
+        if chosen.backbone and not chosen.backbone.views:
+            labels = np.stack([dataset.train.factors[factor] for factor in dataset.head_factors(()).values()], 1)
+            changes["backbone"] = view_choice.chosen(chosen.backbone, dataset.train, labels)
         preset = presets.merge(preset, derived.settings(dataset, preset, {"model": changes}, bool(chosen.backbone)))
         preset["model"] |= _of_labels(dataset)
         if isinstance(data, tuple) and len(data) == 2 and data[1] is not None:

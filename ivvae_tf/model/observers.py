@@ -46,9 +46,6 @@ class PixelObserver:
     def observe(self, images: Observed) -> Observed:
         return Observed(preprocess(images.pixels, self.image_shape))
 
-    def shrunk(self, image: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.clip_by_value(preprocess(image[None], self.image_shape)[0], 0, 1)]
-
     def further_nats(self, model: Any, images: Observed, codes: tf.Tensor) -> list[tf.Tensor]:
         """log p(· | y, z) of whatever it sees besides the pixels, each [B], from codes [B, J + C]."""
         return []
@@ -86,9 +83,6 @@ class BackboneObserver(PixelObserver):
     def observe(self, images: Observed) -> Observed:
         features = self.backbone(as_floats(images.pixels)) if images.features is None else images.features
         return Observed(super().observe(images).pixels, features)
-
-    def shrunk(self, image: tf.Tensor) -> list[tf.Tensor]:
-        return [*super().shrunk(image), self.backbone.resized(as_floats(image[None])[0])]
 
     def further_nats(self, model: Any, images: Observed, codes: tf.Tensor) -> list[tf.Tensor]:
         points = tfd.Normal(model.feature_decoder(codes), model.feature_stddev)

@@ -11,11 +11,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.backbones import features
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images import image_files
 from ivvae_tf.data.images.image_arrays import NotABatch, as_batch, as_bytes, check_brightness
+from ivvae_tf.data.images.originals import ArrayOriginals
 from ivvae_tf.model.autoencoder import Autoencoder
 
 # So many are held at their own size.
@@ -46,8 +48,12 @@ class Reader:
             return read
         images = as_batch(images, self.model.image_shape)
         check_brightness(images.max(), training=training)
-        backbone = self.model.backbone
-        return Observed(images, backbone.features(list(as_bytes(images))) if backbone else None)
+        if not (backbone := self.model.backbone):
+            return Observed(images)
+        if not training:
+            return Observed(images, backbone.features(list(as_bytes(images))))
+        originals = ArrayOriginals.of(as_bytes(images))
+        return Observed(images, features.of(originals, backbone.widest, None, backbone.of_widest))
 
     def each(self, images: Sequence[Any]) -> Observed:
         """From single images, each a file name or an array of any size and type."""
@@ -80,7 +86,7 @@ class Reader:
             file = image_files.ImageFile(path, self.model.pixel_range)
             pixels = file.at_shape(self.model.image_shape)
             file.check_visible()
-            return pixels, file.at_own_size(image_files.DETAILED_SIDE) if self.model.backbone else None
+            return pixels, self.model.backbone and file.at_own_size(self.model.backbone.detailed_side)
         except image_files.UnreadableImage as error:
             return str(error)
 

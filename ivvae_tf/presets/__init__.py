@@ -55,5 +55,5 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
 
 
 def is_table(key: str, value: Any) -> bool:
-    # A table of style vectors or of class shares is one value: merging two would give a third.
-    return isinstance(value, Mapping) and key.rpartition(".")[2] not in ("style", "class_prior")
+    # A table of style vectors or of shares is one value: merging two would give a third.
+    return isinstance(value, Mapping) and key.rpartition(".")[2] not in ("style", "class_prior", "views")

@@ -10,10 +10,15 @@ from ivvae_tf.report.heads import NO_ERROR, HeadScores, Row, heads_of, rows_of
 _MOST_CLASSES, _MOST_PAIRS, _LONGEST_NAME = 12, 3, 40
 
 
+def views_in_words(shares: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {share / sum(shares.values()):.0%}" for name, share in shares.items())
+
+
 def summary(metrics: Mapping[str, Any]) -> str:
     """The main scores and the warnings, from the content of a `metrics.json` of any release."""
     scores, heads = metrics["test"], heads_of(metrics)
     backbone = f" on the {metrics['backbone']} backbone" if metrics.get("backbone") else ""
+    backbone += f" ({views_in_words(metrics['views'])})" if metrics.get("views") else ""
     labelled = max(head.labelled for head in heads)
     some = f" ({labelled:,} with a label)" if 0 < labelled < scores["images"] else ""
     lines = [

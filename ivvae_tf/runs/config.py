@@ -42,7 +42,15 @@ class RunModelSettings(ModelSettings):
         "even",
         "Each class's share of the data: `even`, `labels` for their shares, a list, or a table by class or head.",
     )
-    backbone: str = setting("auto", "`auto`, `none`, `dinov2_small`, `hf://OWNER/NAME` or a folder.")
+    backbone: str = setting(
+        "auto",
+        "`auto`, `none`, `dinov2_small`, `dinov2_base`, or [another network](photos.md#choosing-a-backbone).",
+    )
+    backbone_size: int | None = setting(None, "The side in pixels at which a DINOv2 sees images; 182 by default.", ge=1)
+    views: Literal["auto", "fixed"] | dict[str, float] = setting(
+        "auto",
+        "Each [view's](photos.md#views) share of the features. `auto` weighs them, and `fixed` takes the last layer.",
+    )
     encoder: str = setting("convolutional", "`convolutional`, `features`, or your own as `module:function`.")
     decoder: str = setting("convolutional", "`convolutional`, `components`, or your own as `module:function`.")
     loss_terms: tuple[str | dict[str, Any], ...] = setting(
@@ -75,7 +83,8 @@ class Config(Table):
     def own_code(self) -> list[str]:
         """The user's own classes and functions that the settings name."""
         terms = (term if isinstance(term, str) else term.get("name", "") for term in self.model.loss_terms)
-        return list(filter(plugins.is_name, (self.objective["name"], self.model.encoder, self.model.decoder, *terms)))
+        names = filter(plugins.is_name, (self.objective["name"], self.model.encoder, self.model.decoder, *terms))
+        return list(names)
 
     def to_settings(self) -> Settings:
         """The tables that `parse` turns back into this config, without the share of labels if a count outranks it."""

@@ -47,9 +47,28 @@ class Experiment:
         pixels = split.images if rows is None else storage.take(split.images, rows)
         if self.backbone is None:
             return Observed(pixels)
+        return Observed(pixels, self._features_of(split_name)[slice(None) if rows is None else rows])
+
+    @property
+    def features(self) -> np.ndarray | None:
+        """The backbone's features [N, F] of all splits, one after another."""
+        if self.backbone is None:
+            return None
+        for name in self.dataset.splits:
+            self._features_of(name)
+        return self._features[""]
+
+    def _features_of(self, split_name: str) -> np.ndarray:
+        """A part of one array for all splits, since the features are most of a run's memory."""
+        backbone, splits = self.backbone, self.dataset.splits
+        assert backbone is not None
         if split_name not in self._features:
-            self._features[split_name] = features.of(split.at_own_size, self.backbone, self.config.data.cache_dir)
-        return Observed(pixels, self._features[split_name][slice(None) if rows is None else rows])
+            ends = np.cumsum([len(split.images) for split in splits.values()])
+            every = self._features.setdefault("", np.empty((ends[-1], backbone.feature_size), np.float32))
+            own = dict(zip(splits, np.split(every, ends[:-1]), strict=True))[split_name]
+            originals, cache_dir = splits[split_name].at_own_size, self.config.data.cache_dir
+            self._features[split_name] = features.of(originals, backbone.widest, cache_dir, backbone.of_widest, own)
+        return self._features[split_name]
 
     def labels_of(self, split: data.Split) -> np.ndarray:
         """All that are known, [N, heads]."""
@@ -131,7 +150,7 @@ class Experiment:
     def new_model(self, precision: str | None = None, steps: int | None = None, **changes: Any) -> IVVAE:
         """The untrained model, with its optimizer built. `changes` are arguments of `IVVAE`."""
         settings, weights = self.config.training, dict(self.config.objective)
-        arguments = dict(self.config.model) | {
+        arguments = {key: value for key, value in self.config.model if key not in ("backbone_size", "views")} | {
             "classes": {head: self.dataset.value_names[factor] for head, factor in self.head_factors.items()},
             "class_prior": self._class_prior(),
             "backbone": self.backbone,

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ivvae_tf import backbones, objectives, presets
+from ivvae_tf import objectives, presets
+from ivvae_tf.backbones.pretrained_files import NAMED
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.lazy import keras
@@ -118,7 +119,7 @@ def resolve(
 def located(config: Config) -> Config:
     """With absolute paths, so that the run can be opened from any folder."""
     dataset, data, backbone = config.dataset, config.data, config.model.backbone
-    if backbone not in ("auto", "none", backbones.DEFAULT):
+    if backbone not in ("auto", "none", *NAMED):
         backbone = _absolute(backbone)
     return config.changed(
         dataset=dataset if dataset in (*loading.NAMES, IN_MEMORY) else _absolute(dataset),

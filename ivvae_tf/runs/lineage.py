@@ -19,6 +19,8 @@ from ivvae_tf.runs.memory import ImagesChanged, Memory
 from ivvae_tf.runs.migrate import old_data
 from ivvae_tf.runs.request import Request, options_of
 
+_LEFT_TO_THE_DATA = (("model.backbone", "auto"), ("model.views", "auto"))
+
 
 @dataclasses.dataclass(frozen=True)
 class Place:
@@ -112,7 +114,7 @@ def check_same_settings(request: Request, run: RunDir) -> None:
 
 def asked_keys(settings: configs.Settings) -> list[str]:
     """The dotted keys that a user's settings give."""
-    return [key for key, value in configs.flatten(settings).items() if (key, value) != ("model.backbone", "auto")]
+    return [key for key, value in configs.flatten(settings).items() if (key, value) not in _LEFT_TO_THE_DATA]
 
 
 def _change(key: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:

@@ -1,13 +1,14 @@
 """From a request and its data to an experiment. A new run's settings are resolved here, once."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 from ivvae_tf import backbones, presets
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.records import AUTO_PRESET
-from ivvae_tf.model import derived
+from ivvae_tf.model import derived, view_choice
 from ivvae_tf.runs import layers
 from ivvae_tf.runs.config import PLACES, Config, flatten
 from ivvae_tf.runs.experiment import Experiment
@@ -20,16 +21,36 @@ def experiment(request: Request, dataset: Dataset | None = None, earlier: RunDir
     """A new run: the data decide the backbone and the automatic settings. An `earlier` run may lend its backbone."""
     dataset, asked = dataset or request.dataset(), request.settings
     preset, recipe = asked.get("preset", dataset.preset), request.config.recipe
-    name = request.config.model.backbone
-    model = asked.get("model", {}) | {"backbone": _stored_backbone(earlier, name) or name}
+    name, size = request.config.model.backbone, request.config.model.backbone_size
+    lent = _stored_backbone(earlier, name)
+    is_lent = lent and size in (None, lent.size[0])
+    model = asked.get("model", {}) | {"backbone": lent.changed(parts=(), views={}) if lent and is_lent else name}
     chosen = derived.choose_backbone(dataset, preset, recipe, model)
     if preset == AUTO_PRESET:
         tables = derived.settings(dataset, presets.load(preset, recipe), asked, chosen.backbone is not None)
     else:
         tables = presets.with_backbone() if chosen.backbone else {}
-    source = layers.setting("model.backbone", chosen.backbone.source if chosen.backbone else "none")
+    if isinstance(request.config.model.views, dict) and not chosen.backbone:
+        raise InputError(f"model.views is for a backbone. {chosen.sentence}")
+    source: dict[str, Any] = {"model": {"backbone": "none"}}
+    if backbone := chosen.backbone:
+        if size not in (None, backbone.size[0]):
+            raise InputError(f"{backbone.source} cannot see images at {size} pixels. It can at {backbone.size[0]}.")
+        source = {"model": {"backbone": backbone.source, "backbone_size": backbone.size[0]}}
     config = layers.resolve(layers.combine([asked, source]), dataset.preset, tables)
     return Experiment(config, dataset, chosen.backbone, (), chosen.sentence)
+
+
+def with_views(experiment: Experiment) -> Experiment:
+    """With its backbone's views weighed on the training split, unless they have been. This computes features."""
+    config, backbone = experiment.config, experiment.backbone
+    if backbone is None or backbone.views or config.model.views == "fixed":
+        return experiment
+    asked = config.model.views if isinstance(config.model.views, dict) else None
+    train, labels = experiment.dataset.train, experiment.training_labels()
+    backbone = view_choice.chosen(backbone, train, labels, asked, config.data.cache_dir)
+    config = config.changed(model=config.model.changed(views=asked or dict(backbone.views)))
+    return dataclasses.replace(experiment, config=config, backbone=backbone, _features={})
 
 
 def resumed(request: Request, dataset: Dataset, run: RunDir, memory: Memory) -> Experiment:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf import report
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.model import IVVAE
@@ -78,9 +79,13 @@ def train(request: Request, place: lineage.Place, devices: Devices) -> Run | Non
         experiment = planning.resumed(request, place.dataset, folder, place.memory)
     else:
         experiment = planning.experiment(request, place.dataset, place.predecessor)
-    config = experiment.config
-    # Whatever is wrong with the settings should show before the folder is made.
+    # Whatever is wrong with the settings should show before features are computed, or the folder is made.
     untrained, _ = experiment.new_model(), experiment.style_targets
+    if not folder.is_finished(experiment.config.training.epochs):
+        _describe(experiment, place, devices)
+    if (weighed := planning.with_views(experiment)) is not experiment:
+        experiment, untrained = weighed, weighed.new_model()
+    config = experiment.config
     with _lost_workers_named(devices), folder.locked() if devices.is_chief else contextlib.nullcontext():
         _check_workers_agree(experiment, devices)
         if devices.is_chief:
@@ -88,7 +93,7 @@ def train(request: Request, place: lineage.Place, devices: Devices) -> Run | Non
         if devices.any(devices.is_chief and folder.is_finished(config.training.epochs)):
             print(f"The run in {folder.path} has finished. Raise --epochs to continue it.", file=sys.stderr)
         else:
-            _announce(experiment, untrained, place, devices)
+            _announce(experiment, untrained, folder)
             batches = experiment.training_batches, experiment.validation_batches()
             loop = Loop(experiment.new_model, experiment.prepare, *batches, config.training, folder, devices)
             loop.train()
@@ -113,7 +118,7 @@ def _record(request: Request, place: lineage.Place, experiment: Experiment, untr
     place.folder.begin(experiment.config, request.frames, memory, asked=lineage.asked_keys(request.settings), **origin)
 
 
-def _announce(experiment: Experiment, model: IVVAE, place: lineage.Place, devices: Devices) -> None:
+def _describe(experiment: Experiment, place: lineage.Place, devices: Devices) -> None:
     config, replicas = experiment.config, devices.strategy.num_replicas_in_sync
     # The networks on a backbone are small, and always float32.
     precision = "float32" if config.model.decoder == "components" else config.training.precision
@@ -127,11 +132,17 @@ def _announce(experiment: Experiment, model: IVVAE, place: lineage.Place, device
         print(_derived_settings(config), file=sys.stderr)
     if place.predecessor:
         print(place.succession, file=sys.stderr)
+
+
+def _announce(experiment: Experiment, model: IVVAE, folder: RunDir) -> None:
+    config = experiment.config
+    if model.backbone and model.backbone.views:
+        print(f"Views: {report.views_in_words(model.backbone.views)}.", file=sys.stderr)
     parameters = sum(int(np.prod(weight.shape)) for weight in model.trainable_weights)
     print(
         f"Training {config.objective['name']} with the {config.recipe} recipe and the {config.preset} preset: "
         f"{len(experiment.dataset.train.images):,} images, {experiment.labels_used['train']:,} labelled, "
-        f"{parameters:,} parameters, {config.training.epochs} epochs, into {place.folder.path}",
+        f"{parameters:,} parameters, {config.training.epochs} epochs, into {folder.path}",
         file=sys.stderr,
     )
 

@@ -20,7 +20,7 @@ _PRECISION = 22
 
 def observe(files: tf.Tensor, image_shape: Sequence[int], pixel_range: Any, backbone: Any) -> Observed:
     """What `Reader.files` gives for N files' bytes. The first that cannot be read is refused, with its row."""
-    sides = [image_files.MODEL_MARGIN * max(image_shape)] + [image_files.DETAILED_SIDE] * bool(backbone)
+    sides = [image_files.MODEL_MARGIN * max(image_shape)] + ([backbone.detailed_side] if backbone else [])
     blanks = [tf.zeros(image_shape, tf.uint8)] + ([tf.zeros((*backbone.size, 3))] if backbone else [])
 
     def read(row: tf.Tensor, file: tf.Tensor) -> tuple[tf.Tensor, ...]:

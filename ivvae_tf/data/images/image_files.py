@@ -25,7 +25,7 @@ for _library in ("PIL.TiffImagePlugin", "tifffile"):
 
 MOST_PIXELS, MOST_BYTES = 80_000_000, 2**30
 # A JPEG decodes many times faster at a fraction of its size. It keeps at least this many pixels for each of the
-# model's, and for a backbone sides of at least `DETAILED_SIDE`.
+# model's, and for showing sides of at least `DETAILED_SIDE`.
 REDUCTIONS, MODEL_MARGIN, DETAILED_SIDE = (1, 2, 4, 8), 4, 448
 # Pillow only recognises these, or hands them to another program, which a stranger's file should not start.
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")

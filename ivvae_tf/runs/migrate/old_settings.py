@@ -27,7 +27,11 @@ _UNSTATED: dict[int, Settings] = {
             "factor_weight": 0.0,
         },
     },
-    2: {"training": {"optimizer": "adam"}, "data": {"no_label": [], "exclude": [], "keep_masks": False, "bands": []}},
+    2: {
+        "training": {"optimizer": "adam"},
+        "model": {"backbone_size": 224, "views": "fixed"},
+        "data": {"no_label": [], "exclude": [], "keep_masks": False, "bands": []},
+    },
     3: {},
 }
 # An old run does not say which settings its command gave. Where one of these differs, the command was another.

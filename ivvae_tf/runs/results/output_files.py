@@ -33,8 +33,10 @@ def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[st
     if survey:
         shown += _label_galleries(survey)
         if experiment.dataset.folder:
-            paths, rows = np.unique(survey.images.paths.astype(str), return_index=True)
-            files.write_table(run.predictions_file, survey.answers[rows].table(latents, spelled(paths)))
+            rows = np.argsort(survey.images.paths)
+            files.write_table(
+                run.predictions_file, survey.answers.table(latents, spelled(survey.images.paths)).iloc[rows]
+            )
 
     drawn, rows = [], experiment.example_rows()
     for name, figure in report_figures.of_run(tested, survey, rows, metrics["test"], history):
@@ -76,6 +78,7 @@ def _metrics(tested: Survey, survey: Survey | None, history: Mapping[str, Any]) 
         "version": importlib.metadata.version("ivvae-tf"),
         "recipe": experiment.config.recipe,
         "backbone": model.backbone.source if model.backbone else None,
+        "views": dict(model.backbone.views) if model.backbone else {},
         "train_seconds": round(sum(history["seconds"]), 1),
         "notices": list(experiment.notices),
         "class_names": model.class_names,

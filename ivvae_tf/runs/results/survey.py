@@ -27,7 +27,12 @@ class Survey:
 
     @functools.cached_property
     def answers(self) -> Answers:
-        return Answers.joined(Answers.of(self.model, self.experiment.images_of(name)) for name in self._splits)
+        parts = [Answers.of(self.model, self.experiment.images_of(name)) for name in self._splits]
+        if len(self.split_names) < len(self.experiment.dataset.splits) or self.experiment.features is None:
+            return Answers.joined(parts)
+        # Joining the features would hold them twice.
+        bare = Answers.joined(dataclasses.replace(part, features=part.novelty) for part in parts)
+        return dataclasses.replace(bare, features=self.experiment.features)
 
     @functools.cached_property
     def images(self) -> ImageSet:
