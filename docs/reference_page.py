@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ivvae_tf
+from ivvae_tf.data.options import DataOptions, Options
 
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """# Reference
@@ -24,6 +25,9 @@ dimensions. C counts an image's channels or a head's classes. `python docs/refer
 FIRST = ("run", "Run", "run_sweep", "IVVAE", "Code", "Encoder", "Decoder", "InputError", "NonFiniteLossError")
 # Of other classes the members are internal, or Keras's own.
 CLASSES_WITH_MEMBERS = ("Run", "IVVAE", "losses.LossTerm", "metrics.Information")
+OPTIONS, OWN_ARGUMENTS = Options.model_fields | DataOptions.model_fields, ("labels", "data_dir")
+# Of these packages only some names are public.
+ONLY = {"backbones": ("load", "Unavailable")}
 KERAS_HOOKS = ("get_config", "from_config", "save_own_variables", "load_own_variables", "train_step", "test_step")
 
 
@@ -54,8 +58,13 @@ def entry(name: str, thing: Any, level: int) -> Iterator[str]:
     if isinstance(thing, dict):
         yield f"By name: {', '.join(f'`{key}`' for key in thing)}."
         return
+    if name == "losses.Weight":
+        yield "The type of a `LossTerm`'s field that takes a number or a [schedule](python.md), and can be assigned."
+        return
     yield call(name, thing)
     yield from paragraphs(inspect.cleandoc(thing.__doc__ or ""))
+    if name == "data.load":
+        yield "\n".join(f"- `{key}`: {field.description}" for key, field in OPTIONS.items() if key not in OWN_ARGUMENTS)
     for member in vars(thing) if name in CLASSES_WITH_MEMBERS else ():
         found = getattr(thing, member, None)
         is_own = isinstance(found, property) or inspect.isroutine(found)
@@ -70,7 +79,7 @@ def page() -> str:
     for name in sorted(set(ivvae_tf.__all__) - set(FIRST)):
         module = getattr(ivvae_tf, name)
         parts += [f"## `ivvae_tf.{name}`", *paragraphs(module.__doc__)]
-        for member in module.__all__:
+        for member in ONLY.get(name, module.__all__):
             parts += entry(f"{name}.{member}", getattr(module, member), 3)
     return "\n\n".join(filter(None, parts)) + "\n"
 

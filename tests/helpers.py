@@ -68,7 +68,7 @@ def read_csv(path):
 
 
 def new_model(learning_rate=1e-3, **settings):
-    model = ivvae_tf.IVVAE(**{"image_shape": (8, 8, 1), "classes": 3, "style": 2, **settings})
+    model = ivvae_tf.IVVAE(**{"image_shape": (8, 8, 1), "classes": 3, "style": 2, "seed": 0, **settings})
     model.compile(optimizer=keras.optimizers.Adam(learning_rate))
     return model
 

@@ -4,6 +4,8 @@ import json
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -16,7 +18,7 @@ import tiny_backbone
 
 from ivvae_tf import backbones
 from ivvae_tf.backbones import features, input_ranges, pretrained_files
-from ivvae_tf.backbones.pooling import View
+from ivvae_tf.backbones.views import Part
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images.originals import ArrayOriginals
 from ivvae_tf.model import derived
@@ -60,7 +62,7 @@ def unit(vectors):
 
 def test_dinov2_gives_the_tokens_that_pytorch_gives():
     try:
-        backbone = backbones.load(backbones.DEFAULT)
+        backbone = backbones.load(backbones.DEFAULT, size=224)
     except backbones.Unavailable as error:
         pytest.skip(str(error))
     # benchmarks/torch_features.py recorded these.
@@ -98,7 +100,7 @@ def test_several_views_come_from_one_pass_and_a_layer_is_what_a_shorter_network_
     images = noise(3)
     first, last = backbones.load(tmp_path).tokens(images)[-1], tiny.tokens(images)[-1]
     assert last.patches.shape == (3, tiny_backbone.GRID**2, tiny_backbone.WIDTH)
-    views = [View("mean_patch", 0, 3), View("class_token", -1, 4)]
+    views = [Part("mean_patch", 0, 3), Part("class_token", -1, 4)]
     found = backbones.Backbone(tiny.network, "tiny", tiny.mean, tiny.stddev, views)
     expected = np.hstack([0.6 * unit(np.mean(first.patches, 1)), 0.8 * unit(last.class_token)])
     np.testing.assert_allclose(found.features(images), expected, atol=1e-4)
@@ -303,7 +305,7 @@ def test_photographs_suit_a_backbone_in_colour_and_in_grey_and_digits_do_not():
 class Counting:
     """A backbone whose features are an image's first values, and whose process dies after `lifetime` images."""
 
-    feature_size = 5
+    feature_size, detailed_side = 5, 448
 
     def __init__(self, identity="first", lifetime=np.inf):
         self.identity, self.lifetime, self.count = identity, lifetime, 0
@@ -340,6 +342,48 @@ def test_the_cache_resumes_after_a_kill(tmp_path):
     process.join(60)
     assert process.exitcode == -signal.SIGKILL
     assert cost(images, tmp_path) == 200 - 128
+
+
+WORKER = """
+import sys, time, pathlib, numpy as np
+sys.argv, sys.orig_argv, (cache, name) = ["-m"], ["ivvae_tf.worker"], sys.argv[1:]
+from ivvae_tf.backbones import features
+from ivvae_tf.data.images.originals import ArrayOriginals
+
+class Meeting:
+    feature_size, detailed_side, identity = 5, 448, "first"
+
+    def features(self, images):
+        # Each worker holds its first chunk until the other has one too. The worker "doomed" then dies.
+        pathlib.Path(cache, f"{name}.began").touch()
+        while len(list(pathlib.Path(cache).glob("*.began"))) < 2:
+            time.sleep(0.01)
+        if name == "doomed":
+            __import__("os")._exit(9)
+        print(len(images))
+        return np.array([image.ravel()[:5] for image in images], np.float32)
+
+np.save(f"{cache}/{name}", features.of(ArrayOriginals.of(np.load(f"{cache}/images.npy")), Meeting(), cache))
+"""
+
+
+@pytest.mark.parametrize("other", ["second", "doomed"])
+def test_two_workers_share_the_pass_and_one_that_dies_costs_only_its_chunk(tmp_path, other):
+    np.save(tmp_path / "images.npy", images := noise(300))
+    workers = [
+        subprocess.Popen([sys.executable, "-c", WORKER, tmp_path, name], stdout=subprocess.PIPE)
+        for name in ("first", other)
+    ]
+    counts = [sum(map(int, worker.communicate(timeout=120)[0].split())) for worker in workers]
+    assert (sum(counts), counts[1] > 0) == (300, other == "second")
+    for name in {"first", other} - {"doomed"}:
+        np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), images.reshape(300, -1)[:, :5])
+
+
+def test_several_devices_give_the_features_of_one(tiny, monkeypatch):
+    expected = tiny.features(images := noise(19))
+    monkeypatch.setattr("ivvae_tf.backbones.backbone.devices", lambda: ["/CPU:0"] * 2)
+    np.testing.assert_allclose(tiny.changed().features(images), expected, atol=1e-6)
 
 
 def test_a_damaged_cache_is_mended(tmp_path):

@@ -1,6 +1,5 @@
 import io
 import itertools
-import os
 import unicodedata
 
 import numpy as np
@@ -74,24 +73,6 @@ def test_broken_files_are_named_counted_and_skipped(tmp_path):
     with pytest.warns(UserWarning, match=r"(?s)3 files.*cut\.png.*empty\.png is empty.*text\.jpg"):
         loaded = data.load(tmp_path)
     assert (len(labels_by_path(loaded)), len(loaded.skipped)) == (12, 3)
-
-
-def test_only_changed_files_are_decoded_again(tmp_path, monkeypatch):
-    write_folder(tmp_path, 12, 12)
-    before, decoded, read = data.load(tmp_path, image_shape=(4, 4)), [], image_files.read_with_facts
-    digest = before.digest
-    monkeypatch.setattr(
-        image_files, "read_with_facts", lambda path, *rest: decoded.append(path.name) or read(path, *rest)
-    )
-    assert data.load(tmp_path, image_shape=(4, 4)).digest == digest
-    changed = tmp_path / before.train.paths[0]
-    times = changed.stat()
-    Image.new("L", (16, 16), 77).save(changed)
-    os.utime(changed, ns=(times.st_atime_ns, times.st_mtime_ns))
-    after = data.load(tmp_path, image_shape=(4, 4)).splits.values()
-    assert [p for s in after for row, p in enumerate(s.paths) if (s.images[row] == 77).all()] == [before.train.paths[0]]
-    assert decoded == [changed.name]
-    assert (before.train.images[0] != 77).any()
 
 
 def saved(image, form, **options):

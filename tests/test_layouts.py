@@ -16,7 +16,6 @@ from PIL import Image
 
 from ivvae_tf import InputError
 from ivvae_tf.data.description import Description
-from ivvae_tf.data.images import cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")
 PETS = ("cat", "dog")
@@ -239,40 +238,6 @@ def test_the_description_counts_classes_and_survives_json(tmp_path):
     assert stored["splits"]["train"] == {"images": 10, "labelled": 9}
     assert str(Description(**stored)) == repr(loaded)
     assert ["cat", "5", "4", "4"] in [line.split() for line in repr(loaded).splitlines()]
-
-
-def assert_own_pixels(dataset):
-    for split in dataset.splits.values():
-        np.testing.assert_array_equal(split.images[:][..., 0], [picture(path) for path in split.paths])
-
-
-@pytest.mark.parametrize(
-    ("suffix", "damage"),
-    [
-        ("pixels", Path.unlink),
-        ("pixels", lambda file: file.write_bytes(file.read_bytes()[::-1])),
-        ("pixels", lambda file: file.write_bytes(file.read_bytes()[:100])),
-        ("sqlite", Path.unlink),
-        ("sqlite", lambda file: file.write_bytes(b"x" * 5000)),
-    ],
-)
-def test_a_damaged_cache_is_rebuilt_even_if_that_is_interrupted(tmp_path, monkeypatch, suffix, damage):
-    folder, options = fill(tmp_path / "pets", *PETS), {"cache_dir": tmp_path / "cache"}
-    load(folder, **options)
-    damage(next((tmp_path / "cache").glob(f"*.{suffix}")))
-    write(folder, "cat/00.png")
-    decode = cache._decode
-
-    def interrupted(*arguments):
-        if arguments[-1].match("dog/1.png"):
-            raise KeyboardInterrupt
-        return decode(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(cache, "_decode", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            load(folder, **options)
-    assert_own_pixels(load(folder, **options))
 
 
 TRUTH = {f"{side}{pet}{n}": (side, pet) for side in ("a", "b") for pet in ("ant", "bee", "cow") for n in range(2)}

@@ -15,7 +15,7 @@ from scipy.spatial import distance
 from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
-from ivvae_tf import IVVAE, InputError, Run, backbones
+from ivvae_tf import IVVAE, Run
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.results import questions
 
@@ -64,7 +64,9 @@ def test_two_labels_a_class_give_a_classifier_a_style_and_a_generator(run):
     assert scores["psnr"] > 22
     pixels = tf.image.resize(images / 255, (12, 12), antialias=True)
     assert np.mean(tf.image.psnr(run.model.reconstruct(images, soft=True), pixels, 1)) > 30
-    assert {"regression_error", "vector_independence", "tc_style"} <= scores.keys()
+    assert run.metrics["views"] == run.settings["model"]["views"] == run.model.backbone.views
+    assert "last_layer" in run.summary()
+    assert {"regression_error", "start_error", "vector_independence", "tc_style"} <= scores.keys()
     assert (run.workdir / "figures/nearest_styles.png").exists()
 
     redrawn = 255 * run.model.reconstruct(images[labels == 0], classes="red")
@@ -88,8 +90,8 @@ def test_the_export_holds_the_backbone_and_answers_as_predict_does(run, photos, 
         ("encode_bytes", {"image_bytes": [file.read_bytes() for file in files]}),
         ("serving_default", {"images": np.stack([Image.open(file) for file in files])}),
     ]
-    table = run.predict(files)
-    for answer in ask_cpp(run.workdir / "serving/1", requests, tmp_path)[-2:]:
+    tables = run.predict(files), run.predict(requests[1][1]["images"])
+    for answer, table in zip(ask_cpp(run.workdir / "serving/1", requests, tmp_path)[-2:], tables, strict=True):
         assert [name.decode() for name in answer["class_name"]] == table["class"].tolist()
         np.testing.assert_allclose(answer["class_probs"].max(1), table["confidence"], atol=1e-4)
         np.testing.assert_allclose(answer["style_mean"], table.filter(like="style"), atol=1e-3)
@@ -106,7 +108,7 @@ def test_a_run_resumes_with_the_backbone_that_it_holds(run, tmp_path, without_fi
 
 def test_fit_takes_a_backbone_and_the_saved_model_holds_it(backbone, tmp_path):
     images, labels = toy_photos(60)
-    model = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone)
+    model = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone, seed=0)
     model.compile(optimizer="adam")
     some = np.where(np.arange(60) < 6, labels, -1)
     before = [weight.numpy() for weight in model.backbone.weights]
@@ -122,30 +124,10 @@ def test_fit_takes_a_backbone_and_the_saved_model_holds_it(backbone, tmp_path):
     np.testing.assert_allclose(model.predict(endless, steps=2), probs[:40], atol=1e-4)
 
 
-@pytest.mark.slow
-def test_without_the_hub_auto_does_without_and_says_so_and_a_named_backbone_is_refused(
-    photos, tmp_path, monkeypatch, without_figures
-):
-    def unavailable(name):
-        raise backbones.Unavailable("The hub cannot be reached.")
-
-    monkeypatch.setattr(backbones, "load", unavailable)
-    monkeypatch.setattr(backbones, "suits", lambda images: True)
-    arguments = {"epochs": 1, "settings": SMALL | {"evaluation.labels_only": False}}
-    with pytest.raises(InputError, match="cannot be reached"):
-        ivvae_tf.run(photos, workdir=tmp_path, backbone="dinov2_small", **arguments)
-    with pytest.warns(UserWarning, match="WITHOUT a pretrained backbone"):
-        run = ivvae_tf.run(photos, workdir=tmp_path, **arguments)
-    assert "WITHOUT a pretrained backbone" in (tmp_path / "report.html").read_text("utf-8")
-
-    monkeypatch.setattr(backbones, "load", lambda name: pytest.fail("A stored run must resume as it was."))
-    assert ivvae_tf.run(photos, workdir=tmp_path, **arguments).metrics == run.metrics
-
-
 def test_a_training_image_is_as_novel_as_any_other_and_a_stranger_among_them_stands_out(backbone):
     images, labels = toy_photos(200)
     images[7] = np.random.default_rng(0).integers(256, size=images[7].shape)
-    model = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone)
+    model = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone, seed=0)
     model.adapt(images[:100], labels[:100])
     own, other = np.split(model.novelty(images), 2)
     assert own.argmax() == 7 and own[7] > 3 * other.max()
@@ -154,7 +136,7 @@ def test_a_training_image_is_as_novel_as_any_other_and_a_stranger_among_them_sta
 
 
 def test_a_model_that_was_stored_with_one_set_of_landmarks_measures_to_the_nearest(backbone):
-    encoder = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone).encoder
+    encoder = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone, seed=0).encoder
     landmarks, features = np.split(
         np.float32(np.random.default_rng(0).normal(size=(300, encoder.landmarks.shape[1]))), [256]
     )

@@ -1,4 +1,4 @@
-"""Frozen pretrained networks, their files, and the pass that turns images into features."""
+"""Frozen pretrained networks that turn photos into features."""
 
 from typing import TYPE_CHECKING
 

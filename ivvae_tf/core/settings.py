@@ -73,7 +73,8 @@ def allowed(field: FieldInfo) -> str:
     if limits.keys() == {"ge", "le"}:
         return f"{_kind(field.annotation)} from {limits['ge']} to {limits['le']}"
     words = " and ".join(f"{_LIMITS[key]} {limits[key]}" for key in _LIMITS if key in limits)
-    return f"{_kind(field.annotation)} {words}".strip()
+    may_change = any(isinstance(limit, pydantic.WrapValidator) for limit in field.metadata)
+    return f"{_kind(field.annotation)} {words}".strip() + ", or a schedule" * may_change
 
 
 def _kind(annotation: Any) -> str:

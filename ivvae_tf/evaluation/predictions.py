@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images import image_files
 from ivvae_tf.model import IVVAE
@@ -23,8 +22,8 @@ def of_files(model: IVVAE, paths: Sequence[Path]) -> Iterator[tuple[list[Path], 
         for start in range(0, len(paths), _FILES_AT_ONCE):
             read, images, skipped = reader.files(paths[start : start + _FILES_AT_ONCE])
             reasons += skipped
-            if read:
-                yield read, Answers.of(model, Observed.of(images))
+            if images:
+                yield read, Answers.of(model, images)
             progress.update(len(read) + len(skipped))
     if len(reasons) == len(paths):
         raise InputError(image_files.describe_skipped(reasons))

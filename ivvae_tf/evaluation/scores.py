@@ -73,7 +73,7 @@ def evaluate(
     calibrated = [head.numpy() for head in model.calibrated_probs(posterior)]
     other_ids, other_probs = ids[:0], [head[:0] for head in calibrated]
     if validation_data is not None and not match_classes:
-        others = Observed.of(Reader(model).read(validation_data[0]))
+        others = Reader(model).read(validation_data[0])
         other_ids = as_labels(validation_data[1], model.latents.heads, len(others))
         other_probs = Answers.of(model, others, with_novelty=False).probs
     by_head = {}
@@ -110,7 +110,7 @@ def _encode(model: IVVAE, images: Any, seed: int) -> tuple[Posterior, dict[str, 
 
     def encode_rows(rows: np.ndarray) -> Any:
         # By rows, so that images which are stored small or on disk are never all in memory.
-        batch = Observed.of(Reader(model).read(images[rows[0] : rows[-1] + 1]))
+        batch = Reader(model).read(images[rows[0] : rows[-1] + 1])
         return encode(batch, tf.constant([seed, rows[0]], tf.int32))
 
     if not len(images):

@@ -13,7 +13,7 @@ from ivvae_tf.figures.canvas import Figure, matrix_figure, name_ticks
 
 _CELL_INCHES = 0.5
 _MOST_CLASSES = 30
-_NOT_CURVES = ("epoch", "step", "seconds", "validation_seconds")
+_NOT_CURVES = ("kept_epoch", "epoch", "step", "seconds", "validation_seconds")
 
 
 def information_matrix(normalised: Any, factors: Sequence[str], latents: Sequence[str]) -> Figure:

@@ -51,7 +51,7 @@ def as_seen(model: IVVAE, images: Any) -> np.ndarray:
 
 def codes(model: IVVAE, images: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The class ids [N, heads], the style means [N, J], and the dimensions from most informative to least."""
-    answers = Answers.of(model, Observed.of(Reader(model).read(images)), with_novelty=False)
+    answers = Answers.of(model, Reader(model).read(images), with_novelty=False)
     mean, stddev = answers.style_mean, answers.style_stddev
     return answers.classes, mean, np.argsort(-(mean**2 + stddev**2 - 2 * np.log(stddev)).mean(0))
 

@@ -11,8 +11,8 @@ from ivvae_tf import backbones, presets
 from ivvae_tf.batches import streams
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset
-from ivvae_tf.data.dataset import AUTO_PRESET
 from ivvae_tf.data.images import storage
+from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.losses.settings import LossSettings
 
 # The presets' weights suit MNIST, where drawing every image as the mean image would lose this many nats.

@@ -48,7 +48,7 @@ class FitInput:
         """All the images in memory, and their labels."""
         if is_batched(x):
             return _gathered(self._pipeline(x, y, None, None, "train"), 1)
-        images = Observed.of(Reader(self.model).read(x, training=True))
+        images = Reader(self.model).read(x, training=True)
         return Examples(images, as_labels(y, self.model.latents.heads, len(images)))
 
     def for_training(self, x: Any, y: Any, batch_size: int | None, steps: int | None, shuffle: bool) -> Feed:
@@ -90,7 +90,7 @@ class FitInput:
         if is_batched(x):
             pipeline = self._pipeline(x, None, batch_size, steps, "predict")
             return Feed(lambda: (examples.images for examples in pipeline.epoch()), steps or pipeline.batches_in_all)
-        images = Observed.of(Reader(self.model).read(x))
+        images = Reader(self.model).read(x)
         size = _PREDICTED_AT_ONCE if batch_size is None else check_integer("batch_size", batch_size, 1)
         starts = range(0, len(images), size)[: steps if steps is None else check_integer("steps", steps, 1)]
         return Feed(lambda: (self.model.observe(images[start : start + size]) for start in starts), len(starts))

@@ -52,7 +52,7 @@ class HeadScores:
 
     @functools.cached_property
     def _derived(self) -> dict[str, Any]:
-        # Runs of the first release stored only the counts.
+        # These follow from the counts, which is all that some runs have stored.
         return confusion_scores(self.counts) if self.labelled else {}
 
     @functools.cached_property
@@ -140,7 +140,7 @@ class HeadScores:
 
 
 def heads_of(metrics: Mapping[str, Any]) -> list[HeadScores]:
-    """Each head of a `metrics.json`. The first release stored no class names, so its classes go by their ids."""
+    """Each head of a `metrics.json`. Without stored names, its classes go by their ids."""
     unnamed = {
         key.removeprefix("predicted_counts").removeprefix("_") or ONLY_HEAD: [f"#{i}" for i in range(len(counts))]
         for key, counts in metrics["test"].items()

@@ -25,6 +25,8 @@ def summary(metrics: Mapping[str, Any]) -> str:
         f"Scores of {scores['images']:,} {'held-out' if metrics['held_out'] else 'test'} images{some}, after "
         f"{metrics['train_seconds']:.0f} s of training with the {metrics['recipe']} recipe{backbone}:"
     ]
+    if epoch := metrics.get("kept_epoch"):
+        lines.append(f"  The model is that of epoch {epoch}, which did best on validation.")
     for head in heads:
         lines += _classifier(head)
     headlines = [score for group in catalogue.GROUPS.values() for score in group if score.headline]

@@ -150,7 +150,9 @@ class Experiment:
     def new_model(self, precision: str | None = None, steps: int | None = None, **changes: Any) -> IVVAE:
         """The untrained model, with its optimizer built. `changes` are arguments of `IVVAE`."""
         settings, weights = self.config.training, dict(self.config.objective)
-        arguments = {key: value for key, value in self.config.model if key not in ("backbone_size", "views")} | {
+        arguments: dict[str, Any] = {
+            key: value for key, value in self.config.model if key not in ("backbone_size", "views")
+        } | {
             "classes": {head: self.dataset.value_names[factor] for head, factor in self.head_factors.items()},
             "class_prior": self._class_prior(),
             "backbone": self.backbone,

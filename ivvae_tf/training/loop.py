@@ -86,9 +86,8 @@ class Loop:
 
     def _resumed(self) -> checkpoints.Progress:
         progress = checkpoints.load(self.run.checkpoints_folder)
-        progress.best_variables = state.named(progress.best_variables, self._validating_model)
         if progress.variables:
-            state.assign(self._model, state.named(progress.variables, self._model))
+            state.assign(self._model, progress.variables)
         else:
             # On the copy, since the other workers take no part in it.
             self.prepare(self._validating_model)

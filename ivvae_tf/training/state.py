@@ -8,14 +8,9 @@ import numpy as np
 
 from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.core.latents import head_key
 from ivvae_tf.model import IVVAE
 
 State = dict[str, np.ndarray]
-_FORMAT_1_TERMS = (
-    *("mi_joint", "mi_class", "mi_style", "vector_independence", "tc_class", "tc_style", "tc_collective"),
-    *("reg_class", "reg_style", "kl_class", "kl_style"),
-)
 
 
 def of(model: IVVAE) -> State:
@@ -41,15 +36,6 @@ def assign(model: IVVAE, state: Mapping[str, np.ndarray]) -> None:
         variable.assign(values)
 
 
-def named(stored: State, model: IVVAE) -> State:
-    """A checkpoint's entries by name. Those of format 1 have numbers, in the order of `_variables`."""
-    if not stored or not all(name.isdecimal() for name in stored):
-        return stored
-    *values, sums, counts, broken_at = (stored[number] for number in sorted(stored))
-    logs = zip(_format_1_logs(model), np.stack([sums, counts, broken_at], 1), strict=True)
-    return dict(zip(_variables(model), values, strict=True)) | {f"logs/{name}": row for name, row in logs}
-
-
 def _variables(model: IVVAE) -> dict[str, keras.Variable]:
     parts = {"encoder": model.encoder, "decoder": model.decoder, "feature_decoder": model.feature_decoder}
     variables = {
@@ -71,13 +57,3 @@ def _variables(model: IVVAE) -> dict[str, keras.Variable]:
         own = [*rival.weights, *rival.optimizer.variables]
         variables |= {f"rivals/{name}/{index}": variable for index, variable in enumerate(own)}
     return variables
-
-
-def _format_1_logs(model: IVVAE) -> list[str]:
-    settings, names = model.settings, [head_key("error", head) for head in model.latents.heads]
-    names += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *_FORMAT_1_TERMS]
-    if settings.pseudo_label_weight and settings.augmentation:
-        names += ["pseudo_label", "confident"]
-    if settings.leakage_weight:
-        names.append("class_in_style")
-    return [*names, "gradient_norm"]

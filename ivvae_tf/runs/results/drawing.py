@@ -54,7 +54,7 @@ class Subject:
     @functools.cached_property
     def images(self) -> Observed:
         """The same, as the model takes them."""
-        return Observed.of(Reader(self.model).each(self.photos))
+        return Reader(self.model).each(self.photos)
 
 
 def _traversals(subject: Subject) -> figures.Figure:

@@ -11,7 +11,7 @@ import pandas as pd
 from ivvae_tf import figures, report
 from ivvae_tf.core import files
 from ivvae_tf.core.latents import head_key
-from ivvae_tf.data.dataset import AUTO_PRESET
+from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.labelling.image_set import spelled
 from ivvae_tf.model import IVVAE
 from ivvae_tf.report import galleries
@@ -80,6 +80,7 @@ def _metrics(tested: Survey, survey: Survey | None, history: Mapping[str, Any]) 
         "backbone": model.backbone.source if model.backbone else None,
         "views": dict(model.backbone.views) if model.backbone else {},
         "train_seconds": round(sum(history["seconds"]), 1),
+        "kept_epoch": _kept_epoch(history),
         "notices": list(experiment.notices),
         "class_names": model.class_names,
         "labels_used": experiment.labels_used,
@@ -90,6 +91,12 @@ def _metrics(tested: Survey, survey: Survey | None, history: Mapping[str, Any]) 
         "test": scores,
     }
     return metrics | {"warnings": report.warnings_of(metrics)}
+
+
+def _kept_epoch(history: Mapping[str, Sequence[float]]) -> int | None:
+    """The epoch whose model the run has, if that is not the last."""
+    kept = history.get("kept_epoch", [np.nan])[-1]
+    return int(kept) if kept < len(history["seconds"]) else None
 
 
 def _test_table(tested: Survey) -> pd.DataFrame:

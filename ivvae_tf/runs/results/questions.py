@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from ivvae_tf import labelling
-from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_choice, check_integer
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.data.images import image_files
@@ -49,7 +48,7 @@ def files_in(images: Any, folder: Path | None = None) -> list[Path]:
 def answers_in_parts(model: IVVAE, images: Any, folder: Path | None) -> Iterator[tuple[list[Any], Answers]]:
     """The name of each image, which is its path or its position, and the model's answers."""
     if not (files := files_in(images, folder)):
-        answers = Answers.of(model, Observed.of(Reader(model).read(images)))
+        answers = Answers.of(model, Reader(model).read(images))
         yield list(range(len(answers))), answers
         return
     for readable, answers in predictions.of_files(model, files):
