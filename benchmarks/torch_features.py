@@ -4,15 +4,16 @@ python benchmarks/torch_features.py time
 python benchmarks/torch_features.py record tests/fixtures/dinov2_small.npz
 python benchmarks/torch_features.py probe CACHE.npz TASK...
 
-`time` prints the network's milliseconds an image at 224 pixels for each line that it reads, which holds a number of
-images. `record` saves the features that tests/test_backbones.py compares with. `probe` prints, for each task of
-photos.py, the test error of a logistic regression on the class tokens of its labelled photos.
+For each line that it reads, `time` prints the network's milliseconds an image at 224 pixels in PyTorch and in OpenVINO,
+which it also needs. `record` saves the features that tests/test_backbones.py compares with. `probe` prints,
+for each task of photos.py, the test error of a logistic regression on the class tokens of its labelled photos.
 """
 
+import functools
 import hashlib
 import json
 import sys
-import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,17 @@ from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel
 
 MEAN, STDDEV = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+
+
+class LastTokens(torch.nn.Module):
+    """With one plain output, as a converter wants it."""
+
+    def __init__(self, whole: torch.nn.Module) -> None:
+        super().__init__()
+        self.whole = whole
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.whole(images)[0]
 
 
 def standardised(images: np.ndarray) -> torch.Tensor:
@@ -47,9 +59,12 @@ def probe(network: torch.nn.Module, cache: Path, tasks: list[Path]) -> list[floa
     return errors
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def main(action: str, file: str = "", *tasks: str) -> None:
-    network, generator = AutoModel.from_pretrained("facebook/dinov2-small").eval(), np.random.default_rng(0)
+    network, generator = (
+        AutoModel.from_pretrained("facebook/dinov2-small").eval().requires_grad_(False),
+        np.random.default_rng(0),
+    )
     if action == "probe":
         print(json.dumps(probe(network, Path(file), list(map(Path, tasks)))))
         return
@@ -59,11 +74,25 @@ def main(action: str, file: str = "", *tasks: str) -> None:
         tokens = network(pixel_values=standardised(images)).last_hidden_state
         np.savez_compressed(file, images=images, tokens=torch.stack([tokens[:, 0], tokens[:, 1:].mean(1)], 1).numpy())
         return
-    for line in sys.stdin:
-        pixels = standardised(generator.integers(0, 256, (int(line), 224, 224, 3), np.uint8))
-        start = time.perf_counter()
-        network(pixel_values=pixels)
-        print(1000 * (time.perf_counter() - start) / len(pixels), flush=True)
+    import openvino
+
+    # OpenVINO chooses its own precision, which is bfloat16 where the processor has it.
+    batches = [
+        standardised(generator.integers(0, 256, (size, 224, 224, 3), np.uint8)).contiguous() for size in (1, 4, 8)
+    ]
+    calls = [("PyTorch", len(pixels), functools.partial(network, pixels)) for pixels in batches]
+    for pixels in batches[:2]:
+        converted = openvino.convert_model(torch.export.export(LastTokens(network), (pixels,)))
+        converted.reshape(list(pixels.shape))
+        calls.append(
+            ("OpenVINO", len(pixels), functools.partial(openvino.compile_model(converted, "CPU"), pixels.numpy()))
+        )
+    for _ in sys.stdin:
+        best: dict[str, float] = {}
+        for name, size, call in calls:
+            seconds = np.median(timeit.repeat(call, number=1, repeat=max(12 // size, 3)))
+            best[name] = min(best.get(name, np.inf), 1000 * seconds / size)
+        print(json.dumps(best), flush=True)
 
 
 if __name__ == "__main__":
