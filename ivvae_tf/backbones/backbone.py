@@ -60,9 +60,9 @@ class Backbone(keras.layers.Layer):
         self.mean, self.stddev = np.array(mean, np.float32), np.array(stddev, np.float32)
         self.parts = tuple(Part(*part) for part in parts or all_views.fixed(network.has_class_token))
         self.flips, self.views = tuple(flips), dict(views or {})
-        # Functions, since Keras would save a layer that an attribute holds.
+        # Functions, since Keras reads every property when it saves, and saves any layer that it finds there.
         self._widest = functools.cache(lambda: self.changed(parts=self._every_part, views={}))
-        self._width = functools.cache(self._width_of)
+        self._width, self._graphs = functools.cache(self._width_of), functools.cache(self._traced)
         self.feature_size = sum(map(self._width, self.parts))
         self.trainable = False
         self.built = True
@@ -83,7 +83,6 @@ class Backbone(keras.layers.Layer):
         patches = self.network.blank_tokens().patches.shape[1]
         return all_views.offered(self.network.depth, self.network.has_class_token, patches)
 
-    @property
     def widest(self) -> "Backbone":
         """The backbone with every part, at equal weights. The cache keeps its features, whichever views a run uses."""
         return self._widest()
@@ -140,7 +139,7 @@ class Backbone(keras.layers.Layer):
 
         Only a few are held at their own size at once, so `images` may be a sequence that reads each on demand.
         """
-        resize, pools = self._graphs
+        resize, pools = self._graphs()
         # On a CPU, larger batches fall out of the processor's cache and are slower.
         at_once = -(-_GPU_BATCH // len(pools)) if tf.config.get_visible_devices("GPU") else 4
         features = np.empty((len(images), self.feature_size), np.float32)
@@ -174,8 +173,7 @@ class Backbone(keras.layers.Layer):
     def from_config(cls, config: dict[str, Any]) -> "Backbone":
         return cls(**{**config, "network": keras.saving.deserialize_keras_object(config["network"])})
 
-    @functools.cached_property
-    def _graphs(self) -> tuple[Callable[..., tf.Tensor], list[Callable[..., tf.Tensor]]]:
+    def _traced(self) -> tuple[Callable[..., tf.Tensor], list[Callable[..., tf.Tensor]]]:
         """The resizing of one image, and the network on each device."""
         resize, pools = tf.function(self.resized, [tf.TensorSpec([None] * 3, tf.uint8)], autograph=False), []
         for device in devices():

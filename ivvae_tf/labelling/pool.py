@@ -117,6 +117,6 @@ def _settled(folder: Path, options: Options, classes: Sequence[str]) -> tuple[Op
 def _features(split: Split, views: Views | None, options: Options) -> np.ndarray:
     """Each view's principal components [N, V, D]. Without a backbone, thumbnails, which tolerate a small shift."""
     if views:
-        return features.of(split.at_own_size, views.backbone.widest, options.cache_dir, views.points)
+        return features.of(split.at_own_size, views.backbone.widest(), options.cache_dir, views.points)
     small = [tf.image.resize(chunk, (_PIXEL_SIDE, _PIXEL_SIDE), "area") for chunk in storage.chunks(split.images)]
     return np.concatenate(small) / 255

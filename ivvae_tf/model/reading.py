@@ -53,7 +53,7 @@ class Reader:
         if not training:
             return Observed(images, backbone.features(list(as_bytes(images))))
         originals = ArrayOriginals.of(as_bytes(images))
-        return Observed(images, features.of(originals, backbone.widest, None, backbone.of_widest))
+        return Observed(images, features.of(originals, backbone.widest(), None, backbone.of_widest))
 
     def each(self, images: Sequence[Any]) -> Observed:
         """From single images, each a file name or an array of any size and type."""

@@ -34,7 +34,7 @@ class Views:
         """The sample starts with the rows `first` of the images."""
         others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(images)), first))
         rows = np.concatenate([first, others[: max(_SAMPLE - len(first), _SAMPLE // 2)]])
-        return cls(backbone, features.of(images.take(rows), backbone.widest, cache_dir))
+        return cls(backbone, features.of(images.take(rows), backbone.widest(), cache_dir))
 
     def weighed(self, shares: Mapping[str, float]) -> Backbone:
         """The backbone whose features owe these shares of their variance to each view."""

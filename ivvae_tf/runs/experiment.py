@@ -67,7 +67,7 @@ class Experiment:
             every = self._features.setdefault("", np.empty((ends[-1], backbone.feature_size), np.float32))
             own = dict(zip(splits, np.split(every, ends[:-1]), strict=True))[split_name]
             originals, cache_dir = splits[split_name].at_own_size, self.config.data.cache_dir
-            self._features[split_name] = features.of(originals, backbone.widest, cache_dir, backbone.of_widest, own)
+            self._features[split_name] = features.of(originals, backbone.widest(), cache_dir, backbone.of_widest, own)
         return self._features[split_name]
 
     def labels_of(self, split: data.Split) -> np.ndarray:
