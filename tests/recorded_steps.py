@@ -1,12 +1,10 @@
 """Three steps of each recipe on fixed images, for comparison with `fixtures/steps.npz`, which release 1 recorded."""
 
-from unittest import mock
-
 import keras
 import numpy as np
 from helpers import toy_images
 
-from ivvae_tf import IVVAE, optimizers, presets
+from ivvae_tf import IVVAE, optimizers
 
 CASES = {
     "paper": ("mnist", "paper", {"classes": 3}),
@@ -14,7 +12,12 @@ CASES = {
     "two_heads": (
         "dsprites",
         "tuned",
-        {"classes": {"row": 3, "odd": 2}, "conditional_style": True, "likelihood": "gaussian"},
+        {
+            "classes": {"row": 3, "odd": 2},
+            "conditional_style": True,
+            "likelihood": "gaussian",
+            "leakage_standardised": True,
+        },
     ),
 }
 
@@ -32,8 +35,7 @@ def record(case):
     labels = {"row": rows, "odd": np.where(np.arange(48) < 8, np.arange(48) % 2, -1)} if case == "two_heads" else rows
 
     def fitted(optimizer, steps):
-        with mock.patch.object(presets, "load", lambda name, recipe, *_, load=presets.load: load(name, recipe, True)):
-            model = IVVAE.from_preset(preset, recipe, image_shape=(8, 8), seed=0, **changes)
+        model = IVVAE.from_preset(preset, recipe, image_shape=(8, 8), seed=0, **changes)
         model.compile(optimizer)
         # Release 1 skipped the first batch with an SGD that was not yet built.
         optimizer.build(model.trainable_weights)

@@ -105,7 +105,7 @@ def test_an_export_computes_only_the_views_in_use_and_litert_has_them_all(folder
         return [operation.type for operation in graph.get_operations()]
 
     assert [operations(name).count("Softmax") for name in ("last_layer", "middle_layers", "edges")] == [2, 1, 0]
-    assert "Pow" in operations("edges") and "Pow" not in operations("last_layer")
+    assert "MirrorPad" in operations("edges") and "MirrorPad" not in operations("last_layer")
 
     model = IVVAE((8, 8, 3), 3, 2, backbone=backbone.widest(), seed=0)
     model.adapt(images, labels)
