@@ -121,6 +121,18 @@ def test_flips_make_mirror_images_alike_and_other_distortions_are_refused(tiny):
         tiny.augmented({"flip_horizontal": True, "rotation": 10})
 
 
+@pytest.mark.parametrize(
+    ("shape", "asked", "side"), [((32, 32, 3), None, 224), ((40, 99, 3), None, 176), ((32, 32, 3), 96, 96)]
+)
+def test_thumbnails_are_seen_in_more_patches(tmp_path, shape, asked, side):
+    folder = tiny_backbone.save(tmp_path)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"image_size": 518}))
+    dataset = types.SimpleNamespace(train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, shape))))
+    chosen = derived.choose_backbone(dataset, "auto", "tuned", {"backbone": folder, "backbone_size": asked})
+    assert chosen.backbone.size == (side, side)
+
+
 def test_photographs_lose_their_backbone_only_when_the_user_says_so(tiny, monkeypatch):
     dataset = types.SimpleNamespace(train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, (99, 99, 3)))))
 

@@ -1,7 +1,7 @@
 """Chooses the settings that `auto` leaves to the data. Runs and `IVVAE.from_preset` both ask here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ _MOST_GAUSSIAN_NATS = 1000
 _PASSES, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 25, 800, 6000, 200
 _BACKBONE_STEPS, _BACKBONE_STYLE = 400, 16
 _JUDGED_IMAGES = 64
+# Fewer patches cost other photos little, but a blurred one needs them all. docs/results.md has the errors.
+_THUMBNAIL_SIDE, _SIZE_FOR_THUMBNAILS = 64, 224
 SCALED_WEIGHTS = ("classification_weight", "pseudo_label_weight", "leakage_weight")
 
 
@@ -49,7 +51,8 @@ def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[s
                 "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
             )
         name, purpose = backbones.DEFAULT, ", for photographs"
-    backbone = backbones.load(name, size=asked.get("backbone_size")).augmented(asked.get("augmentation") or {})
+    size = asked.get("backbone_size") or _size_for(dataset)
+    backbone = backbones.load(name, size=size).augmented(asked.get("augmentation") or {})
     mirrored = ", averaged over mirror images" if backbone.flips else ""
     return Chosen(backbone, f"Backbone: {backbone.source}{purpose}{mirrored}.")
 
@@ -59,9 +62,17 @@ def _reason_for_none(dataset: Dataset, preset: str, recipe: str) -> str | None:
         return f"as the preset {preset} has none"
     if recipe == "paper":
         return "as in the paper"
+    return None if backbones.suits(_some_originals(dataset)) else "since these images do not look like photographs"
+
+
+def _size_for(dataset: Dataset) -> int | None:
+    sides = [max(image.shape[:2]) for image in _some_originals(dataset)]
+    return _SIZE_FOR_THUMBNAILS if np.median(sides) <= _THUMBNAIL_SIDE else None
+
+
+def _some_originals(dataset: Dataset) -> Iterator[np.ndarray]:
     originals = dataset.train.at_own_size
-    rows = np.random.default_rng(0).permutation(len(originals))[:_JUDGED_IMAGES]
-    return None if backbones.suits(map(originals.read, rows)) else "since these images do not look like photographs"
+    return map(originals.read, np.random.default_rng(0).permutation(len(originals))[:_JUDGED_IMAGES])
 
 
 def settings(

@@ -46,7 +46,9 @@ class RunModelSettings(ModelSettings):
         "auto",
         "`auto`, `none`, `dinov2_small`, `dinov2_base`, or [another network](photos.md#choosing-a-backbone).",
     )
-    backbone_size: int | None = setting(None, "The side in pixels at which a DINOv2 sees images; 182 by default.", ge=1)
+    backbone_size: int | None = setting(
+        None, "The side in pixels at which a DINOv2 sees images: by default 182, or 224 for thumbnails.", ge=1
+    )
     views: Literal["auto", "fixed"] | dict[str, float] = setting(
         "auto",
         "Each [view's](photos.md#views) share of the features. `auto` weighs them, and `fixed` takes the last layer.",
