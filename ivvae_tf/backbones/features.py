@@ -62,7 +62,7 @@ def of(
     # All processes cut the same chunks, whatever the cache held when each began.
     waiting = [(keys[rows[0]], [row for row in rows if row in new]) for rows in _chunks(distinct, _IMAGES_AT_ONCE)]
     bar = {"desc": "Computing features", "unit": "image", "disable": None, "leave": False}
-    with tqdm(total=len(distinct), initial=len(distinct) - len(new), **bar) as progress:  # type: ignore[call-overload]
+    with tqdm(total=len(distinct), initial=len(distinct) - len(new), **bar) as progress:
         for rows in _claimed([chunk for chunk in waiting if chunk[1]], table.file.with_suffix(".claims")):
             if missing := unfilled(rows):
                 found = backbone.features(_ReadOnDemand(originals, missing, backbone.detailed_side))

@@ -86,7 +86,7 @@ def _as_csv(table: pd.DataFrame, with_header: bool) -> str:
         return [f"'{cell}" if isinstance(cell, str) and needs_guard(cell) else cell for cell in cells]
 
     def cells(column: pd.Series) -> list[Any]:
-        values = column.to_numpy(object, copy=True, na_value=None).tolist()
+        values = column.to_numpy(object, copy=True, na_value=None).tolist()  # type: ignore[call-overload]
         return values if column.dtype.kind in "biuf" else guarded(values)
 
     writer = csv.writer(text := io.StringIO())

@@ -86,7 +86,7 @@ def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequen
         heads={head: dataset.value_names[factor] for head, factor in heads.items()},
         # The images of an unlabelled test folder may be of another kind than those that are held out.
         measurable=reserved & is_training if (reserved & is_training).any() else reserved,
-        weigher=views and views.weigher(found[order]),
+        weigher=views.weigher(found[order]) if views else None,
     )
 
 

@@ -66,8 +66,10 @@ class Answers:
             own = tf.concat([*posterior.class_probs, style.loc / (2 * model.latents.style_size) ** 0.5], 1)
             return list(posterior.class_logits), style.loc, style.scale, novelty, own
 
-        *answers, own = in_batches(of_batch, images)
-        return cls(model.calibration, *answers, own if images.features is None else images.features)
+        logits, mean, stddev, novelty, own = in_batches(of_batch, images)
+        return cls(
+            model.calibration, logits, mean, stddev, novelty, own if images.features is None else images.features
+        )
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
