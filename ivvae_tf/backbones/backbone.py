@@ -176,7 +176,7 @@ class Backbone(keras.layers.Layer):
     def _traced(self) -> tuple[Callable[..., tf.Tensor], list[Callable[..., tf.Tensor]]]:
         """The resizing of one image, and the network on each device."""
         resize = tf.function(self.resized, [tf.TensorSpec([None] * 3, tf.uint8)], autograph=False)
-        pools = []
+        pools: list[Callable[[tf.Tensor], tf.Tensor]] = []
         for device in devices():
             with tf.device(device):
                 own = self.from_config(self.get_config()) if pools else self
