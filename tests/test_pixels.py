@@ -308,7 +308,7 @@ def test_no_data_values_and_hot_pixels_do_not_set_the_range(tmp_path_factory, ki
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_twelve_bits_of_colour_keep_their_levels_and_a_run_without_depths_reads_them_as_it_did(tmp_path, suffix):
     values, file = np.uint16(4095 * scene(3)), tmp_path / f"a.{suffix}"
-    imagecodecs.imwrite(file, values)
+    (imagecodecs if suffix == "png" else tifffile).imwrite(file, values)
     found = decoded(tmp_path)
     assert found.images.image_shape[2] == 3
     np.testing.assert_allclose(found.originals.read(0), values / 4095 * 255, atol=0.5)

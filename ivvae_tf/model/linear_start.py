@@ -60,7 +60,7 @@ def _start(model: Autoencoder, images: Observed, probs: np.ndarray) -> Start:
     return Start(
         pixels=basis,
         features=points._replace(scales=np.full(FEATURE_COMPONENTS, np.linalg.norm(points.scales) + _TINY)),
-        landmarks=[_landmarks(half) for half in np.array_split(features, 2) if len(half)],
+        landmarks=[_landmarks(half, points) for half in np.array_split(features, 2) if len(half)],
         class_means=class_means / basis.scales,
         to_style=basis.scales[:, None] * style.axes * style.scales / total,
         from_style=(style.axes * style.scales).T / basis.scales,
@@ -78,8 +78,11 @@ def _basis(vectors: np.ndarray, count: int) -> Basis:
     return Basis(mean, np.pad(axes[is_real].T, [(0, 0), (0, missing)]), np.pad(spread, (0, missing)))
 
 
-def _landmarks(features: np.ndarray) -> np.ndarray:
-    return _clusters(features, int(np.clip(len(features) // _IMAGES_A_LANDMARK, 1, LANDMARKS)), 0).cluster_centers_
+def _landmarks(features: np.ndarray, basis: Basis) -> np.ndarray:
+    """The means [K, F] of clusters, found among principal components, since k-means is slow on thousands of values."""
+    count = int(np.clip(len(features) // _IMAGES_A_LANDMARK, 1, LANDMARKS))
+    ids = _clusters((features - basis.mean) @ basis.axes, count, 0).labels_
+    return np.stack([features[ids == cluster].mean(0) for cluster in np.unique(ids)])
 
 
 def _exemplars(points: np.ndarray, classes: int, seed: int) -> np.ndarray:
