@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ivvae_tf.backbones.pooling import Tokens
 
-# It costs 0.57 of what 224 pixels do. docs/results.md has the errors at each size.
+# It costs 0.57 of what 224 pixels do. docs/results.md has the errors at both sizes.
 SIDE = 182
 
 
