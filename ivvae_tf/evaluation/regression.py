@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import gen_batches
 
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.batching import in_batches
@@ -24,7 +25,10 @@ def predicted(train: Observed, labels: np.ndarray, test: Observed) -> np.ndarray
     if len(np.unique(labels[rows])) < 2:
         return None
     has_features = train.features is not None
-    scaler = StandardScaler(with_std=has_features).fit(train.features if has_features else _vectors(train[rows]))
+    scaler, vectors = StandardScaler(with_std=has_features), _vectors(train if has_features else train[rows])
+    # At once, it would copy all the features in float64.
+    for part in gen_batches(len(vectors), 2048):
+        scaler.partial_fit(vectors[part])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         warnings.filterwarnings("ignore", "The number of unique classes")
         regression = LogisticRegression(max_iter=200).fit(scaler.transform(_vectors(train[rows])), labels[rows])
