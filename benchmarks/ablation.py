@@ -44,7 +44,7 @@ def main(dataset: str, epochs: int, seed: int, settings: list[str], changes: lis
         seconds, others = time.process_time() - start, dict(list(validation.factors.items())[1:])
         scores = evaluation.evaluate(model, validation.images, validation.labels, others)
         if referee:
-            scores["swap"] = judge.swap_score(model, referee, validation.images, validation.labels)
+            scores["swap"] = judge.swap_scores(model, referee, validation.images, validation.labels)["swap"]
         figures = "  ".join(f"{name} {scores[name]:.4g}" for name in SCORES if name in scores)
         print(f"{change or 'the recipe':<32}{figures}  CPU seconds {seconds:.0f}", flush=True)
 

@@ -1,8 +1,9 @@
-"""Draws a figure with a run's model, for images or classes of your choice.
+"""Draws a figure with a run's model, for images or classes of your choice, or writes redrawn photos to a folder.
 
 python -m ivvae_tf.generate --workdir=runs/mnist --output=new.png --classes=3,7
 python -m ivvae_tf.generate --workdir=runs/mnist --output=styles.png --images=my_digit.png
 python -m ivvae_tf.generate --workdir=runs/mnist --output=moving.gif --indices=0,1,2
+python -m ivvae_tf.generate --workdir=runs/photos --output=redrawn --images=new_photos --redraw
 """
 
 from pathlib import Path
@@ -15,14 +16,30 @@ from ivvae_tf.shell import cli
 
 FLAGS = flags.FlagValues()
 cli.define_run(FLAGS)
-flags.DEFINE_string("output", None, "A .png, .pdf or .svg file, or a .gif for moving traversals.", FLAGS, required=True)
+flags.DEFINE_string(
+    "output",
+    None,
+    "A .png, .pdf or .svg file; a .gif for moving traversals; a folder for --redraw.",
+    FLAGS,
+    required=True,
+)
 flags.DEFINE_enum(
     "figure",
     None,
-    ["styles", "samples", "reconstructions", "traversals", "interpolation", "nearest_styles", "class_changes"],
+    [
+        "styles",
+        "samples",
+        "reconstructions",
+        "traversals",
+        "interpolation",
+        "nearest_styles",
+        "class_changes",
+        "evidence",
+    ],
     "What to draw. Default: styles if images are chosen, else samples; traversals for a .gif.",
     FLAGS,
 )
+flags.DEFINE_bool("redraw", False, "Write each of --images as other classes, at its own size, with a table.", FLAGS)
 flags.DEFINE_multi_string("images", [], "An image file, or a folder of them. May be repeated.", FLAGS)
 flags.DEFINE_list("indices", [], "Images of the run's test split, by position, such as 0,5,9.", FLAGS)
 flags.DEFINE_list("classes", [], "Class names, such as 3,7; with several heads, as head:name. Default: all.", FLAGS)
@@ -34,6 +51,24 @@ cli.define_moved_data(FLAGS)
 def main() -> None:
     output = cli.path(FLAGS.output)
     cli.check_exist(FLAGS.images)
+    (_redraw if FLAGS.redraw else _draw)(output)
+
+
+def _redraw(output: Path) -> None:
+    if not FLAGS.images or FLAGS.figure or FLAGS.indices:
+        raise InputError("--redraw takes its photos from --images, and goes with neither --figure nor --indices.")
+    run = cli.opened_run(FLAGS)
+    from ivvae_tf.runs.results import redrawn_files
+
+    redrawn_files.check_folder(output, run.data_folder)
+    table = redrawn_files.write(run.redraw_in_parts(FLAGS.images, _classes(run.model)), output)
+    print(
+        f"Wrote {len(table):,} images and {redrawn_files.TABLE} to {output}. The model takes "
+        f"{table['reached'].sum():,} of them for the class that was asked for."
+    )
+
+
+def _draw(output: Path) -> None:
     kind, run = _kind(output), cli.opened_run(FLAGS)
     from ivvae_tf.runs.results import output_files
 

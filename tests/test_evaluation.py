@@ -71,9 +71,9 @@ def test_matching_scores_renamed_classes_and_factors_add_mig(trained, scores):
 def test_swap_tells_a_decoder_that_obeys_the_class_from_one_that_ignores_it(trained, monkeypatch):
     monkeypatch.setattr(judge, "_STEPS", 60)
     classifier = judge.train_judge(IMAGES[..., None], LABELS, 3, (8, 8, 1))
-    assert judge.swap_score(trained, classifier, IMAGES, LABELS) > 0.9
+    assert judge.swap_scores(trained, classifier, IMAGES, LABELS)["swap"] > 0.9
     monkeypatch.setattr(trained, "reconstruct", lambda images, classes: np.float32(images[..., None] / 255))
-    assert judge.swap_score(trained, classifier, IMAGES, LABELS) < 0.05
+    assert judge.swap_scores(trained, classifier, IMAGES, LABELS)["swap"] < 0.05
 
 
 @pytest.mark.parametrize(("greys", "is_softened"), [([0, 255], True), ([0, 128, 255], False)])

@@ -127,6 +127,15 @@ class Backbone(keras.layers.Layer):
         """The class token and the patch tokens at each of the `layers`, from one pass over images [B, H, W, 1 or 3]."""
         return self.network.tokens((self._resized(images, portable=True) - self.mean) / self.stddev, layers)
 
+    def by_layer(self, images: tf.Tensor, portable: bool) -> dict[int | None, Tokens]:
+        """The tokens that the parts are pooled from, for `resized` images [B, *size, 3]."""
+        wanted = {part.layer for part in self.parts}
+        layers = sorted(layer for layer in wanted if layer is not None)
+        found: dict[Any, Tokens] = (
+            self.network.tokens((images - self.mean) / self.stddev, layers, portable) if layers else {}
+        )
+        return found | ({None: Tokens(None, edges.histograms(images))} if None in wanted else {})
+
     def call(self, images: tf.Tensor) -> tf.Tensor:
         return self._pooled(self._resized(images, portable=True), portable=True)
 
@@ -203,15 +212,10 @@ class Backbone(keras.layers.Layer):
         return tf.ensure_shape(coloured, [None, *self.size, 3])
 
     def _pooled(self, images: tf.Tensor, portable: bool) -> tf.Tensor:
-        copies, wanted = [images], {part.layer for part in self.parts}
+        copies = [images]
         for flip in self.flips:
             copies += [tf.reverse(copy, [_FLIPPED_AXES[flip]]) for copy in copies]
-        layers, passes = sorted(layer for layer in wanted if layer is not None), list[Any]()
-        for copy in copies:
-            passes.append(self.network.tokens((copy - self.mean) / self.stddev, layers, portable) if layers else {})
-            if None in wanted:
-                passes[-1][None] = Tokens(None, edges.histograms(copy))
-        return pooling.pooled(passes, self.parts)
+        return pooling.pooled([self.by_layer(copy, portable) for copy in copies], self.parts)
 
 
 def devices() -> list[str]:

@@ -76,6 +76,9 @@ GROUPS = {
               "Under 0.1, the drawings ignore the class.", headline=True),
         Score("swap", "Swap", SHARE, "higher",
               "How often a separate classifier sees the class that a drawing was asked to show.", headline=True),
+        Score("swap_real", "Swap on real photos", SHARE, None,
+              "How often that classifier is right about real photos, blurred as much. No drawing can be expected to "
+              "do better.", headline=True),
         Score("mi_class_label", "I(y;t)", NATS, "higher",
               "What the class code holds about the true class: at most the log of the number of classes.",
               headline=True),

@@ -61,8 +61,10 @@ def _softened(images: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
     return images + amounts * (tf.nn.avg_pool2d(images, 3, 1, "SAME") - images)
 
 
-def swap_score(model: IVVAE, judge: keras.Model, images: Any, labels: np.ndarray, head: int = 0) -> float:
+def swap_scores(model: IVVAE, judge: keras.Model, images: Any, labels: np.ndarray, head: int = 0) -> dict[str, Any]:
     """The share of images, redrawn as each class but their own, that the judge takes for the class asked for.
+
+    That is `swap`, and `class_swaps` has it for each class that is asked for.
 
     Args:
         model: draws them.
@@ -80,4 +82,5 @@ def swap_score(model: IVVAE, judge: keras.Model, images: Any, labels: np.ndarray
         asked[:, head] = class_id
         seen = in_batches(lambda drawn: tf.argmax(judge(drawn), -1), model.reconstruct(chosen, asked))
         hits.append(seen[labels[rows] != class_id] == class_id)
-    return float(np.concatenate(hits).mean())
+    by_class = [float(own.mean()) if len(own) else None for own in hits]
+    return {"swap": float(np.concatenate(hits).mean()), "class_swaps": by_class}

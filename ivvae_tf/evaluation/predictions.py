@@ -25,7 +25,12 @@ def of_files(model: IVVAE, paths: Sequence[Path]) -> Iterator[tuple[list[Path], 
             if images:
                 yield read, Answers.of(model, images)
             progress.update(len(read) + len(skipped))
-    if len(reasons) == len(paths):
+    report_skipped(reasons, len(paths))
+
+
+def report_skipped(reasons: Sequence[str], files: int) -> None:
+    """Warns of the files that could not be read, or raises if that was all of them."""
+    if len(reasons) == files:
         raise InputError(image_files.describe_skipped(reasons))
     if reasons:
         warnings.warn(image_files.describe_skipped(reasons), stacklevel=2)

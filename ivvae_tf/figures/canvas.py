@@ -118,10 +118,12 @@ def tiled(images: np.ndarray, gap: int = 0) -> np.ndarray:
     return np.round(255 * pixels.swapaxes(1, 2).reshape(rows * height, columns * width, 3)).astype(np.uint8)
 
 
-def image_grid(images: np.ndarray, title: str, columns: Sequence[str] = (), rows: Sequence[str] = ()) -> Figure:
-    """A figure of images [rows, columns, H, W, C] in 0-1, with names along its sides."""
+def image_grid(
+    images: np.ndarray, title: str, columns: Sequence[str] = (), rows: Sequence[str] = (), inches: float | None = None
+) -> Figure:
+    """A figure of images [rows, columns, H, W, C] in 0-1, each so many `inches` long, with names along its sides."""
     row_count, column_count, height, width, _ = images.shape
-    inches = _TILE_INCHES * max(1, min(max(height, width) / 48, 1.8)) / max(height, width)
+    inches = (inches or _TILE_INCHES * max(1, min(max(height, width) / 48, 1.8))) / max(height, width)
     figure, axes = matrix_figure(columns, rows, column_count * width * inches, row_count * height * inches)
     axes.imshow(tiled(images, gap=1))
     name_ticks(axes, columns, rows, (height + 2, width + 2))

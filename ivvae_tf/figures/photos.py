@@ -1,18 +1,40 @@
-"""Figures made of real photos, which are sharper than anything that the decoder draws."""
+"""Figures made of photos at more than the decoder's size."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from PIL import Image, ImageOps
+from scipy import ndimage
 
-from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.figures.canvas import Figure, image_grid
-from ivvae_tf.figures.pictures import class_choices
 from ivvae_tf.labelling.image_set import ImageSet
-from ivvae_tf.model import IVVAE
 
-_SIDE, _LONGEST_NAME = 128, 20
+_SIDE, _LONGEST_NOTE, _SHOWN_SIDE = 160, 24, 448
+# So much of a place's brightness is left where nothing speaks for the class.
+_DIMMED = 0.22
+
+
+class Tile(NamedTuple):
+    """A uint8 `photo` [H, W] or [H, W, C] of any size, and a `note` to write on it."""
+
+    photo: np.ndarray
+    note: str = ""
+
+
+def sheet(rows: Sequence[Sequence[Tile]], title: str, columns: Sequence[str] = ()) -> Figure:
+    """A grid of photos in their own proportions."""
+    shapes = np.array([tile.photo.shape[:2] for row in rows for tile in row])
+    height, width = np.median(_SIDE * shapes / shapes.max(1, keepdims=True), 0).clip(_SIDE // 4).astype(int).tolist()
+    pixels = [[ImageOps.pad(_picture(tile.photo), (width, height), color="white") for tile in row] for row in rows]
+    figure = image_grid(np.array(pixels) / 255, title, columns, inches=_SIDE / 120)
+    ground = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}
+    for down, row in enumerate(rows, 1):
+        notes, lettering = figure.readable([tile.note[-_LONGEST_NOTE:] for tile in row])
+        for across, note in enumerate(notes):
+            place = across * (width + 2) + 3, down * (height + 2) - 5
+            figure.axes[0].text(*place, note, fontsize=7, va="bottom", bbox=ground, in_layout=False, **lettering)
+    return figure
 
 
 def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, np.ndarray], among: ImageSet) -> Figure:
@@ -20,28 +42,31 @@ def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, np.ndarra
 
     `nearest` holds, by class name, the rows [N] of those `among` the run's images. Each shows its file's name.
     """
-    columns = [_squares(photos), *(_squares([among.photo(row) for row in rows]) for rows in nearest.values())]
-    figure = image_grid(np.stack(columns, 1), "The real photo of nearest style in each class", ["input", *nearest])
-    ground = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
-    for column, rows in enumerate(nearest.values(), 1):
-        names, lettering = figure.readable([among.paths[row].rpartition("/")[2][-_LONGEST_NAME:] for row in rows])
-        for row, name in enumerate(names, 1):
-            place = column * (_SIDE + 2) + 2, row * (_SIDE + 2) - 4
-            figure.axes[0].text(*place, name, fontsize=6, va="bottom", bbox=ground, in_layout=False, **lettering)
-    return figure
-
-
-def class_changes(model: IVVAE, images: Any, photos: Sequence[np.ndarray], classes: Any = None) -> Figure:
-    """N `photos` at their own size, each plus the change that another class makes to the drawing of its `images`."""
-    sharp, own, choices = _squares(photos), model.reconstruct(images), class_choices(model, classes)
-    changes = (model.reconstruct(images, np.tile(choice.ids, (len(sharp), 1))) - own for choice in choices)
-    columns = [
-        sharp,
-        *(np.clip(sharp + tf.image.resize(change, (_SIDE, _SIDE), "bicubic"), 0, 1) for change in changes),
+    rows = [
+        [Tile(photo), *(Tile(among.thumbnail(row, _SIDE), among.paths[row].rpartition("/")[2]) for row in others)]
+        for photo, *others in zip(photos, *nearest.values(), strict=True)
     ]
-    names = ["input", *(choice.name for choice in choices)]
-    return image_grid(np.stack(columns, 1), "Each photo with the decoder's change of class", names)
+    return sheet(rows, "The real photo of nearest style in each class", ["input", *nearest])
 
 
-def _squares(photos: Sequence[np.ndarray]) -> np.ndarray:
-    return np.clip(np.concatenate([preprocess(photo[None], (_SIDE, _SIDE, 3)) for photo in photos]), 0, 1)
+def with_evidence(photo: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """The photo, uint8 [H, W, 3], dimmed but for the outlined places where the `evidence` [h, w] is strong."""
+    picture = _picture(shrunk(photo))
+    picture = ImageOps.contain(picture, (max(*picture.size, _SIDE),) * 2)
+    strength = np.asarray(Image.fromarray(evidence).resize(picture.size, Image.Resampling.BICUBIC))
+    strength = strength / max(np.quantile(strength, 0.98), 1e-6)
+    pixels = np.asarray(picture) * (_DIMMED + (1 - _DIMMED) * np.clip(2 * strength, 0, 1))[..., None]
+    is_strong = strength > 0.5
+    pixels[is_strong & ~ndimage.binary_erosion(is_strong, iterations=-(-max(picture.size) // 200))] = (255, 200, 0)
+    return pixels.astype(np.uint8)
+
+
+def shrunk(photo: np.ndarray) -> np.ndarray:
+    """No larger than a page or a figure shows it."""
+    picture = _picture(photo)
+    picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+    return np.asarray(picture)
+
+
+def _picture(photo: np.ndarray) -> Image.Image:
+    return Image.fromarray(np.broadcast_to(np.atleast_3d(photo)[..., :3], (*photo.shape[:2], 3)))

@@ -17,7 +17,7 @@ from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
 
-_MOST_CLASSES, _MOST_DIMENSIONS = 20, 16
+MOST_CLASSES, _MOST_DIMENSIONS = 20, 16
 _TRAVERSAL_RANGE = 2.5
 
 
@@ -27,12 +27,20 @@ class ClassChoice(NamedTuple):
     name: str
     ids: np.ndarray
 
+    @property
+    def head(self) -> int:
+        return int(self.ids.argmax())
 
-def class_choices(model: IVVAE, classes: Any = None) -> list[ClassChoice]:
-    """The classes to draw: ids or names, a dict of them by head, or by default the first 20 of each head."""
+    @property
+    def class_id(self) -> int:
+        return int(self.ids.max())
+
+
+def class_choices(model: IVVAE, classes: Any = None, most: int = MOST_CLASSES) -> list[ClassChoice]:
+    """The classes to draw: ids or names, a dict of them by head, or by default the first `most` of each head."""
     heads = model.latents.heads
     if classes is None:
-        classes = {head.name: np.arange(min(head.size, _MOST_CLASSES)) for head in heads}
+        classes = {head.name: np.arange(min(head.size, most)) for head in heads}
     parts = [{name: ids} for name, ids in classes.items()] if isinstance(classes, Mapping) else [classes]
     return [ClassChoice(class_name(model, ids), ids) for part in parts for ids in as_labels(part, heads)]
 

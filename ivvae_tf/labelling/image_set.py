@@ -10,6 +10,7 @@ from PIL import Image
 
 from ivvae_tf.core import files
 from ivvae_tf.data.dataset import Split
+from ivvae_tf.data.images.image_files import DETAILED_SIDE
 from ivvae_tf.data.images.originals import Originals
 from ivvae_tf.linear.learner import Learner
 
@@ -53,10 +54,10 @@ class ImageSet:
     def learner(self) -> Learner:
         return Learner(self.features)
 
-    def photo(self, row: int) -> np.ndarray:
-        """Uint8 [H, W, 3], at its own size."""
+    def photo(self, row: int, least_side: int = DETAILED_SIDE) -> np.ndarray:
+        """Uint8 [H, W, 3], at its own size. A large JPEG may come smaller, but no smaller than `least_side`."""
         originals, place = self.sources[row]
-        return originals.read(place)
+        return originals.read(place, -(-least_side // 2))
 
     def thumbnail(self, row: int, side: int = 128) -> np.ndarray:
         image = Image.fromarray(self.photo(row))

@@ -23,8 +23,16 @@ def linear_gaussian(outputs: tf.Tensor, stddev: float) -> tfd.Distribution:
     return tfd.Normal(0.5 + outputs / 4, stddev)
 
 
+def detailed_laplace(outputs: tf.Tensor, stddev: float) -> tfd.Distribution:
+    """With the same mean as `linear_gaussian`, and with `stddev` as its scale."""
+    from ivvae_tf.losses.detailed_laplace import DetailedLaplace  # Defining it loads TensorFlow.
+
+    return DetailedLaplace(0.5 + outputs / 4, stddev)
+
+
 LIKELIHOODS: dict[str, Callable[[tf.Tensor, float], tfd.Distribution]] = {
     "bernoulli": bernoulli,
     "gaussian": gaussian,
     "linear_gaussian": linear_gaussian,
+    "detailed_laplace": detailed_laplace,
 }

@@ -169,7 +169,8 @@ class Loss:
         present = tf.ones([share.count], tf.bool)
         penalty, kl_terms = self.penalty(whole, sample, share.rows, present, batch.stream_size, taken, weights)
         own = share.of(sample)
-        reconstruction, drawn = networks.explain(images, own.style, own.classes, training)
+        classes = own.classes if self.settings.decoded_class == "sample" else clean.likeliest_classes
+        reconstruction, drawn = networks.explain(images, own.style, classes, training)
         loss, logs = penalty - reconstruction, {"reconstruction": reconstruction, **kl_terms._asdict()}
 
         seen = (self.latents, images.pixels, drawn, clean, whole, share)

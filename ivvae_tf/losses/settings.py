@@ -34,11 +34,17 @@ class LossSettings(_TermSettings):
         "weighted", "How a batch estimates the aggregate posterior."
     )
     likelihood: Literal[tuple(LIKELIHOODS)] = setting(  # type: ignore[valid-type]
-        "bernoulli", "Of the pixels. The Bernoulli suits ink on a plain ground, and the Gaussians suit photographs."
+        "bernoulli", "Of the pixels. The Bernoulli suits ink on a plain ground, and the others suit photographs."
     )
-    pixel_stddev: float = setting(0.1, "A Gaussian likelihood's standard deviation, on the scale 0-1.", gt=0)
+    pixel_stddev: float = setting(
+        0.1, "A Gaussian's standard deviation or the Laplace's scale, on the scale 0-1.", gt=0
+    )
     feature_stddev: float = setting(
         0.1, "With a backbone, that of the features' likelihood. The features' whole spread is 1.", gt=0
+    )
+    decoded_class: Literal["sample", "likeliest"] = setting(
+        "sample",
+        "What the decoder learns from: the relaxed sample, or the likeliest class, which the pixels then cannot sway.",
     )
     labelled_elbo_weight: Weight = setting(
         1.0, "Of the labelled stream's reconstruction and KL terms. At 0 it is only classified."

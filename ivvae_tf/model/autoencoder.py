@@ -65,7 +65,7 @@ class Autoencoder(keras.Model):
         # Keras draws its own seeds from Python's generator too, which `keras.utils.set_random_seed` sets.
         self.precision, self.seed = precision, check_seed(random.randrange(2**31) if seed is None else seed)
         self.pixel_range = None if pixel_range is None else tuple(pixel_range)
-        self.observer = observers.choose(backbone, self.image_shape)
+        self.observer = observers.choose(backbone, self.image_shape, decoder)
 
         given = self.observer.defaults.get("model", {}) | {k: v for k, v in settings.items() if v is not None}
         default_encoder, default_decoder = (given.pop(part, "convolutional") for part in ("encoder", "decoder"))

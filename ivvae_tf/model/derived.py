@@ -1,7 +1,8 @@
 """Chooses the settings that `auto` leaves to the data. Runs and `IVVAE.from_preset` both ask here."""
 
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,8 @@ _MNIST_NATS = 170
 # A photograph's pixels would otherwise outweigh the prior so far that samples from it mean nothing.
 _MOST_GAUSSIAN_NATS = 1000
 _PASSES, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 25, 800, 6000, 200
-_BACKBONE_STEPS, _BACKBONE_STYLE = 400, 16
-_JUDGED_IMAGES = 64
+_PHOTO_STEPS, _LINEAR_STEPS, _BACKBONE_STYLE, _DRAWN_SIDE = 2400, 400, 16, 64
+_JUDGED_IMAGES, _LARGEST_JUDGED = 64, 1024
 # Fewer patches cost other photos little, but a blurred one needs them all. docs/results.md has the errors.
 _THUMBNAIL_SIDE, _SIZE_FOR_THUMBNAILS = 64, 224
 SCALED_WEIGHTS = ("classification_weight", "pseudo_label_weight", "leakage_weight")
@@ -42,8 +43,9 @@ def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[s
     name, purpose = asked.get("backbone", "auto") or "none", ""
     if name == "none":
         return Chosen(None, "Backbone: none.")
+    sample = functools.cache(lambda: _some_originals(dataset))
     if name == "auto":
-        if reason := _reason_for_none(dataset, preset, recipe):
+        if reason := _reason_for_none(sample, preset, recipe):
             return Chosen(None, f"Backbone: none, {reason}.")
         if own := [key for key in ("network", "encoder") if asked.get(key) not in (None, "features")]:
             raise InputError(
@@ -51,28 +53,30 @@ def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[s
                 "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
             )
         name, purpose = backbones.DEFAULT, ", for photographs"
-    size = asked.get("backbone_size") or _size_for(dataset)
+    size = asked.get("backbone_size") or (None if isinstance(name, backbones.Backbone) else _size_for(sample()))
     backbone = backbones.load(name, size=size).augmented(asked.get("augmentation") or {})
     mirrored = ", averaged over mirror images" if backbone.flips else ""
     return Chosen(backbone, f"Backbone: {backbone.source}{purpose}{mirrored}.")
 
 
-def _reason_for_none(dataset: Dataset, preset: str, recipe: str) -> str | None:
+def _reason_for_none(sample: Callable[[], list[np.ndarray]], preset: str, recipe: str) -> str | None:
     if preset != AUTO_PRESET:
         return f"as the preset {preset} has none"
     if recipe == "paper":
         return "as in the paper"
-    return None if backbones.suits(_some_originals(dataset)) else "since these images do not look like photographs"
+    return None if backbones.suits(sample()) else "since these images do not look like photographs"
 
 
-def _size_for(dataset: Dataset) -> int | None:
-    sides = [max(image.shape[:2]) for image in _some_originals(dataset)]
+def _size_for(sample: list[np.ndarray]) -> int | None:
+    sides = [max(image.shape[:2]) for image in sample]
     return _SIZE_FOR_THUMBNAILS if np.median(sides) <= _THUMBNAIL_SIDE else None
 
 
-def _some_originals(dataset: Dataset) -> Iterator[np.ndarray]:
+def _some_originals(dataset: Dataset) -> list[np.ndarray]:
     originals = dataset.train.at_own_size
-    return map(originals.read, np.random.default_rng(0).permutation(len(originals))[:_JUDGED_IMAGES])
+    # Only a JPEG comes smaller, and a few dozen other large photos would fill the memory.
+    whole = map(originals.read, np.random.default_rng(0).permutation(len(originals))[:_JUDGED_IMAGES])
+    return [image[:: (step := -(-max(image.shape) // _LARGEST_JUDGED)), ::step].copy() for image in whole]
 
 
 def settings(
@@ -83,13 +87,22 @@ def settings(
     variance = pixels.var(0).sum()
     stddev = max(round(math.sqrt(variance / (2 * _MOST_GAUSSIAN_NATS)), 2), 0.1)
     shape = {"image_shape": list(pixels.shape[1:]), "pixel_stddev": stddev}
-    if has_backbone:
-        tables = presets.merge(presets.with_backbone(), {"model": shape | {"style": _BACKBONE_STYLE}})
-        limits = (_BACKBONE_STEPS, _BACKBONE_STEPS)
-    else:
+    if not has_backbone:
         tables = {"model": shape | _for_pixels(pixels, stddev, preset["model"], asked.get("model", {}))}
         limits = (_FEWEST_STEPS, _MOST_STEPS)
+    elif (tables := presets.with_backbone(asked.get("model", {}).get("decoder"))) == presets.with_backbone():
+        tables, limits = presets.merge(tables, {"model": _for_photos(pixels)}), (_PHOTO_STEPS, _PHOTO_STEPS)
+    else:
+        tables, limits = presets.merge(tables, {"model": shape}), (_LINEAR_STEPS, _LINEAR_STEPS)
+    tables["model"].setdefault("style", _BACKBONE_STYLE)
     return presets.merge(tables, {"training": _schedule(dataset, presets.merge(preset, tables), asked, *limits)})
+
+
+def _for_photos(pixels: np.ndarray) -> dict[str, Any]:
+    *sides, channels = pixels.shape[1:]
+    enlarged = [side * max(_DRAWN_SIDE // max(sides), 1) for side in sides]
+    spread = max(round(float(np.abs(pixels - pixels.mean(0)).mean()), 3), 0.01)
+    return {"image_shape": [*enlarged, channels], "pixel_stddev": spread}
 
 
 def _for_pixels(
@@ -115,7 +128,8 @@ def _schedule(
     # Pseudo-labels are balanced within a batch, which therefore has to hold each class a few times.
     classes = max(len(names) for names in dataset.value_names.values())
     own_size = preset.get("training", {}).get("batch_size", streams.DEFAULT_SIZE)
-    batch_size, asked_size = max(own_size, min(5 * classes, 640)), asked.get("training", {}).get("batch_size", own_size)
+    batch_size = max(own_size, min(5 * classes, 640)) if preset["model"].get("pseudo_label_weight") else own_size
+    asked_size = asked.get("training", {}).get("batch_size", own_size)
     share = (preset["model"] | asked.get("model", {})).get("labelled_share", 0.5)
     main = streams.main_size(batch_size if asked_size == own_size else asked_size, share)
     epoch_steps = math.ceil(len(dataset.train.images) / main)

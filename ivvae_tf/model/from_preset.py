@@ -39,7 +39,7 @@ def arguments(name: str, recipe: str, data: Any, changes: Mapping[str, Any]) -> 
             "data=(images, labels)), or give image_shape and classes."
         )
     elif changes.get("backbone") not in (None, "none"):
-        preset = presets.merge(preset, presets.with_backbone())
+        preset = presets.merge(preset, presets.with_backbone(changes.get("decoder")))
     settings = {"objective": "iv_vae", **preset["model"], **changes}
     if isinstance(objective := settings["objective"], str):
         settings["objective"] = objectives.get(objective, **preset.get("objectives", {}).get(objective, {}))

@@ -26,11 +26,8 @@ class PixelObserver:
 
     image_shape: tuple[int, ...]
     backbone: Any = None
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """A preset's tables, for what the user leaves unsaid."""
-        return {}
+    # A preset's tables, for what the user leaves unsaid.
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def feature_size(self) -> int | None:
@@ -64,10 +61,6 @@ class PixelObserver:
 
 class BackboneObserver(PixelObserver):
     """Sees the pixels, and the features that a frozen `backbone` finds in the image at its own size."""
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        return presets.with_backbone()
 
     @property
     def feature_size(self) -> int:
@@ -104,8 +97,8 @@ class BackboneObserver(PixelObserver):
         model.encoder.spread_labels.trainable = False
 
 
-def choose(backbone: Any, image_shape: tuple[int, ...]) -> PixelObserver:
-    """The observer for the constructor's `backbone`."""
+def choose(backbone: Any, image_shape: tuple[int, ...], decoder: Any) -> PixelObserver:
+    """The observer for the constructor's `backbone` and `decoder`."""
     if backbone == "auto":
         raise InputError(
             'Only the images can say which backbone "auto" means. Use IVVAE.from_preset("auto", data=...), or name '
@@ -115,5 +108,4 @@ def choose(backbone: Any, image_shape: tuple[int, ...]) -> PixelObserver:
         return PixelObserver(image_shape)
     if image_shape[2] not in (1, 3):
         raise InputError(f"A backbone takes images of 1 or 3 channels; received image_shape={image_shape}.")
-    is_loaded = isinstance(backbone, backbones.Backbone)
-    return BackboneObserver(image_shape, backbone if is_loaded else backbones.load(backbone))
+    return BackboneObserver(image_shape, backbones.load(backbone), presets.with_backbone(decoder))

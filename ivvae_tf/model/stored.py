@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from ivvae_tf import objectives
+from ivvae_tf.backbones import backbone  # noqa: F401  (Keras must know it to load a model that has one.)
 from ivvae_tf.core import muon, plugins, schedules  # noqa: F401  (Keras must know the optimizer to load a model.)
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.losses import own_terms

@@ -11,6 +11,7 @@ from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.networks.components import ComponentDecoder, FeatureEncoder
 from ivvae_tf.networks.convolutional import Decoder, Encoder, one_tensor
+from ivvae_tf.networks.layered import LayeredDecoder
 
 
 class Blueprint(NamedTuple):
@@ -59,9 +60,18 @@ def _component_decoder(plan: Blueprint) -> keras.Layer:
     return ComponentDecoder(plan.image_shape, plan.code_size, plan.class_gain, plan.seed, name="decoder")
 
 
+def _layered_decoder(plan: Blueprint) -> keras.Layer:
+    sizes = plan.latents.style_size, plan.code_size
+    return LayeredDecoder(plan.image_shape, *sizes, plan.seed, name="decoder", dtype=plan.dtype)
+
+
 Rows = Mapping[str, Callable[[Blueprint], keras.Layer]]
 ENCODERS: Rows = {"convolutional": _convolutional_encoder, "features": _feature_encoder}
-DECODERS: Rows = {"convolutional": _convolutional_decoder, "components": _component_decoder}
+DECODERS: Rows = {
+    "convolutional": _convolutional_decoder,
+    "components": _component_decoder,
+    "layered": _layered_decoder,
+}
 
 
 class Restored(NamedTuple):

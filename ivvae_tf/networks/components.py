@@ -125,12 +125,15 @@ class FeatureEncoder(keras.Model):
         self.style.linear.set_weights([np.hstack([mean, 0 * mean]), np.hstack([0 * log_stddev, log_stddev])])
 
     def call(self, pixels: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
-        points = self.points(features)
-        logits = self.spread_labels(features) + self.class_change(points)
+        points, logits = self.points(features), self.class_logits(features)
         # The style is what remains once the class is known. It must not bend the class to its own ends.
         probs = [tf.stop_gradient(tf.nn.softmax(head)) for head in tf.split(logits, self.class_sizes, -1)]
         coordinates = self.pixels(tf.reshape(pixels, (-1, self.pixels.mean.shape[0])))
         return tf.concat([logits, self.style(tf.concat([coordinates, *probs, points], -1))], -1)
+
+    def class_logits(self, features: tf.Tensor) -> tf.Tensor:
+        """Those of all heads side by side, [B, C]. The pixels have no say in them."""
+        return self.spread_labels(features) + self.class_change(self.points(features))
 
     def novelty(self, features: tf.Tensor) -> tf.Tensor:
         """The squared distance [B] from features [B, F] to the nearest landmark of each half, whichever is greater.

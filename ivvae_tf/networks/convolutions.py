@@ -15,6 +15,8 @@ import tensorflow as tf
 KERNEL, STRIDE = 4, 2
 # A convolution with fewer filters than fill a vector register takes just as long.
 _FILTERS_AT_ONCE = 16
+# With so many channels, as a colour image has, the stock gradient of a kernel takes four times as long as it need.
+_SLOW_CHANNELS = range(2, 8)
 
 
 def _downsample(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -22,9 +24,22 @@ def _downsample(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def _kernel_gradient(large: tf.Tensor, kernel: tf.Tensor, small: tf.Tensor, stride: int = STRIDE) -> tf.Tensor:
+    if stride == STRIDE and large.shape[3] in _SLOW_CHANNELS:
+        return _kernel_gradient_by_products(large, small)
     return tf.raw_ops.Conv2DBackpropFilter(
         input=large, filter_sizes=kernel.shape, out_backprop=small, strides=[1, stride, stride, 1], padding="SAME"
     )
+
+
+def _kernel_gradient_by_products(large: tf.Tensor, small: tf.Tensor) -> tf.Tensor:
+    """Each quarter of the kernel pairs 2×2 blocks of `large` with `small`, which as rows differ only by an offset."""
+    (_, _, width, inputs), outputs = small.shape, large.shape[3]
+    rows = tf.reshape(tf.pad(large, [[0, 0], [1, 1], [1, 1], [0, 0]]), [-1, 2, width + 1, 2 * outputs])
+    blocks, reach = tf.reshape(tf.transpose(rows, [0, 2, 1, 3]), [-1, 4 * outputs]), width + 2
+    small = tf.reshape(tf.pad(small, [[0, 0], [0, 1], [0, 1], [0, 0]]), [-1, inputs])[:-reach]
+    quarters = [tf.matmul(blocks[at : at - reach or None], small, transpose_a=True) for at in (0, 1, reach - 1, reach)]
+    by_quarter = tf.reshape(tf.stack(quarters), [2, 2, 2, 2, outputs, inputs])
+    return tf.reshape(tf.transpose(by_quarter, [0, 2, 1, 3, 4, 5]), [KERNEL, KERNEL, outputs, inputs])
 
 
 def _upsample(small: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None, relu: bool = False) -> tf.Tensor:

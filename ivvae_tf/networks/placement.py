@@ -11,9 +11,16 @@ _SHIFT, _ZOOM = 0.15, 0.2
 def place(images: tf.Tensor, pose: tf.Tensor) -> tf.Tensor:
     """Images [B, H, W, C], moved right by `pose[:, 0]`, down by `pose[:, 1]`, and enlarged by `pose[:, 2]`."""
     right, down, zoom = tf.unstack(pose[:, :, None], axis=1)
-    _, height, width, _ = images.shape
-    images = tf.einsum("byh,bhwc->bywc", _resampling(height, down, zoom), images)
-    return tf.einsum("bxw,bywc->byxc", _resampling(width, right, zoom), images)
+    _, height, width, channels = images.shape
+    # Each product has long rows, since a few channels would make it several times slower.
+    rows = tf.matmul(_resampling(height, down, zoom), tf.reshape(images, [-1, height, width * channels]))
+    by_channel = tf.reshape(
+        tf.transpose(tf.reshape(rows, [-1, height * width, channels]), [0, 2, 1]), [-1, channels * height, width]
+    )
+    moved = tf.matmul(by_channel, _resampling(width, right, zoom), transpose_b=True)
+    return tf.reshape(
+        tf.transpose(tf.reshape(moved, [-1, channels, height * width]), [0, 2, 1]), [-1, height, width, channels]
+    )
 
 
 def _resampling(size: int, shift: tf.Tensor, zoom: tf.Tensor) -> tf.Tensor:

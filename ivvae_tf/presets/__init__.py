@@ -37,9 +37,11 @@ def for_heads(preset: Mapping[str, Any], heads: int) -> dict[str, Any]:
     return merge(tables, changes) if heads > 1 else tables
 
 
-def with_backbone() -> dict[str, Any]:
-    """The tables that go on top of any preset when the model has a backbone."""
-    return _read("_backbone")
+def with_backbone(decoder: Any = None) -> dict[str, Any]:
+    """The tables that go on top of any preset when the model has a backbone, and that `decoder` or the default."""
+    tables = _read("_backbone")
+    changes = tables.pop("other_decoder")
+    return tables if decoder in (None, tables["model"]["decoder"]) else merge(tables, changes)
 
 
 def _read(name: str) -> dict[str, Any]:

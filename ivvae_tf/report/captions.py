@@ -10,14 +10,10 @@ _WORDS = {
         "nearest to it. They should share its colours, pose or background, and differ in class. An unlabelled "
         "image stands under the class that the model is sure of, which can be wrong.",
     ),
-    "class_changes": (
-        "An image with its class changed",
-        "Each row adds to its first image the difference that another class makes to the decoder's drawing. "
-        "The detail is the original's. If a row stays the same, the decoder ignores the class.",
-    ),
     "styles": (
         "Every style as every class",
-        "Each row keeps the style of its first image. Each column should show its own class and no other.",
+        "These are the decoder's own drawings. Each row keeps the style of its first image, and each column should "
+        "show its own class and no other.",
     ),
     "reconstructions": (
         "Reconstructions",

@@ -35,13 +35,3 @@ byId("explorer").addEventListener("input", draw);
 // After Back, the browser restores the controls late and fires no input event.
 addEventListener("pageshow", draw);
 draw();
-
-// Inside a notebook the page has no folder, so a link to a file beside it would lead nowhere.
-if (location.protocol === "about:") byId("test-predictions").removeAttribute("href");
-
-// And there a link to a part of the page would load the notebook's own address into the frame.
-document.querySelector("nav").addEventListener("click", (event) => {
-  if (location.protocol !== "about:" || !event.target.hash) return;
-  event.preventDefault();
-  byId(event.target.hash.slice(1)).scrollIntoView();
-});

@@ -1,5 +1,6 @@
 """Draws ahead everything that the page's explorer can show, so that the page needs no model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,19 @@ _MOST_IMAGES, _MOST_CLASSES, _MOST_DIMENSIONS, _LARGEST_TILE = 10, 20, 10, 64
 _PIXEL_BUDGET, _WANTED_IMAGES, _FEWEST = 4_000_000, 4, 2
 
 
-def explorer_data(model: IVVAE, images: Any, labels: np.ndarray | None) -> dict[str, Any]:
+def explorer_data(
+    model: IVVAE, images: Any, labels: np.ndarray | None, learnt: Mapping[str, np.ndarray]
+) -> dict[str, Any]:
     """For each image, a sheet with a row for each class, and a run of columns for each dimension.
 
-    `labels` are the true class ids [N, heads] of the N images, with -1 for none.
+    `labels` are the true class ids [N, heads] of the N images, with -1 for none. A head that is in `learnt`
+    offers only those classes.
     """
     latents, (height, width, _) = model.latents, model.image_shape
     images = images[np.arange(min(len(images), _MOST_IMAGES))]
     ids, mean, ranked = pictures.codes(model, images)
     labels = np.full_like(ids, -1) if labels is None else np.reshape(labels, (-1, ids.shape[1]))[:_MOST_IMAGES]
-    choices = _choices(model, np.concatenate([ids, labels]))
+    choices = _choices(model, np.concatenate([ids, labels]), learnt)
     sweeps = _PIXEL_BUDGET // (len(choices) * len(SHIFTS) * height * width)
     dimensions = ranked[: np.clip(sweeps // _WANTED_IMAGES, _FEWEST, _MOST_DIMENSIONS)]
     shown = pictures.as_seen(model, images[: max(sweeps // len(dimensions), _FEWEST)])
@@ -54,10 +58,11 @@ def explorer_data(model: IVVAE, images: Any, labels: np.ndarray | None) -> dict[
     }
 
 
-def _choices(model: IVVAE, wanted: np.ndarray) -> list[pictures.ClassChoice]:
+def _choices(model: IVVAE, wanted: np.ndarray, learnt: Mapping[str, np.ndarray]) -> list[pictures.ClassChoice]:
     """The classes on offer: those in `wanted` [N, heads], and then each head's first."""
     offered = {}
     for head, ids in zip(model.latents.heads, wanted.T, strict=True):
-        in_order = dict.fromkeys([*ids[ids >= 0].tolist(), *range(head.size)])
+        known = learnt.get(head.name, np.arange(head.size))
+        in_order = dict.fromkeys([*ids[np.isin(ids, known)].tolist(), *known.tolist()])
         offered[head.name] = np.sort(list(in_order)[:_MOST_CLASSES])
     return pictures.class_choices(model, offered)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ivvae_tf.report.heads import FEWEST_FOR_LEAKAGE, HeadScores, heads_of
+from ivvae_tf.report.heads import FEWEST_FOR_LEAKAGE, HeadScores, heads_of, whole_percent
 
 # Below this many nats, the style tells images apart hardly at all.
 _COLLAPSED_KL = 0.5
@@ -15,6 +15,10 @@ _SOME_LEAKAGE, _LEAKING = 0.05, 0.45
 # Near chance is to keep this share of a guess's mistakes, and to be right less than so many times as often.
 _MISTAKES_KEPT, _TIMES_CHANCE = 0.8, 3
 _LEAST_CLASS_EFFECT = 0.1
+# Shares of the way from chance to the judge's score on real images.
+_DRAWN_AS_ASKED, _CLASS_DRAWN = 0.6, 0.5
+# A judge must beat chance by this much on real photos.
+_LEAST_JUDGED = 0.15
 _MOST_NAMES = 10
 _RIVALS = {
     "regression_error": (
@@ -37,8 +41,49 @@ def warnings_of(metrics: Mapping[str, Any]) -> list[str]:
         *_arbitrary_names(scores),
         *(warning for check in (_weak, _beaten, _never_predicted) for head in heads for warning in check(head)),
         *_unused_style(scores),
-        *(warning for check in (_class_ignored, _leaking) for head in heads for warning in check(head)),
+        *(
+            warning
+            for check in (_class_ignored, _poorly_drawn, _poorly_redrawn, _leaking)
+            for head in heads
+            for warning in check(head)
+        ),
     ]
+
+
+def verdict(head: HeadScores) -> list[str]:
+    """A few sentences on what the run has shown of one head. It claims nothing that was not measured."""
+    of_head, error = head.of_head, head.get("error")
+    sentences = [f"The error{of_head} is not measured." if error is None else _error_in_words(head)]
+    if head.get("swap") is None:
+        sentences.append(f"Whether the decoder's drawings show the class{of_head} that is asked for is not measured.")
+    else:
+        judges = {
+            None: "A separate network",
+            "test": "A judge that has learnt only from the test labels, on the same pretrained network,",
+            "train": "For want of test labels, a lenient judge that has learnt from the model's own answers",
+        }
+        sentences.append(f"{judges[head.get('swap_judge')]} {_swap_in_words(head)}.")
+    if count := head.get("redrawn"):
+        sentences.append(
+            f"Of {count} test photos that were redrawn as another class{of_head}, the model takes "
+            f"{head.get('redrawn_reached')} for that class. It also chose them, so judge them by eye."
+        )
+    return [sentence for sentence in (*sentences, leakage_in_words(head)) if sentence]
+
+
+def _error_in_words(head: HeadScores) -> str:
+    low, high = head.get("error_interval")
+    return (
+        f"The classifier{head.of_head} is wrong about {head.get('error'):.1%} of {head.labelled:,} test images "
+        f"(95% interval {low:.1%} to {high:.1%})."
+    )
+
+
+def _swap_in_words(head: HeadScores) -> str:
+    seen = f"sees the asked class{head.of_head} in {whole_percent(head.get('swap'))} of the decoder's drawings"
+    if (real := head.get("swap_real")) is None:
+        return seen
+    return f"{seen}, and the true class in {whole_percent(real)} of real photos that are blurred as much"
 
 
 def leakage_in_words(head: HeadScores) -> str:
@@ -131,6 +176,34 @@ def _class_ignored(head: HeadScores) -> Iterator[str]:
         yield (
             f"The drawings ignore the class{head.of_head}: another class changes an image only {effect:.1%} as much "
             f"as another style does. {advice} before you use images that are redrawn as another class."
+        )
+
+
+def _poorly_drawn(head: HeadScores) -> Iterator[str]:
+    if (swap := head.get("swap")) is None:
+        return
+    chance, real = head.get("swap_chance") or 1 / head.head.size, head.get("swap_real")
+    advice = "Train longer." if real is None else "For sharp pictures, use generate --redraw."
+    if real is not None and real - chance < _LEAST_JUDGED:
+        yield f"At the decoder's size these classes can hardly be told apart: a judge {_swap_in_words(head)}. {advice}"
+    elif swap - chance < _DRAWN_AS_ASKED * ((real or 1) - chance):
+        yield f"The decoder's drawings often do not change the class: a judge {_swap_in_words(head)}. {advice}"
+    elif failed := [
+        f"{name!r} ({whole_percent(own)})"
+        for name, own in zip(head.head.class_names, head.get("class_swaps") or (), strict=False)
+        if own is not None and own < _CLASS_DRAWN
+    ]:
+        yield (
+            f"The decoder cannot draw every class{head.of_head}. A judge sees few of the drawings of these as asked: "
+            f"{', '.join(failed[:_MOST_NAMES])}. Train longer, or with another seed."
+        )
+
+
+def _poorly_redrawn(head: HeadScores) -> Iterator[str]:
+    if (count := head.get("redrawn")) and 3 * head.get("redrawn_reached") < 2 * count:
+        yield (
+            f"Redrawing often fails on these photos: only {head.get('redrawn_reached')} of {count} reached the "
+            f"class{head.of_head} that was asked for."
         )
 
 

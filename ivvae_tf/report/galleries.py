@@ -1,7 +1,7 @@
 """Picks and captions the images that the report asks a person to look at."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +14,18 @@ from ivvae_tf.model.answers import Answers
 from ivvae_tf.report.heads import whole_percent
 
 CARDS = 12
-_MISTAKES = 24
+_MISTAKES, _SIDE = 18, 256
+# From an image, a head's position and a class id to a picture of the evidence.
+Explain = Callable[[np.ndarray, int, int], np.ndarray]
 
 
 class Card(NamedTuple):
-    """A uint8 image [H, W, C], where it is from, and what to say of it."""
+    """A uint8 image [H, W, C], where it is from, and what to say of it. `beside` it stand others, by their names."""
 
     image: np.ndarray
     name: str
     note: str
+    beside: Mapping[str, np.ndarray] = {}
 
 
 class Gallery(NamedTuple):
@@ -33,14 +36,17 @@ class Gallery(NamedTuple):
     cards: Sequence[Card]
 
 
-def of_test_images(latents: Latents, images: ImageSet, answers: Answers, match: bool = False) -> list[Gallery]:
+def of_test_images(
+    latents: Latents, images: ImageSet, answers: Answers, match: bool = False, explain: Explain | None = None
+) -> list[Gallery]:
     """The galleries that every run shows. `match` first matches the model's classes to the labels, as its error did."""
     if match:
         answers = dataclasses.replace(answers, logits=list(map(_matched, images.labels.T, answers.logits)))
-    return [gallery(latents, images, answers) for gallery in (wrong, unsure, novel)]
+    mistakes = wrong(latents, images, answers, None if match else explain)
+    return [mistakes, unsure(latents, images, answers), novel(latents, images, answers)]
 
 
-def wrong(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
+def wrong(latents: Latents, images: ImageSet, answers: Answers, explain: Explain | None) -> Gallery:
     """The test images that were given a wrong class, the surest mistakes first."""
     is_wrong = (images.labels >= 0) & (answers.classes != images.labels)
     count = int(is_wrong.any(1).sum())
@@ -50,7 +56,13 @@ def wrong(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
         f"The model is wrong about {count:,} of {(images.labels >= 0).any(1).sum():,} labelled test images. {shown}. "
         "If some of these labels look wrong, check all the test labels: to correct only these would flatter the error."
     )
-    return Gallery("Wrong test images", caption, _cards(latents, images, answers, rows))
+    cards = _cards(latents, images, answers, rows)
+    if explain:
+        caption += " Beside each, the bright parts are those that speak for the wrong class."
+        for place, (row, head) in enumerate(zip(rows, is_wrong[rows].argmax(1), strict=True)):
+            evidence = explain(images.photo(row), head, answers.classes[row, head])
+            cards[place] = cards[place]._replace(beside={"The evidence for the predicted class": evidence})
+    return Gallery("Wrong test images", caption, cards)
 
 
 def unsure(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
@@ -119,4 +131,4 @@ def _cards(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[
 
 
 def _card(images: ImageSet, row: int, note: str) -> Card:
-    return Card(images.thumbnail(int(row)), str(images.paths[row]), note)
+    return Card(images.thumbnail(int(row), _SIDE), str(images.paths[row]), note)

@@ -26,6 +26,7 @@ def render(
     galleries: Sequence[Gallery] = (),
     labels: np.ndarray | None = None,
     history: Mapping[str, Sequence[float]] | None = None,
+    learnt: Mapping[str, np.ndarray] | None = None,
 ) -> str:
     """The page of a run.
 
@@ -39,6 +40,7 @@ def render(
         galleries: of single images that need a person's eye.
         labels: the true class ids of `images`, [N, heads], with -1 for none.
         history: each logged term's value in each epoch, for learning curves that take the place of their picture.
+        learnt: by head, the ids of the classes that can be drawn. By default all.
     """
     metrics = {**metrics, "class_names": model.class_names}
     scores, heads = metrics["test"], heads_of(metrics)
@@ -52,11 +54,11 @@ def render(
         warnings=findings.warnings_of(metrics),
         heads=heads,
         no_error=NO_ERROR,
-        leakages=[words for head in heads if (words := findings.leakage_in_words(head))],
+        verdict=[sentence for head in heads for sentence in findings.verdict(head)],
         test_predictions=_TEST_PREDICTIONS,
         groups={name: rows for name, group in catalogue.GROUPS.items() if (rows := rows_of(group, heads))},
         # The class names of a model that saw no labels are arbitrary, so a true class beside one would mislead.
-        explorer=explorer.explorer_data(model, images, None if scores.get("classes_matched") else labels),
+        explorer=explorer.explorer_data(model, images, None if scores.get("classes_matched") else labels, learnt or {}),
         pictures=[picture for picture in pictures if not (history and picture.file.stem == "learning_curves")],
         galleries=galleries,
         charts=list(curves.charts(history or {})),

@@ -54,7 +54,10 @@ class RunModelSettings(ModelSettings):
         "Each [view's](photos.md#views) share of the features. `auto` weighs them, and `fixed` takes the last layer.",
     )
     encoder: str = setting("convolutional", "`convolutional`, `features`, or your own as `module:function`.")
-    decoder: str = setting("convolutional", "`convolutional`, `components`, or your own as `module:function`.")
+    decoder: str = setting(
+        "convolutional",
+        "`convolutional`, `layered` for photos, the quick and linear `components`, or your own as `module:function`.",
+    )
     loss_terms: tuple[str | dict[str, Any], ...] = setting(
         (), "Your own terms: each `module:Class`, or a table of that `name` and the term's settings."
     )
@@ -62,6 +65,9 @@ class RunModelSettings(ModelSettings):
 
 class EvaluationSettings(Table):
     swap: bool = setting(False, "Train a judge and measure the swap score.")
+    redrawings: int = setting(
+        0, "With a backbone, how many test photos the report redraws as another class.", ge=0, le=100
+    )
     labels_only: bool = setting(False, "Also train the encoder on the labels alone, for comparison.")
     calibrate: bool = setting(False, "Fit the confidence to labels that training has not seen.")
 

@@ -80,6 +80,15 @@ class Experiment:
             return self.learnt
         return np.stack(list(label_budget.learnt(self.dataset, self.config).values()), 1)
 
+    @property
+    def learnt_classes(self) -> dict[str, np.ndarray]:
+        """By head, the ids of the classes that some label has taught. A head without any label has found its own."""
+        columns = zip(self.head_factors.items(), self.training_labels().T, strict=True)
+        return {
+            head: np.unique(ids[ids >= 0]) if (ids >= 0).any() else np.arange(len(self.dataset.value_names[factor]))
+            for (head, factor), ids in columns
+        }
+
     @functools.cached_property
     def style_targets(self) -> np.ndarray | None:
         return known_factors.style_targets(self.dataset, self.config)

@@ -14,7 +14,7 @@ from ivvae_tf.runs.config import PLACES, Config, flatten
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.memory import Memory
-from ivvae_tf.runs.request import Request
+from ivvae_tf.runs.request import Request, options_of
 
 
 def experiment(request: Request, dataset: Dataset | None = None, earlier: RunDir | None = None) -> Experiment:
@@ -29,7 +29,7 @@ def experiment(request: Request, dataset: Dataset | None = None, earlier: RunDir
     if preset == AUTO_PRESET:
         tables = derived.settings(dataset, presets.load(preset, recipe), asked, chosen.backbone is not None)
     else:
-        tables = presets.with_backbone() if chosen.backbone else {}
+        tables = presets.with_backbone(model.get("decoder")) if chosen.backbone else {}
     if isinstance(request.config.model.views, dict) and not chosen.backbone:
         raise InputError(f"model.views is for a backbone. {chosen.sentence}")
     source: dict[str, Any] = {"model": {"backbone": "none"}}
@@ -38,6 +38,13 @@ def experiment(request: Request, dataset: Dataset | None = None, earlier: RunDir
             raise InputError(f"{backbone.source} cannot see images at {size} pixels. It can at {backbone.size[0]}.")
         source = {"model": {"backbone": backbone.source, "backbone_size": backbone.size[0]}}
     config = layers.resolve(layers.combine([asked, source]), dataset.preset, tables)
+    if (
+        chosen.backbone
+        and dataset.preset == AUTO_PRESET
+        and dataset.train.images[:1].shape[1:] != config.model.image_shape
+    ):
+        # Thumbnails are drawn larger than they were read. Read them as a resumed run and `predict` will.
+        dataset = Memory.of(dataset, {}, None).dataset(request.source, options_of(config, True, {}))
     return Experiment(config, dataset, chosen.backbone, (), chosen.sentence)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from ivvae_tf import figures, serving
@@ -22,7 +23,7 @@ from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.memory import Memory
 from ivvae_tf.runs.migrate import old_data, old_folder
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results import drawing, output_files, questions
+from ivvae_tf.runs.results import drawing, output_files, questions, redrawings
 from ivvae_tf.runs.results.survey import Survey
 
 
@@ -77,6 +78,12 @@ class Run:
         return self._folder.path
 
     @property
+    def data_folder(self) -> Path | None:
+        """The folder that the paths in the run's tables start from, if it has one that is still there."""
+        given = Path(self._request.config.dataset)
+        return given if given.is_absolute() and given.is_dir() else questions.data_folder(self._folder)
+
+    @property
     def model(self) -> IVVAE:
         """The trained `IVVAE`, with its optimizer."""
         if self._model is None:
@@ -117,7 +124,7 @@ class Run:
 
     def predict_in_parts(self, images: Any) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, a few hundred at a time, so that any number of files fits in memory."""
-        for names, answers in questions.answers_in_parts(self.model, images, questions.data_folder(self._folder)):
+        for names, answers in questions.answers_in_parts(self.model, images, self.data_folder):
             yield answers.table(self.model.latents, names)
 
     def suggest(self, count: int = 50, images: Any = None) -> pd.DataFrame:
@@ -148,6 +155,41 @@ class Run:
         """
         return questions.neighbours(self._survey, image, by, classes, count)
 
+    def redraw(self, images: Any, classes: Any = None, *, head: str | None = None) -> pd.DataFrame:
+        """Redraws each image as other classes, at its own size, with parts of the run's training photos.
+
+        A row for each image and class has the `path`, the `class`, the `image` and its `mask` as Pillow's, the share
+        of the area that has `changed`, the `confidence` in that class afterwards, whether the model now takes it for
+        that class (`reached`), and the list of `sources`. Without a backbone the decoder draws the whole image.
+
+        Args:
+            images: a file, a folder, or a list of them; or images [N, H, W, C], whose `path` is their position.
+            classes: one or several, by name or id. By default, every class but the image's predicted one.
+            head: the head that the classes belong to, where there are several.
+        """
+        return pd.DataFrame(self.redraw_in_parts(images, classes, head=head))
+
+    def redraw_in_parts(self, images: Any, classes: Any = None, *, head: str | None = None) -> Iterator[dict[str, Any]]:
+        """The rows of `redraw` as dicts, one at a time, so that any number of large photos fits in memory."""
+        choices = redrawings.asked(self.model, classes, head)
+        for name, photo in self._photos(images).readable():
+            for redrawing in self._redrawer.redrawn(photo, choices, others_only=classes is None):
+                yield redrawing.row(self.model.latents, name)
+
+    def evidence(self, images: Any, classes: Any = None, *, head: str | None = None) -> np.ndarray:
+        """How much each place of N images speaks for a class, float32 [N, H, W]. Below 0 it speaks against it.
+
+        H and W are the images' own if they share one size of up to 1,024 pixels a side. Otherwise each map covers its
+        whole image at the size at which the classifier sees it.
+
+        Args:
+            images: as for `redraw`.
+            classes: one name or id for all the images, or one for each. By default, each image's predicted class.
+            head: the head that the classes belong to, where there are several.
+        """
+        readers = self._photos(images).readers
+        return redrawings.evidence(self._redrawer, (read() for read in readers), len(readers), classes, head)
+
     def draw(
         self,
         figure: str = "styles",
@@ -162,7 +204,7 @@ class Run:
 
         Args:
             figure: "styles", "samples", "reconstructions", "traversals", "animated_traversals", "interpolation",
-                "nearest_styles" or "class_changes".
+                "nearest_styles", "class_changes" or "evidence".
             images: files, a folder, or images [N, H, W, C].
             indices: images of the test split, by position. With neither, the first `count` of them are drawn.
             classes: the classes to draw: ids or names, or a dict of them by head. By default all.
@@ -170,8 +212,7 @@ class Run:
             seed: of the samples.
         """
         check_choice("figure", figure, drawing.FIGURES)
-        folder = questions.data_folder(self._folder)
-        subject = drawing.Subject(self.model, lambda: self._survey, images, indices, classes, count, seed, folder)
+        subject = drawing.Subject(self._redrawer, images, indices, classes, count, seed, self.data_folder)
         return drawing.FIGURES[figure](subject)
 
     def evaluate(self) -> dict[str, Any]:
@@ -213,6 +254,13 @@ class Run:
         page = html.escape(self._folder.report_file.read_text(encoding="utf-8"))
         return f'<iframe title="Report" sandbox="allow-scripts" width="100%" height="800" srcdoc="{page}"></iframe>'
 
+    def _photos(self, images: Any) -> questions.Photos:
+        return questions.photos_in(self.model, images, self.data_folder)
+
+    @functools.cached_property
+    def _redrawer(self) -> redrawings.Redrawer:
+        return redrawings.Redrawer(self.model, lambda: self._survey)
+
     @functools.cached_property
     def _memory(self) -> Memory:
         if memory := self._folder.read_memory():
@@ -235,6 +283,12 @@ class Run:
     @functools.cached_property
     def _survey(self) -> Survey:
         if self._experiment is None:
+            source = self._request.config.dataset
+            if self._request.in_memory is None and Path(source).is_absolute() and not Path(source).exists():
+                raise InputError(
+                    f"This needs the images that the run was trained on, and they are no longer in {source}. Say where "
+                    "they are with --dataset=FOLDER, or Run.open(workdir, dataset=FOLDER)."
+                )
             dataset = lineage.remembered(self._memory, self._folder, self._request)
             config = planning.moved(self._folder.read_config(), self._request)
             self._experiment = planning.stored_experiment(

@@ -24,7 +24,7 @@ from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.memory import Memory
 from ivvae_tf.runs.migrate import old_folder
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results import calibration, output_files
+from ivvae_tf.runs.results import calibration, output_files, scoring
 from ivvae_tf.runs.run import Run
 from ivvae_tf.training import hardware
 from ivvae_tf.training.devices import Devices
@@ -96,6 +96,8 @@ def train(request: Request, place: lineage.Place, devices: Devices) -> Run | Non
             _announce(experiment, untrained, folder)
             batches = experiment.training_batches, experiment.validation_batches()
             loop = Loop(experiment.new_model, experiment.prepare, *batches, config.training, folder, devices)
+            if devices.is_chief and experiment.backbone and (start := scoring.start_in_words(experiment, loop.model)):
+                print(start, file=sys.stderr)
             loop.train()
             if devices.is_chief:
                 _finish(experiment, model := loop.stored_model, folder, loop.history)
@@ -120,7 +122,7 @@ def _record(request: Request, place: lineage.Place, experiment: Experiment, untr
 
 def _describe(experiment: Experiment, place: lineage.Place, devices: Devices) -> None:
     config, replicas = experiment.config, devices.strategy.num_replicas_in_sync
-    # The networks on a backbone are small, and always float32.
+    # The linear networks are always float32.
     precision = "float32" if config.model.decoder == "components" else config.training.precision
     print(f"Device: {hardware.in_use(precision, replicas)}.", file=sys.stderr)
     if reason := hardware.why_gpu_is_unused():

@@ -43,6 +43,12 @@ class Outputs(Protocol):
     def tensorboard_folder(self) -> Path: ...
 
     @property
+    def model(self) -> IVVAE:
+        """A copy on one device, as training stands."""
+        state.assign(self._validating_model, state.of(self._model))
+        return self._validating_model
+
+    @property
     def history_file(self) -> Path: ...
 
     @property

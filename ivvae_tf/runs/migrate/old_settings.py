@@ -29,7 +29,7 @@ _UNSTATED: dict[int, Settings] = {
     },
     2: {
         "training": {"optimizer": "adam"},
-        "model": {"backbone_size": 224, "views": "fixed"},
+        "model": {"backbone_size": 224, "views": "fixed", "decoded_class": "sample"},
         "data": {"no_label": [], "exclude": [], "keep_masks": False, "bands": []},
     },
     3: {},

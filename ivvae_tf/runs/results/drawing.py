@@ -7,28 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from ivvae_tf import figures
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_integer
-from ivvae_tf.data.images import image_files
-from ivvae_tf.data.images.image_arrays import as_batch, as_bytes
 from ivvae_tf.figures import photos, pictures
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
-from ivvae_tf.runs.results.questions import files_in
-from ivvae_tf.runs.results.survey import Survey
+from ivvae_tf.runs.results.questions import photos_in
+from ivvae_tf.runs.results.redrawings import Redrawer
 
-_MOST_IMAGES = 100
+_MOST_IMAGES, _REDRAWN_CLASSES = 100, 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """The arguments of `Run.draw`. `survey` loads the run's data, which most figures can do without."""
+    """The arguments of `Run.draw`. Only the figures that need the run's data load them."""
 
-    model: IVVAE
-    survey: Callable[[], Survey]
+    redrawer: Redrawer
     given: Any
     indices: Sequence[int]
     classes: Any
@@ -36,17 +34,20 @@ class Subject:
     seed: int
     data_folder: Path | None = None
 
+    @property
+    def model(self) -> IVVAE:
+        return self.redrawer.model
+
     @functools.cached_property
     def photos(self) -> list[np.ndarray]:
         """The chosen images at their own sizes, each uint8 [H, W, C]."""
-        files = [] if self.given is None else files_in(self.given, self.data_folder)
-        arrays = [] if files or self.given is None else list(as_bytes(as_batch(self.given, self.model.image_shape)))
-        if (chosen := len(files) + len(arrays) + len(self.indices)) > _MOST_IMAGES:
+        readers = [] if self.given is None else photos_in(self.model, self.given, self.data_folder).readers
+        if (chosen := len(readers) + len(self.indices)) > _MOST_IMAGES:
             raise InputError(f"A figure holds {_MOST_IMAGES} images at most; {chosen} were chosen.")
-        own = arrays + [image_files.read(file, None, self.model.pixel_range) for file in files]
+        own = [read() for read in readers]
         if own and not len(self.indices):
             return own
-        experiment = self.survey().experiment
+        experiment = self.redrawer.survey().experiment
         test = experiment.dataset.test.at_own_size
         rows = [check_integer("Each of --indices", row, 0, len(test) - 1) for row in self.indices]
         return own + [test.read(row) for row in rows or experiment.example_rows(self.count)]
@@ -72,9 +73,29 @@ def _interpolation(subject: Subject) -> figures.Figure:
 
 
 def _nearest_styles(subject: Subject) -> figures.Figure:
-    survey, choices = subject.survey(), pictures.class_choices(subject.model, subject.classes)
+    survey, choices = subject.redrawer.survey(), pictures.class_choices(subject.model, subject.classes)
     nearest = survey.nearest_photos(Answers.of(subject.model, subject.images), choices)
     return photos.nearest_styles(subject.photos, nearest, survey.images)
+
+
+def _class_changes(subject: Subject) -> figures.Figure:
+    choices = pictures.class_choices(subject.model, subject.classes, _REDRAWN_CLASSES)
+    rows = [
+        [photos.Tile(photo), *(redrawing.tile() for redrawing in subject.redrawer.redrawn(photo, choices))]
+        for photo in tqdm(map(photos.shrunk, subject.photos), total=len(subject.photos), disable=None, leave=False)
+    ]
+    return photos.sheet(rows, "Each photo redrawn as each class", ["input", *(choice.name for choice in choices)])
+
+
+def _evidence(subject: Subject) -> figures.Figure:
+    model, columns = subject.model, []
+    asked = None if subject.classes is None else pictures.class_choices(model, subject.classes)
+    for photo, ids in zip(subject.photos, pictures.codes(model, subject.images)[0], strict=True):
+        predicted = dict(zip((head.name for head in model.latents.heads), ids, strict=True))
+        choices = asked or pictures.class_choices(model, predicted)
+        tiles = (photos.Tile(subject.redrawer.explain(photo, own.head, own.class_id), own.name) for own in choices)
+        columns.append([photos.Tile(photo), *tiles])
+    return photos.sheet(list(zip(*columns, strict=True)), "The evidence for a class: the bright parts speak for it")
 
 
 FIGURES: dict[str, Callable[[Subject], figures.Figure | figures.Animation]] = {
@@ -85,5 +106,6 @@ FIGURES: dict[str, Callable[[Subject], figures.Figure | figures.Animation]] = {
     "animated_traversals": lambda s: figures.animated_traversals(s.model, s.images),
     "interpolation": _interpolation,
     "nearest_styles": _nearest_styles,
-    "class_changes": lambda s: photos.class_changes(s.model, s.images, s.photos, s.classes),
+    "class_changes": _class_changes,
+    "evidence": _evidence,
 }

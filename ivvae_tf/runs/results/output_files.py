@@ -17,19 +17,24 @@ from ivvae_tf.model import IVVAE
 from ivvae_tf.report import galleries
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.results import calibration, report_figures, scoring
+from ivvae_tf.runs.results import calibration, class_examples, report_figures, scoring
+from ivvae_tf.runs.results.redrawings import Redrawer
 from ivvae_tf.runs.results.survey import Survey
 
 
 def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[str, Sequence[float]]) -> None:
     """Writes `metrics.json`, the tables of predictions, the figures and the report."""
     config, latents, tested = experiment.config, model.latents, Survey(experiment, model, ["test"])
-    survey = Survey(experiment, model) if experiment.dataset.preset == AUTO_PRESET else None
-    metrics = _metrics(tested, survey, history)
+    whole = Survey(experiment, model)
+    survey, redrawer = whole if experiment.dataset.preset == AUTO_PRESET else None, Redrawer(model, lambda: whole)
+    examples = class_examples.of(tested, redrawer, config.evaluation.redrawings) if model.backbone else []
+    metrics = _metrics(tested, survey, history, class_examples.scores(examples, latents))
     run.write_metrics(metrics)
 
     files.write_table(run.test_predictions_file, _test_table(tested))
-    shown = galleries.of_test_images(latents, tested.images, tested.answers, metrics["test"]["classes_matched"])
+    is_matched = metrics["test"]["classes_matched"]
+    shown = [class_examples.gallery(examples, latents)]
+    shown += galleries.of_test_images(latents, tested.images, tested.answers, is_matched, redrawer.explain)
     if survey:
         shown += _label_galleries(survey)
         if experiment.dataset.folder:
@@ -42,9 +47,13 @@ def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[st
     for name, figure in report_figures.of_run(tested, survey, rows, metrics["test"], history):
         drawn.append(report.Picture.of(run.figures_folder / name, figure.key))
         save_figure(figure, drawn[-1].file)
+    if examples:
+        save_figure(class_examples.figure(examples), run.figures_folder / "class_changes.png")
     title, images = f"{config.objective['name']} on {Path(config.dataset).name}", experiment.images_of("test")[rows]
     labels = tested.images.labels[rows]
-    page = report.render(title, model, metrics, config.to_toml(), images, drawn, shown, labels, history)
+    page = report.render(
+        title, model, metrics, config.to_toml(), images, drawn, shown, labels, history, experiment.learnt_classes
+    )
     files.write_text(run.report_file, page)
 
 
@@ -68,9 +77,11 @@ def summary(run: RunDir) -> str:
     return "\n".join([report.summary(run.read_metrics()), "Files:", *lines])
 
 
-def _metrics(tested: Survey, survey: Survey | None, history: Mapping[str, Any]) -> dict[str, Any]:
+def _metrics(
+    tested: Survey, survey: Survey | None, history: Mapping[str, Any], more: Mapping[str, Any]
+) -> dict[str, Any]:
     experiment, model, dataset = tested.experiment, tested.model, tested.experiment.dataset
-    scores = scoring.scores(experiment, model)
+    scores = scoring.scores(experiment, model) | dict(more)
     if not scores["classes_matched"]:
         scores |= calibration.threshold_scores(experiment, model, tested.answers)
         scores |= _answer_counts(survey) if survey else {}

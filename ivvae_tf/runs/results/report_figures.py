@@ -10,7 +10,7 @@ from ivvae_tf.core.latents import head_key
 from ivvae_tf.figures import photos, pictures
 from ivvae_tf.runs.results.survey import Survey
 
-_PHOTO_ROWS = 6
+_PHOTO_ROWS, _PHOTO_CLASSES = 4, 10
 
 
 def of_run(
@@ -18,11 +18,15 @@ def of_run(
 ) -> Iterator[tuple[str, figures.Figure | figures.Animation]]:
     """Each figure with its file name. `rows` are the test images to show."""
     model, images = tested.model, tested.experiment.images_of("test")[rows]
+    classes = {head: ids[: pictures.MOST_CLASSES] for head, ids in tested.experiment.learnt_classes.items()}
     if survey and model.backbone:
-        yield from _of_photos(tested, survey, rows[:_PHOTO_ROWS])
-    yield "styles.png", figures.styles(model, images)
+        some = {head: ids[:_PHOTO_CLASSES] for head, ids in classes.items()}
+        nearest = survey.nearest_photos(tested.answers[rows[:_PHOTO_ROWS]], pictures.class_choices(model, some))
+        shown = [tested.images.photo(row) for row in rows[:_PHOTO_ROWS]]
+        yield "nearest_styles.png", photos.nearest_styles(shown, nearest, survey.images)
+    yield "styles.png", figures.styles(model, images, classes)
     yield "reconstructions.png", figures.reconstructions(model, images)
-    yield "samples.png", figures.samples(model)
+    yield "samples.png", figures.samples(model, classes)
     yield "traversals.png", figures.traversals(model, images[:1])
     yield "traversals.gif", figures.animated_traversals(model, images[:5])
     if "information" in scores:
@@ -31,10 +35,3 @@ def of_run(
         if (key := head_key("confusion", head)) in scores:
             yield f"{key}.png", figures.confusion_matrix(scores[key], head.class_names)
     yield "learning_curves.png", figures.learning_curves(history)
-
-
-def _of_photos(tested: Survey, survey: Survey, rows: np.ndarray) -> Iterator[tuple[str, figures.Figure]]:
-    model, shown = tested.model, [tested.images.photo(row) for row in rows]
-    nearest = survey.nearest_photos(tested.answers[rows], pictures.class_choices(model))
-    yield "nearest_styles.png", photos.nearest_styles(shown, nearest, survey.images)
-    yield "class_changes.png", photos.class_changes(model, tested.experiment.images_of("test")[rows], shown)

@@ -10,8 +10,9 @@ from ivvae_tf import evaluation, metrics
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core import plugins
 from ivvae_tf.core.latents import head_key
-from ivvae_tf.evaluation import judge, regression
+from ivvae_tf.evaluation import judge, photo_judge, regression
 from ivvae_tf.evaluation.factors import factor_scores
+from ivvae_tf.linear.learner import can_learn
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import Answers
 from ivvae_tf.runs import known_factors
@@ -40,7 +41,7 @@ def scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
     )
     if test.measured:
         found |= _own_factor_scores(experiment, model)
-    if settings.swap and is_supervised and (labels >= 0).any(0).all():
+    if settings.swap and is_supervised:
         found |= _swap_scores(experiment, model)
     if is_supervised and (labels >= 0).any():
         found |= _errors("regression_error", experiment, model, _regression(experiment))
@@ -50,6 +51,20 @@ def scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
         if settings.labels_only and _can_build_networks(experiment):
             found |= _errors("labels_only_error", experiment, model, _labels_only(experiment))
     return found
+
+
+def start_in_words(experiment: Experiment, model: IVVAE) -> str:
+    """With a backbone the classifier is ready before the first step, so its error need not wait for the decoder."""
+    truth = experiment.labels_of(experiment.dataset.test)
+    if not (experiment.labels_used["train"] and (truth >= 0).any()):
+        return ""
+    answers, heads = Answers.of(model, experiment.images_of("test"), with_novelty=False), model.latents.heads
+    errors = [
+        f"{metrics.error(labels, ids):.1%}" + f" for {head.name}" * (len(heads) > 1)
+        for head, labels, ids in zip(heads, truth.T, answers.classes.T, strict=True)
+        if (labels >= 0).any()
+    ]
+    return f"The classifier is ready, with a test error of {' and '.join(errors)}. The steps now teach the decoder."
 
 
 def _own_factor_scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
@@ -86,13 +101,38 @@ def _uncommon_values(factor: np.ndarray) -> int:
     return int(counts.sum() - counts.max(initial=0))
 
 
-def _swap_scores(experiment: Experiment, model: IVVAE) -> dict[str, float]:
-    train, test, found = experiment.dataset.train, experiment.dataset.test, {}
-    for index, head in enumerate(model.latents.heads):
-        trained = judge.train_judge(train.images, experiment.labels_of(train)[:, index], head.size, model.image_shape)
-        labels = experiment.labels_of(test)[:, index]
-        found[head_key("swap", head)] = judge.swap_score(model, trained, experiment.images_of("test"), labels, index)
-    return found | {"swap": float(np.mean(list(found.values())))}
+def _swap_scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
+    """Each head's, and under the plain name their mean."""
+    measure = _swap_of_photos if model.backbone else _swap_of_pixels
+    by_head = {head: measure(experiment, model, index) for index, head in enumerate(model.latents.heads)}
+    found = {head_key(name, head): value for head, own in by_head.items() for name, value in own.items()}
+    swaps = [own["swap"] for own in by_head.values() if own]
+    return found | ({"swap": float(np.mean(swaps))} if swaps else {})
+
+
+def _swap_of_pixels(experiment: Experiment, model: IVVAE, head: int) -> dict[str, Any]:
+    train, labels = experiment.dataset.train, experiment.labels_of(experiment.dataset.test)[:, head]
+    if (labels < 0).all():
+        return {}
+    size = model.latents.class_sizes[head]
+    trained = judge.train_judge(train.images, experiment.labels_of(train)[:, head], size, model.image_shape)
+    return judge.swap_scores(model, trained, experiment.images_of("test"), labels, head)
+
+
+def _swap_of_photos(experiment: Experiment, model: IVVAE, head: int) -> dict[str, Any]:
+    """The judge learns from the test labels, which did not teach the decoder, if they show every class enough."""
+    test, learnt = experiment.images_of("test"), experiment.training_labels()[:, head]
+    if not can_learn(learnt):
+        return {}
+    labels = experiment.labels_of(experiment.dataset.test)[:, head]
+    own = np.where(labels >= 0, labels, Answers.of(model, test, with_novelty=False).classes[:, head])
+    classes = np.unique(learnt[learnt >= 0])
+    is_apart = np.mean([np.sum(labels == class_id) >= photo_judge.FEWEST_A_CLASS for class_id in classes]) > 0.75
+    real, ids = test, np.where(np.isin(labels, classes), labels, -1)
+    if not is_apart:
+        real = experiment.images_of("train")
+        ids = np.where(learnt >= 0, learnt, Answers.of(model, real, with_novelty=False).classes[:, head])
+    return photo_judge.swap_scores(model, real, ids, test, own, head) | {"swap_judge": "test" if is_apart else "train"}
 
 
 def _regression(experiment: Experiment) -> list[np.ndarray | None]:

@@ -57,16 +57,27 @@ class Survey:
         """Each image's label, or without one its likeliest class; [N, heads]."""
         return np.where(self.images.labels >= 0, self.images.labels, self.answers.classes)
 
-    def is_of(self, wanted: ClassChoice) -> np.ndarray:
-        return ((self.classes == wanted.ids) | (wanted.ids < 0)).all(1)
+    def is_of(self, ids: np.ndarray) -> np.ndarray:
+        """Whether each image has these class `ids` [heads], where -1 is any."""
+        return ((self.classes == ids) | (ids < 0)).all(1)
+
+    def sure_rows(self, ids: np.ndarray) -> np.ndarray:
+        """The training images that surely have these class `ids`. An unsure one may be wrong, and be shown as right."""
+        rows = np.flatnonzero(self.is_of(ids) & self.images.learnable)
+        sureness = np.where(self.images.labels[rows] >= 0, 1, self.answers.confidence[rows])[:, ids >= 0].min(1)
+        return (
+            rows[sureness >= min(max(np.median(sureness), _SURE), np.quantile(sureness, 0.75))] if len(rows) else rows
+        )
+
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
+        """Uint8 [K, H, W, C] of training images, as the model has them."""
+        return self.experiment.dataset.train.images[rows]
 
     def nearest_photos(self, asked: Answers, choices: Sequence[ClassChoice]) -> dict[str, np.ndarray]:
         """By class name, the rows of the training photos whose style is nearest to that of each image `asked` about."""
-        # Of an unsure photo the class may be wrong, and it would be shown as right.
-        sureness, nearest = np.where(self.images.labels >= 0, 1, self.answers.confidence).min(1), {}
+        nearest = {}
         for wanted in choices:
-            if len(rows := np.flatnonzero(self.is_of(wanted) & self.images.learnable)):
-                rows = rows[sureness[rows] >= min(max(np.median(sureness[rows]), _SURE), sureness[rows].max())]
+            if len(rows := self.sure_rows(wanted.ids)):
                 distances = np.linalg.norm(self.answers.style_mean[rows] - asked.style_mean[:, None], axis=-1)
                 nearest[wanted.name] = rows[distances.argmin(1)]
         return nearest

@@ -1,0 +1,58 @@
+"""The swap score of a model with a backbone, whose few labels could not teach a judge to see."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import KFold, cross_val_predict
+
+from ivvae_tf.batches.observed import Observed
+from ivvae_tf.data.images.image_arrays import as_bytes
+from ivvae_tf.data.labels import UNLABELLED
+from ivvae_tf.model import IVVAE
+
+FEWEST_A_CLASS = 3
+# Photos and drawings are both shrunk to this, so that the judge does not go by sharpness.
+_SIDE = 24
+_DRAWINGS, _FEWEST_PHOTOS, _MOST_PHOTOS, _PHOTOS_A_CLASS = 100, 120, 300, 5
+
+
+def swap_scores(
+    model: IVVAE, real: Observed, labels: np.ndarray, images: Observed, own: np.ndarray, head: int
+) -> dict[str, Any]:
+    """`swap`, and as `swap_real` the share of real photos that the same judge gets right.
+
+    Args:
+        model: draws.
+        real: M photos for the judge to learn from. It is a ridge regression on the backbone's features.
+        labels: their class ids of that head [M], with -1 for none.
+        images: N images, whose styles are redrawn as other classes.
+        own: their class ids [N].
+        head: the position of the class head.
+    """
+    generator, classes = np.random.default_rng(0), np.unique(labels[labels >= 0])
+    each = max(int(np.clip(_PHOTOS_A_CLASS * len(classes), _FEWEST_PHOTOS, _MOST_PHOTOS)) // len(classes), 2)
+    rows = np.sort(np.concatenate([generator.permutation(np.flatnonzero(labels == c))[:each] for c in classes]))
+    seen = _softly_seen(model, real.pixels[rows])
+    mean, spread = seen.mean(0), np.sqrt(seen.var(0).sum()) + 1e-6
+    seen, judge = (seen - mean) / spread, RidgeClassifier(0.3, class_weight="balanced")
+    guessed = cross_val_predict(judge, seen, labels[rows], cv=KFold(min(len(rows), 10), shuffle=True, random_state=0))
+
+    redrawn = np.sort(np.resize(generator.permutation(len(images)), min(_DRAWINGS, len(images) * (len(classes) - 1))))
+    asked = np.full((len(redrawn), len(model.latents.heads)), UNLABELLED)
+    asked[:, head] = [generator.choice(classes[classes != class_id]) for class_id in own[redrawn]]
+    drawn = _softly_seen(model, as_bytes(model.reconstruct(images[redrawn], asked)))
+    answers = judge.fit(seen, labels[rows]).predict((drawn - mean) / spread)
+    return {
+        "swap": float(np.mean(answers == asked[:, head])),
+        "swap_real": float(np.mean(guessed == labels[rows])),
+        "swap_chance": 1 / len(classes),
+    }
+
+
+def _softly_seen(model: IVVAE, pixels: np.ndarray) -> np.ndarray:
+    pictures = (Image.fromarray(np.broadcast_to(own, (*own.shape[:2], 3))) for own in pixels)
+    return model.backbone.features(
+        [np.asarray(own.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)) for own in pictures]
+    )
