@@ -43,6 +43,7 @@ flags.DEFINE_bool("redraw", False, "Write each of --images as other classes, at 
 flags.DEFINE_multi_string("images", [], "An image file, or a folder of them. May be repeated.", FLAGS)
 flags.DEFINE_list("indices", [], "Images of the run's test split, by position, such as 0,5,9.", FLAGS)
 flags.DEFINE_list("classes", [], "Class names, such as 3,7; with several heads, as head:name. Default: all.", FLAGS)
+flags.DEFINE_list("sites", [], "With --redraw, the sites to redraw the images as, in place of other classes.", FLAGS)
 flags.DEFINE_integer("count", 8, "Rows of samples, or of test images if none are chosen. Default: 8.", 1, 100, FLAGS)
 flags.DEFINE_integer("seed", 0, "Of the samples. Default: 0.", flag_values=FLAGS)
 cli.define_moved_data(FLAGS)
@@ -61,10 +62,12 @@ def _redraw(output: Path) -> None:
     from ivvae_tf.runs.results import redrawn_files
 
     redrawn_files.check_folder(output, run.data_folder)
-    table = redrawn_files.write(run.redraw_in_parts(FLAGS.images, _classes(run.model)), output)
+    table = redrawn_files.write(
+        run.redraw_in_parts(FLAGS.images, _classes(run.model), sites=FLAGS.sites or None), output
+    )
     print(
         f"Wrote {len(table):,} images and {redrawn_files.TABLE} to {output}. The model takes "
-        f"{table['reached'].sum():,} of them for the class that was asked for."
+        f"{table['reached'].sum():,} of them for what was asked for."
     )
 
 
@@ -85,6 +88,8 @@ def _kind(output: Path) -> str:
     check_choice("ending of --output", output.suffix.lower(), (".png", ".gif", ".pdf", ".svg"))
     is_animated, has_images = output.suffix.lower() == ".gif", FLAGS.images or FLAGS.indices
     kind = FLAGS.figure or ("traversals" if is_animated else "styles" if has_images else "samples")
+    if FLAGS.sites:
+        raise InputError("--sites goes with --redraw.")
     if is_animated and kind != "traversals":
         raise InputError(f"Only traversals move. Write {kind} to a .png.")
     if kind == "samples" and has_images:

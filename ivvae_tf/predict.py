@@ -6,12 +6,14 @@ python -m ivvae_tf.predict --workdir=runs/photos --images=photos --output=next.c
 
 from absl import flags
 
+from ivvae_tf.core.errors import InputError
 from ivvae_tf.shell import cli
 
 FLAGS = flags.FlagValues()
 cli.define_run(FLAGS)
 flags.DEFINE_string("images", None, "An image file, or a folder of them.", FLAGS, required=True)
 flags.DEFINE_string("output", None, "The CSV file to write.", FLAGS, required=True)
+flags.DEFINE_string("site", None, "Where all the images were taken. Default: inferred from each image.", FLAGS)
 flags.DEFINE_integer(
     "suggest",
     None,
@@ -22,6 +24,8 @@ flags.DEFINE_integer(
 
 
 def main() -> None:
+    if FLAGS.site and FLAGS.suggest:
+        raise InputError("--suggest infers the sites, so that its list can cover them all. Leave --site out.")
     cli.check_exist([FLAGS.images])
     run = cli.opened_run(FLAGS)
     from ivvae_tf.core import files
@@ -32,7 +36,7 @@ def main() -> None:
         suggestions.write(table := run.suggest(FLAGS.suggest, FLAGS.images), output)
         count = len(table)
     else:
-        count = files.write_in_parts(output, run.predict_in_parts(FLAGS.images))
+        count = files.write_in_parts(output, run.predict_in_parts(FLAGS.images, FLAGS.site))
     print(f"Wrote {count:,} rows to {output}.")
 
 

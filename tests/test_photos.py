@@ -21,6 +21,7 @@ from ivvae_tf.runs.results import questions
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (210, 50, 40)}
 SMALL = {"model.image_shape": [12, 12, 3], "model.style": 4, "training.batch_size": 40}
+LINEAR = SMALL | {"model.decoder": "components"}
 
 
 def toy_photos(count, seed=0):
@@ -51,7 +52,7 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, photos, backbone):
     own = shutil.copytree(backbone, tmp_path_factory.mktemp("own") / "backbone")
-    workdir = ivvae_tf.run(photos, workdir=own.parent / "run", backbone=own, epochs=4, settings=SMALL).workdir
+    workdir = ivvae_tf.run(photos, workdir=own.parent / "run", backbone=own, epochs=4, settings=LINEAR).workdir
     # All that follows has to do with what the run has stored.
     shutil.rmtree(own)
     return Run.open(workdir)

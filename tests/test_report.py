@@ -36,7 +36,7 @@ def opened(browser, file, **options):
 
 def answered(pixels, names, labels, probs, novelty):
     images = ImageSet.of({"test": Split(pixels[..., None], {}, np.array(names))}, probs, labels[:, None])
-    return images, Answers([1], [np.log(probs + 1e-30)], probs, probs, novelty, probs)
+    return images, Answers([1], [np.log(probs + 1e-30)], probs, probs, novelty, probs, 0 * labels - 1)
 
 
 def drawn(page):

@@ -14,10 +14,12 @@ class Observed:
     Attributes:
         pixels: [N, H, W, C].
         features: the backbone's, [N, F], or None.
+        sites: beside features, the id of each image's site or -1, int32 [N]; or None.
     """
 
     pixels: Any
     features: Any = None
+    sites: Any = None
 
     @classmethod
     def of(cls, images: Any) -> Self:
@@ -30,8 +32,8 @@ class Observed:
 
     @property
     def parts(self) -> tuple[Any, ...]:
-        """The pixels, and any features."""
-        return (self.pixels,) if self.features is None else (self.pixels, self.features)
+        """The pixels, and any features and sites."""
+        return self.pixels, *(part for part in (self.features, self.sites) if part is not None)
 
     def __len__(self) -> int:
         return len(self.pixels)

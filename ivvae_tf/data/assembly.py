@@ -46,7 +46,14 @@ class Undivided:
             if lost := sorted(set(names) - set(read.value_names[head])):
                 read.findings.warnings.append(f"No file of the class {some(lost)} can be read, so it is left out.")
         whole = Split(found.images, read.factors, originals.paths, originals, None, read.measured, originals.digests)
-        return cls(read, whole, options, found.thumbnails, found.pixel_range, found.reasons)
+        return cls(
+            read,
+            dataclasses.replace(whole, sites=read.sites),
+            options,
+            found.thumbnails,
+            found.pixel_range,
+            found.reasons,
+        )
 
     def dataset(self, earlier: Mapping[bytes, bool] | None = None) -> Dataset:
         """`earlier` says by digest whether an earlier run held an image out. Such images keep their side."""

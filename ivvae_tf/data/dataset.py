@@ -1,5 +1,6 @@
 """The value that every data source returns."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import ONLY_HEAD
@@ -34,6 +36,7 @@ class Split:
         measured: by name, each image's value of a factor from the user's table, or NaN; float32 [N].
         digests: of each image's file or original pixels, uint8 [N, 16].
         copies: for a user's own images, a number that copies of one image share, [N].
+        sites: the name of the place where each image was taken, or ""; [N].
     """
 
     images: storage.Images
@@ -44,6 +47,7 @@ class Split:
     measured: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     digests: np.ndarray | None = None
     copies: np.ndarray | None = None
+    sites: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
         def taken(values: np.ndarray | None) -> np.ndarray | None:
@@ -58,6 +62,7 @@ class Split:
             {name: values[rows] for name, values in self.measured.items()},
             taken(self.digests),
             taken(self.copies),
+            taken(self.sites),
         )
 
     def names(self, split_name: str) -> list[str]:
@@ -70,6 +75,11 @@ class Split:
         if isinstance(self.originals, ArrayOriginals):
             return self.originals.names(split_name)
         return [f"{split_name}[{row}]" for row in range(len(self.images))]
+
+    def site_ids(self, names: Sequence[str]) -> np.ndarray:
+        """Each image's position among the sites with these `names`, or -1; int32 [N]."""
+        own = [""] * len(self.images) if self.sites is None else self.sites
+        return pd.Index(names, object).get_indexer(own).astype(np.int32)
 
     @property
     def at_own_size(self) -> Originals:
@@ -124,11 +134,18 @@ class Dataset:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
     @functools.cached_property
+    def site_names(self) -> list[str]:
+        """The sites that training images come from, the largest first."""
+        sizes = collections.Counter(() if self.train.sites is None else sorted(filter(None, self.train.sites)))
+        return [name for name, _ in sizes.most_common()]
+
+    @functools.cached_property
     def digest(self) -> str:
         """Changes with any pixel, label, factor or class name."""
         digest = hashlib.sha256(repr({name: list(values) for name, values in self.value_names.items()}).encode())
         for split in self.splits.values():
             known = (*split.factors.values(), *split.measured.values())
+            known += (split.site_ids(self.site_names),) if self.site_names else ()
             for array in itertools.chain(storage.stored_chunks(split.images), known):
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()

@@ -25,6 +25,8 @@ class Reading(Table):
     sheet: str | None = setting(None, "The sheet of a workbook that has several.")
     split_column: str | None = setting(None, "The table's column that gives each row's split, if that is not clear.")
     group_column: str | None = setting(None, "A column, such as the patient, whose images are held out together.")
+    site_column: str | None = setting(None, "A column that says where each image was taken, such as the camera or lab.")
+    site_level: int | None = setting(None, "The level of the folders that says so instead; 1 is the outermost.", ge=1)
     split_names: tuple[str, ...] = setting((), "The role of a folder, a table or a split cell, each as `extra=train`.")
     class_folders: str | None = setting(
         None, "Which folders are the classes: `outer`, `inner`, a level's number, `deepest` or `none`."
@@ -35,6 +37,10 @@ class Reading(Table):
     exclude: tuple[str, ...] = setting((), "Patterns of files or folders to leave out, such as `*_thumb.jpg`.")
     keep_masks: bool = setting(False, "Use the files that look like the masks of other images too.")
     bands: tuple[int, ...] = setting((), "Which one or three bands of each file to read, numbered from 1.")
+
+    @property
+    def has_sites(self) -> bool:
+        return bool(self.site_column or self.site_level)
 
     @pydantic.field_validator("class_folders", mode="before")
     @classmethod
@@ -88,6 +94,8 @@ class Options(DataOptions):
         if options.class_folders and not (options.class_folders.isdecimal() and int(options.class_folders)):
             choices = ("outer", "inner", "deepest", "none", "1", "2", "3")
             check_choice("value of --class_folders:", options.class_folders, choices)
+        if options.site_column and options.site_level:
+            raise InputError("--site_column and --site_level both say where the sites are. Give one of them.")
         return options
 
     @property

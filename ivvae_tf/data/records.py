@@ -25,6 +25,7 @@ class Records:
         parts: the split that the source gives each image, [N].
         arrays: by title, uint8 images [n, H, W, C].
         groups: by row, the name of the group, such as a patient, of the images that have one.
+        sites: where each image was taken, or ""; [N]. None unless the user has said where to find that.
         measured: by name, each image's value of a factor from the user's table, or NaN; float32 [N].
         preset: the preset made for these data. Data that have their own keep their size and their `parts`.
         order: the rows in the order that the splits hold them, if that is not theirs.
@@ -38,6 +39,7 @@ class Records:
     arrays: Mapping[str, Images] = dataclasses.field(default_factory=dict)
     groups: Mapping[int, str] = dataclasses.field(default_factory=dict)
     measured: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    sites: np.ndarray | None = None
     preset: str = AUTO_PRESET
     order: np.ndarray | None = None
     findings: Findings = dataclasses.field(default_factory=Findings)
@@ -64,6 +66,7 @@ class Records:
             folder=self.folder,
             paths=[self.paths[row] for row in rows],
             groups={place: self.groups[row] for place, row in enumerate(rows) if row in self.groups},
+            sites=None if self.sites is None else self.sites[rows],
             measured={name: values[rows] for name, values in self.measured.items()},
             findings=self.findings,
         )

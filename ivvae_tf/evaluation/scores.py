@@ -100,7 +100,7 @@ def _encode(model: IVVAE, images: Any, seed: int) -> tuple[Posterior, dict[str, 
         classes = [head.sample(seed=class_seed) for head, class_seed in zip(heads, class_seeds, strict=True)]
         style = posterior.style(classes)
         likeliest = posterior.likeliest_classes
-        drawn = model.draw(posterior.style(likeliest).loc, likeliest)
+        drawn = model.draw(posterior.style(likeliest).loc, [*likeliest, *model.site_code(batch)])
         return posterior, {
             "reconstruction": model.explain(batch, style.sample(seed=style_seed), classes)[0],
             "squared_error": tf.reduce_mean(tf.square(drawn - batch.pixels), [1, 2, 3]),

@@ -12,7 +12,7 @@ from ivvae_tf.labelling.image_set import ImageSet
 
 _SIDE, _LONGEST_NOTE, _SHOWN_SIDE = 160, 24, 448
 # So much of a place's brightness is left where nothing speaks for the class.
-_DIMMED = 0.22
+_DIMMED = 0.35
 
 
 class Tile(NamedTuple):

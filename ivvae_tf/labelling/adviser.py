@@ -93,7 +93,7 @@ class Adviser:
             return last
         if last and last.classes != classes[: len(last.classes)]:
             self._earlier.clear()
-        if (count := int((learnt >= 0).sum())) >= _GROWTH * self._weighed_at + _LABELS_COMPARED and self._pool.weigher:
+        if (count := int((learnt >= 0).sum())) >= _GROWTH * self._weighed_at + _LABELS_COMPARED and self._pool.views:
             self._learner, self._weighed_at = Learner(self._pool.weighed(learnt[:, None])), count
         probs = self._learner.probs(learnt, len(classes), quick=True)
         self._fit = _Fit(classes, learnt, probs, probs.argmax(1) if can_learn(learnt) else np.full(len(learnt), -1))
@@ -109,7 +109,9 @@ class Adviser:
         if len(rejected) >= _AHEAD:
             return rejected[:_AHEAD]
         among = among & ~self._marked(list(state.notes.rejected))
-        chosen = choice.worthwhile(self._learner.points, [fit.probs], fit.learnt[:, None], among, _AHEAD, self._seed)
+        chosen = choice.worthwhile(
+            self._learner.points, [fit.probs], fit.learnt[:, None], among, _AHEAD, self._seed, self._pool.sites
+        )
         return np.concatenate([rejected, chosen])
 
     def _likely(self, fit: _Fit, among: np.ndarray, class_id: int) -> np.ndarray:

@@ -22,6 +22,7 @@ _SAMPLE = 1500
 _SHARPNESS = 3.0
 # An image that the learner is sure of still counts this much. A class that it takes for another is otherwise never met.
 _LEAST_WEIGHT = 0.15
+_OTHER_SITE = 0.6
 
 
 def choose(
@@ -44,9 +45,18 @@ def choose(
 
 
 def worthwhile(
-    points: np.ndarray, probs: Sequence[np.ndarray], labels: np.ndarray, among: np.ndarray, count: int, seed: int = 0
+    points: np.ndarray,
+    probs: Sequence[np.ndarray],
+    labels: np.ndarray,
+    among: np.ndarray,
+    count: int,
+    seed: int = 0,
+    sites: np.ndarray | None = None,
 ) -> np.ndarray:
-    """As `choose`, from the images' places [N, D], each head's probabilities [N, C] and labels [N, heads]."""
+    """As `choose`, from the images' places [N, D], each head's probabilities [N, C] and labels [N, heads].
+
+    With `sites` [N], an image covers less at other sites, and each site gets a choice if there are enough.
+    """
     count, seed = check_integer("count", count, 1), check_seed(seed)
     is_labelled, shuffled = (labels >= 0).all(1), np.random.default_rng(seed).permutation(len(points))
     rows, margins = shuffled[(among & ~is_labelled)[shuffled]], _margins(probs)
@@ -55,14 +65,24 @@ def worthwhile(
     if margins.any() and not is_labelled.any():
         # The probabilities come from labels that are not given here. What they are sure of, those labels cover.
         rows = rows[np.sort(np.argsort(margins[rows], kind="stable")[: max(len(rows) // 5, count)])]
-    sample, centre = rows[:_SAMPLE], points.mean(0)
-    directions = normalize(points[sample] - centre)
-    covers, covered = np.exp(_SHARPNESS * (directions @ directions.T - 1)), np.zeros(len(sample), points.dtype)
+    sites = np.full(len(points), -1) if sites is None else sites
+    # The first of each site go ahead, so that the sample lacks none.
+    firsts = np.isin(np.arange(len(rows)), np.unique(sites[rows], return_index=True)[1])
+    rows, centre = rows[np.argsort(~firsts, kind="stable")], points.mean(0)
+    directions = normalize(points[sample := rows[:_SAMPLE]] - centre)
+
+    def cover(by: np.ndarray) -> np.ndarray:
+        cosines = normalize(points[by] - centre) @ directions.T
+        return np.exp(_SHARPNESS * (cosines - 1)) * np.where(sites[by, None] == sites[sample], 1, _OTHER_SITE).astype(
+            cosines.dtype
+        )
+
+    covers, covered = cover(sample), np.zeros(len(sample), points.dtype)
     for known in np.array_split(np.flatnonzero(is_labelled), is_labelled.sum() // _SAMPLE + 1):
         if len(known):
-            nearest = (normalize(points[known] - centre) @ directions.T).max(0)
-            covered = np.maximum(covered, np.exp(_SHARPNESS * (nearest - 1)))
-    chosen = _greedy(covers, covered, (1 - margins[sample] + _LEAST_WEIGHT).astype(covers.dtype), count)
+            covered = np.maximum(covered, cover(known).max(0))
+    weights = (1 - margins[sample] + _LEAST_WEIGHT).astype(covers.dtype)
+    chosen = _from_every_site(_greedy(covers, covered, weights, count), sites[sample], covers @ weights)
     # So many more are a fair cover by chance alone.
     return np.concatenate([sample[chosen], rows[_SAMPLE:count]])
 
@@ -84,6 +104,17 @@ def _greedy(covers: np.ndarray, covered: np.ndarray, weights: np.ndarray, count:
             chosen.append(row)
             covered = np.maximum(covered, covers[row])
     return chosen
+
+
+def _from_every_site(chosen: list[int], sites: np.ndarray, worth: np.ndarray) -> list[int]:
+    """The last choices give way to the image of most `worth` [M] at each of the `sites` [M] that has none."""
+    missing = np.setdiff1d(sites[sites >= 0], sites[chosen])
+    if len(chosen) < len(np.unique(sites)):
+        return chosen
+    spare = [row for place, row in enumerate(chosen) if sites[row] in sites[chosen[:place]]][::-1][: len(missing)]
+    return [row for row in chosen if row not in spare] + [
+        int(np.where(sites == site, worth, -1).argmax()) for site in missing
+    ]
 
 
 def _margins(probs: Sequence[np.ndarray]) -> np.ndarray:

@@ -26,12 +26,17 @@ def command(pool: Pool, tables: Sequence[Path], backbone: str, counts: collectio
         given["holdout"] = str(options.holdout)
     # Classes such as "red", "car" and "red|car" would otherwise be refused as lists of tags.
     given["literal_labels"] = options.literal_labels or bool(label_cells.objection(counts, True))
-    flags = [f"--dataset={_short(pool.folder)}", *(f"--labels={_short(table)}" for table in tables)]
+    flags = [
+        f"--dataset={_short(pool.folder)}",
+        *(f"--labels={_short(table)}" for table in dict.fromkeys(own.resolve() for own in (*options.labels, *tables))),
+    ]
     for name, value in given.items():
         if value is True:
             flags.append(f"--{name}")
         elif value:
-            values = [value] if isinstance(value, str) else value if name in REPEATED else [",".join(map(str, value))]
+            values = (
+                [value] if isinstance(value, str | int) else value if name in REPEATED else [",".join(map(str, value))]
+            )
             flags += [f"--{name}={own}" for own in values]
     return joined(["python", "-m", "ivvae_tf.train", *flags])
 

@@ -26,6 +26,7 @@ class ImageSet:
         learnable: whether a label given to the image is learnt from; bool [N].
         reserved: whether a label given to the image is tested on; bool [N].
         sources: the `Originals` that hold each image, and its row there.
+        sites: the id of each image's site, or -1; [N].
     """
 
     paths: np.ndarray
@@ -34,17 +35,28 @@ class ImageSet:
     learnable: np.ndarray
     reserved: np.ndarray
     sources: Sequence[tuple[Originals, int]]
+    sites: np.ndarray
 
     @classmethod
-    def of(cls, splits: Mapping[str, Split], features: np.ndarray, labels: np.ndarray, **more: Any) -> Self:
-        """The `splits`, by name, one after another. `more` are the fields of a subclass."""
+    def of(
+        cls, splits: Mapping[str, Split], features: np.ndarray, labels: np.ndarray, sites: np.ndarray | None = None
+    ) -> Self:
+        """The `splits`, by name, one after another."""
         sides = np.repeat(list(splits), [len(split.images) for split in splits.values()])
         marks = [np.zeros(len(own.images), bool) if own.reserved is None else own.reserved for own in splits.values()]
         reserved = (sides == "test") | np.concatenate(marks)
         paths = np.array([path for name, split in splits.items() for path in split.names(name)], object)
         originals = [split.at_own_size for split in splits.values()]
         sources = [(own, row) for own in originals for row in range(len(own))]
-        return cls(paths, features, labels, (sides == "train") & ~reserved, reserved, sources, **more)
+        return cls(
+            paths,
+            features,
+            labels,
+            (sides == "train") & ~reserved,
+            reserved,
+            sources,
+            np.full(len(paths), -1) if sites is None else sites,
+        )
 
     @property
     def learnt_labels(self) -> np.ndarray:

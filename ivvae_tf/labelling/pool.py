@@ -1,6 +1,7 @@
 """The images of a folder as labelling sees them: all splits together, with features and the side that each is on."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from ivvae_tf.data.options import Options
 from ivvae_tf.data.records import Records
 from ivvae_tf.data.sources import folders, mnist, parquet
 from ivvae_tf.labelling.image_set import ImageSet
+from ivvae_tf.linear.sites import SiteEffects
 from ivvae_tf.linear.weighing import Weigher
 from ivvae_tf.model import derived
 from ivvae_tf.model.view_choice import Views
@@ -34,22 +36,33 @@ class Pool(ImageSet):
         options: how the folder was read, which `train` must repeat.
         heads: the class names of each head.
         measurable: whether the image is one to label for measuring the error; bool [N].
-        weigher: of the backbone's views, whose principal components lie side by side in `features`.
+        views: the backbone's, whose principal components lie side by side in `features`.
     """
 
     folder: Path
     options: Options
     heads: Mapping[str, Sequence[str]]
     measurable: np.ndarray
-    weigher: Weigher | None
+    views: Views | None
 
     def weighed(self, labels: np.ndarray) -> np.ndarray:
-        """The features [N, F] of the views that labels [N, heads] favour, as `train` will weigh them."""
-        if self.weigher is None:
+        """The features [N, F] as `train` will read them: of the views that labels [N, heads] favour, less any sites."""
+        if self.views is None:
             return self.features
-        shares = self.weigher.shares(labels)
-        views = np.split(self.features, len(shares), 1)
-        return np.hstack([view * share**0.5 for view, share in zip(views, shares.tolist(), strict=True) if share])
+        points = self.features.reshape(len(self.features), len(self.views.backbone.offered), -1)
+        # Only with sites do the labels have a say in how the views are prepared.
+        weigher = self.views.weigher(points, self.sites, labels) if self.options.has_sites else self._weigher
+        shares = weigher.shares(labels).tolist()
+        mixed = np.hstack([points[:, view] * share**0.5 for view, share in enumerate(shares) if share])
+        if not self.options.has_sites:
+            return mixed
+        return SiteEffects.of(mixed, self.sites, self.sites.max() + 1, labels).removed(mixed, self.sites)
+
+    @functools.cached_property
+    def _weigher(self) -> Weigher:
+        assert self.views is not None
+        points = self.features.reshape(len(self.features), len(self.views.backbone.offered), -1)
+        return self.views.weigher(points, self.sites, self.labels)
 
 
 def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequence[str] = ()) -> Pool:
@@ -81,12 +94,13 @@ def load(folder: Path, options: Options, backbone: str = "auto", classes: Sequen
         learnable=is_training & ~reserved,
         reserved=reserved,
         sources=[images.sources[row] for row in order],
+        sites=np.concatenate([split.site_ids(dataset.site_names) for split in splits.values()])[order],
         folder=folder.absolute(),
         options=options,
         heads={head: dataset.value_names[factor] for head, factor in heads.items()},
         # The images of an unlabelled test folder may be of another kind than those that are held out.
         measurable=reserved & is_training if (reserved & is_training).any() else reserved,
-        weigher=views.weigher(found[order]) if views else None,
+        views=views,
     )
 
 

@@ -28,11 +28,13 @@ def suggestion_table(
     among: Any = None,
     seed: int = 0,
     probs: Sequence[np.ndarray] | None = None,
+    sites: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """The images that `choose` picks. Write the table with `to_csv`, fill it in, and give it to `--labels`.
 
     `paths` [N] names the images, and `heads` holds each head's class names. A model's `probs` [N, C] of each head take
-    the place of the quick learner's. The other arguments are `choose`'s.
+    the place of the quick learner's. The choice reaches each of the ids in `sites` [N]. The other arguments are
+    `choose`'s.
 
     Returns:
         The columns `path`, an empty `label`, and the quick learner's `predicted` class and `confidence`, which are
@@ -46,7 +48,7 @@ def suggestion_table(
     labels, among = checks.labels(labels, sizes, len(features)), checks.among(among, len(features))
     learner = Learner(features)
     is_given, probs = probs is not None, probs or learner.probs_by_head(labels, sizes)
-    rows = worthwhile(learner.points, probs, labels, among, count, seed)
+    rows = worthwhile(learner.points, probs, labels, among, count, seed, sites)
     pairs = zip(probs, labels.T, strict=True)
     guesses = [own[rows] if is_given or can_learn(given) else None for own, given in pairs]
     return to_fill_in([names[row] for row in rows], heads, guesses)
@@ -100,7 +102,10 @@ def _is_as_written(path: Path) -> bool:
 def _are_predictions(header: list[str], rows: Iterator[dict[str, str]]) -> bool:
     """Whether the columns are those of `Answers.table`, and each class is still the one that has the confidence."""
     count = header.index("novelty")
-    endings, numbers = [name.removeprefix("class") for name in header[1:count:2]], header[count + 1 :]
+    endings, numbers = (
+        [name.removeprefix("class") for name in header[1:count:2]],
+        header[count + 1 : len(header) - (header[-1] == "site")],
+    )
     first = ["path", *(start + ending for ending in endings for start in ("class", "confidence"))]
     if not endings or header[:count] != first or not all(re.fullmatch(r"(?s)\w+_\d+|p_.*", name) for name in numbers):
         return False

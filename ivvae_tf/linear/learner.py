@@ -6,6 +6,7 @@ discriminant analysis, so each round acts as a step of EM for classes that share
 """
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ import numpy as np
 import scipy.special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.preprocessing import StandardScaler
 
 from ivvae_tf.linear.space import Graph, Space, with_ones
@@ -57,19 +59,27 @@ class Learner:
 
     def __init__(self, features: np.ndarray) -> None:
         self.features = features
-        self._space = Space.of(features)
+        self.space = Space.of(features)
 
     @property
     def points(self) -> np.ndarray:
         """The images' places [N, D] in the space where the learner measures distance."""
-        return self._space.points
+        return self.space.points
+
+    @functools.cached_property
+    def nearest_in_graph(self) -> np.ndarray:
+        """For each image, the position in the graph of itself or of the nearest image that is there; [N]."""
+        rows = self.space.graph.rows
+        if len(rows) == len(self.points):
+            return rows
+        return pairwise_distances_argmin(self.points, self.points[rows])
 
     def fit(self, labels: np.ndarray, classes: int, *, quick: bool = False) -> Linear:
         """The classifier. A class with no label is never chosen.
 
         `quick` is for a refit after every answer. It leaves out the last stage, which only many labels bring on.
         """
-        space, seen = self._space, np.unique(labels[labels >= 0])
+        space, seen = self.space, np.unique(labels[labels >= 0])
         weights, bias = np.zeros((len(space.mean), classes), np.float32), np.zeros(classes, np.float32)
         if len(seen):
             bias[:] = _NEVER
@@ -132,7 +142,7 @@ class Learner:
 
     def _inputs(self, rows: np.ndarray) -> np.ndarray:
         """What the regression reads of the labelled `rows` [K], which are in order: [K, D + 1]."""
-        graph, inputs = self._space.graph, with_ones(self.points[rows])
+        graph, inputs = self.space.graph, with_ones(self.points[rows])
         is_known = np.isin(graph.rows, rows)
         inputs[np.searchsorted(rows, graph.rows[is_known])] += _SMOOTHING * graph.pulls[is_known]
         return inputs
@@ -142,7 +152,7 @@ class Learner:
 
     def _regression(self, labels: np.ndarray, classes: int) -> np.ndarray:
         """The weights and, in the last row, the bias [D + 1, C] that predict class indicators from the points."""
-        graph, rows = self._space.graph, np.flatnonzero(labels >= 0)
+        graph, rows = self.space.graph, np.flatnonzero(labels >= 0)
         inputs = self._inputs(rows)
         system = inputs.T @ inputs + self._ridge(_RIDGE + _RIDGE_PER_LABEL * len(rows), _BIAS_RIDGE)
         evidence = inputs.T @ np.eye(classes, dtype=np.float32)[labels[rows]]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ivvae_tf.core import replicas
 from ivvae_tf.core.lazy import tf
 from ivvae_tf.core.schedules import Weight, is_on
 from ivvae_tf.core.settings import setting
@@ -19,7 +20,7 @@ _VARIANCE_FLOOR = 1e-3
 
 
 class Leakage(LossTerm):
-    """Penalises what the style's mean says about the likeliest class."""
+    """Penalises what the style's mean says about the likeliest class, and about the site."""
 
     leakage_weight: Weight = setting(0.0, "Of a kernel measure (HSIC) of how much the style says about the class.")
     leakage_standardised: bool = setting(
@@ -33,7 +34,8 @@ class Leakage(LossTerm):
         classes = stream.whole.likeliest_classes
         means = stream.whole.style(classes).loc
         means = standardised(means) if self.leakage_standardised else means
-        return {"class_in_style": class_in_style(means, classes, stream.share.rows)}
+        sites = [replicas.gather(code) for code in stream.networks.site_code(stream.batch.images)]
+        return {"class_in_style": class_in_style(means, [*classes, *sites], stream.share.rows)}
 
 
 def standardised(style: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, stats
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, mutual_info_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from ivvae_tf.core.errors import InputError
@@ -71,3 +71,15 @@ def _labelled(labels: Any, predicted: Any) -> tuple[np.ndarray, np.ndarray]:
     if not known.any():
         raise InputError("No image has a label, so there is no error to measure.")
     return labels[known], _ids("predicted", predicted, len(labels))[known]
+
+
+def share_told(values: np.ndarray, by: np.ndarray) -> float:
+    """From 0 to 1, how much of the entropy of ids [N] other ids [N] tell, beyond chance. A -1 does not count."""
+    values, by = (own[(values >= 0) & (by >= 0)] for own in (values, by))
+    if len(np.unique(values)) < 2:
+        return 0.0
+    generator = np.random.default_rng(0)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        chance = np.mean([mutual_info_score(values, generator.permutation(by)) for _ in range(10)])
+        told, whole = mutual_info_score(values, by), mutual_info_score(values, values)
+    return float(np.clip((told - chance) / max(whole - chance, 1e-9), 0, 1))

@@ -43,7 +43,8 @@ class Answers:
         style_mean: [N, J].
         style_stddev: [N, J].
         novelty: [N]; higher is less like the training images. It is NaN if it was not asked for.
-        features: [N, F], for measuring likeness: the backbone's, or without one the model's own code.
+        features: [N, F]: those that the classifier reads, or without a backbone the model's own code.
+        sites: the given or else the likeliest site's id, or -1 if the model has no sites; [N].
     """
 
     calibration: Sequence[float]
@@ -52,6 +53,7 @@ class Answers:
     style_stddev: np.ndarray
     novelty: np.ndarray
     features: np.ndarray
+    sites: np.ndarray
 
     @classmethod
     def of(cls, model: Autoencoder, images: Observed, *, with_novelty: bool = True) -> Self:
@@ -64,12 +66,12 @@ class Answers:
             novelty = model.novelty_of(seen, posterior) if with_novelty else np.full(len(batch), np.nan, np.float32)
             # A style has unit variance in each dimension. Scaled so, it counts about as much as the class.
             own = tf.concat([*posterior.class_probs, style.loc / (2 * model.latents.style_size) ** 0.5], 1)
-            return list(posterior.class_logits), style.loc, style.scale, novelty, own
+            sites = [np.argmax(code, 1) for code in model.site_code(seen)] or [np.full(len(batch), -1)]
+            return list(posterior.class_logits), style.loc, style.scale, novelty, own, *sites
 
-        logits, mean, stddev, novelty, own = in_batches(of_batch, images)
-        return cls(
-            model.calibration, logits, mean, stddev, novelty, own if images.features is None else images.features
-        )
+        logits, mean, stddev, novelty, own, sites = in_batches(of_batch, images)
+        features = own if images.features is None else features_of(model, images)
+        return cls(model.calibration, logits, mean, stddev, novelty, features, sites)
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
@@ -102,10 +104,11 @@ class Answers:
         """The part that `IVVAE.encode` gives, by the names of the heads and vectors."""
         return Code(latents.by_head(self.probs), *map(latents.by_vector, (self.style_mean, self.style_stddev)))
 
-    def table(self, latents: Latents, paths: Iterable[Any]) -> pd.DataFrame:
+    def table(self, latents: Latents, paths: Iterable[Any], sites: Sequence[str] = ()) -> pd.DataFrame:
         """`path`, `class`, `confidence`, `novelty`, the style, and each class's probability as `p_CLASS`.
 
-        Each of several heads has its own `class_HEAD`, `confidence_HEAD` and `p_HEAD_CLASS`.
+        Each of several heads has its own `class_HEAD`, `confidence_HEAD` and `p_HEAD_CLASS`. With the names of
+        `sites`, the last column is the `site`.
         """
         columns: dict[str, Any] = {"path": [str(path) for path in paths]}
         for head, ids, confidence in zip(latents.heads, self.classes.T, self.confidence.T, strict=True):
@@ -115,8 +118,18 @@ class Answers:
         names += [f"{head_key('p', head)}_{name}" for head in latents.heads for name in head.class_names]
         numbers = np.hstack([self.novelty[:, None], self.style_mean, *self.probs], dtype=float)
         rounded = pd.DataFrame(numbers.round(DECIMALS, numbers), columns=names, copy=False)
-        return pd.concat([pd.DataFrame(columns), rounded], axis=1)
+        last = pd.DataFrame({"site": np.array(sites, object)[self.sites]} if sites else {})
+        return pd.concat([pd.DataFrame(columns), rounded, last], axis=1)
 
     @property
     def _arrays(self) -> tuple[Any, ...]:
-        return list(self.logits), self.style_mean, self.style_stddev, self.novelty, self.features
+        return list(self.logits), self.style_mean, self.style_stddev, self.novelty, self.features, self.sites
+
+
+def features_of(model: Autoencoder, images: Observed) -> np.ndarray:
+    """The features [N, F] as the classifier reads them. Where that is as they are, they are not copied."""
+    if not model.sites:
+        return images.features
+    rows = np.arange(len(images))
+    bare = Observed(rows, images.features, images.sites)
+    return in_batches(lambda batch: model.observer.features(model, batch)[0], bare)

@@ -47,6 +47,7 @@ class Autoencoder(keras.Model):
         loss_terms: Sequence[Any] = (),
         class_prior: Any = None,
         backbone: Any = None,
+        sites: Sequence[str] = (),
         encoder: Any = None,
         decoder: Any = None,
         pixel_range: Sequence[float] | None = None,
@@ -65,7 +66,7 @@ class Autoencoder(keras.Model):
         # Keras draws its own seeds from Python's generator too, which `keras.utils.set_random_seed` sets.
         self.precision, self.seed = precision, check_seed(random.randrange(2**31) if seed is None else seed)
         self.pixel_range = None if pixel_range is None else tuple(pixel_range)
-        self.observer = observers.choose(backbone, self.image_shape, decoder)
+        self.observer = observers.choose(backbone, self.image_shape, decoder, sites)
 
         given = self.observer.defaults.get("model", {}) | {k: v for k, v in settings.items() if v is not None}
         default_encoder, default_decoder = (given.pop(part, "convolutional") for part in ("encoder", "decoder"))
@@ -74,7 +75,7 @@ class Autoencoder(keras.Model):
             raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={self.latents.style_size}.")
         for_loss, terms = self.observer.left_to_the_loss(self._settings), tuple(map(own_terms.parse, loss_terms))
         self.weighting = Weighting(Loss(self.latents, for_loss, self._objective_of(objective), terms))
-        self.backbone = self.observer.backbone
+        self.backbone, self.site_layer = self.observer.backbone, self.observer.site_layer()
         self.rivals = self.stream_loss.rivals(self.seed)
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
 
@@ -87,6 +88,7 @@ class Autoencoder(keras.Model):
             self.class_gain,
             self.dtype_policy.name,
             self.seed,
+            len(self.sites),
         )
         self.encoder, self.encoder_name = choice.encoder(default_encoder if encoder is None else encoder, plan)
         self.decoder, self.decoder_name = choice.decoder(default_decoder if decoder is None else decoder, plan)
@@ -102,8 +104,13 @@ class Autoencoder(keras.Model):
     @property
     def served_weights(self) -> list[keras.Variable]:
         """Those of the networks, without any that only training needs."""
-        parts = (self.backbone, self.encoder, self.decoder)
+        parts = (self.backbone, self.site_layer, self.encoder, self.decoder)
         return [weight for part in parts if part is not None for weight in part.weights]
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        """The name of each site id. There are none unless the model was given them."""
+        return self.observer.sites
 
     # The settings. Each is also an attribute, and those that are weights can be assigned.
 
@@ -176,7 +183,8 @@ class Autoencoder(keras.Model):
 
     def posterior(self, images: Observed | tf.Tensor, training: bool = False) -> Posterior:
         """q(y, z | x) of a batch of images."""
-        inputs = [tf.convert_to_tensor(part) for part in self.observe(images).parts]
+        seen = self.observe(images)
+        inputs = [tf.convert_to_tensor(seen.pixels), *self.observer.features(self, seen), *self.site_code(seen)]
         outputs = tf.cast(self.encoder(*inputs, training=training), tf.float32)
         sizes = self.latents.class_sizes
         half = (outputs.shape[-1] - sum(sizes)) // 2
@@ -184,6 +192,10 @@ class Autoencoder(keras.Model):
         if self.conditional_style:
             mean, log_stddev = (tf.reshape(t, (-1, sum(sizes), self.latents.style_size)) for t in (mean, log_stddev))
         return Posterior(tuple(logits), mean, log_stddev)
+
+    def site_code(self, images: Observed) -> list[tf.Tensor]:
+        """For a model with sites, that of observed images [B, S]. The decoder takes it after the class vectors."""
+        return self.observer.site_code(self, images)
 
     def calibrated_probs(self, posterior: Posterior) -> list[tf.Tensor]:
         """Each head's class probabilities [B, C], as users get them."""
@@ -195,7 +207,10 @@ class Autoencoder(keras.Model):
         return self.observer.propagated(self, images)
 
     def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tfd.Distribution:
-        """p(x | y, z) of each pixel, [B, *image_shape], from styles [B, J] and each head's class vectors [B, C]."""
+        """p(x | y, z) of each pixel, [B, *image_shape], from styles [B, J] and each head's class vectors [B, C].
+
+        A site code may follow those. Without it, a model with sites draws the first.
+        """
         pose = style[:, :POSE_SIZE]
         if self.placement:
             style = tf.concat([tf.zeros_like(pose), style[:, POSE_SIZE:]], -1)
@@ -211,6 +226,7 @@ class Autoencoder(keras.Model):
         self, images: Observed, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """log p(x | y, z) of all that is observed, [B]; and the mean image, [B, *image_shape]."""
+        classes = [*classes, *self.site_code(images)]
         pixels = self.decode(style, classes, training)
         nats = tf.reduce_sum(pixels.log_prob(images.pixels), [1, 2, 3])
         return sum(self.observer.further_nats(self, images, self._codes(style, classes)), nats), pixels.mean()
@@ -221,4 +237,6 @@ class Autoencoder(keras.Model):
         return self.observer.novelty(self, images, lambda: self.draw(posterior.style(classes).loc, classes))
 
     def _codes(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor:
+        if self.sites and len(classes) == len(self.latents.heads):
+            classes = [*classes, tf.zeros_like(style[:, :1]) + tf.one_hot(0, len(self.sites))]
         return tf.concat([style, *(self.class_gain * head for head in classes)], -1)

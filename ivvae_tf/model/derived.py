@@ -21,10 +21,10 @@ _MNIST_NATS = 170
 # A photograph's pixels would otherwise outweigh the prior so far that samples from it mean nothing.
 _MOST_GAUSSIAN_NATS = 1000
 _PASSES, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 25, 800, 6000, 200
-_PHOTO_STEPS, _LINEAR_STEPS, _BACKBONE_STYLE, _DRAWN_SIDE = 2400, 400, 16, 64
+_PHOTO_STEPS, _LINEAR_STEPS, _BACKBONE_STYLE, _DRAWN_SIDE = 3000, 400, 16, 64
 _JUDGED_IMAGES, _LARGEST_JUDGED = 64, 1024
-# Fewer patches cost other photos little, but a blurred one needs them all. docs/results.md has the errors.
-_THUMBNAIL_SIDE, _SIZE_FOR_THUMBNAILS = 64, 224
+# Fewer patches cost other photos little, but thumbnails and photos of unlike sites need them all (docs/results.md).
+_THUMBNAIL_SIDE, _FULL_SIZE = 64, 224
 SCALED_WEIGHTS = ("classification_weight", "pseudo_label_weight", "leakage_weight")
 
 
@@ -53,7 +53,9 @@ def choose_backbone(dataset: Dataset, preset: str, recipe: str, asked: Mapping[s
                 "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
             )
         name, purpose = backbones.DEFAULT, ", for photographs"
-    size = asked.get("backbone_size") or (None if isinstance(name, backbones.Backbone) else _size_for(sample()))
+    size = asked.get("backbone_size") or (
+        None if isinstance(name, backbones.Backbone) else _size_for(sample(), dataset)
+    )
     backbone = backbones.load(name, size=size).augmented(asked.get("augmentation") or {})
     mirrored = ", averaged over mirror images" if backbone.flips else ""
     return Chosen(backbone, f"Backbone: {backbone.source}{purpose}{mirrored}.")
@@ -67,9 +69,9 @@ def _reason_for_none(sample: Callable[[], list[np.ndarray]], preset: str, recipe
     return None if backbones.suits(sample()) else "since these images do not look like photographs"
 
 
-def _size_for(sample: list[np.ndarray]) -> int | None:
-    sides = [max(image.shape[:2]) for image in sample]
-    return _SIZE_FOR_THUMBNAILS if np.median(sides) <= _THUMBNAIL_SIDE else None
+def _size_for(sample: list[np.ndarray], dataset: Dataset) -> int | None:
+    is_small = np.median([max(image.shape[:2]) for image in sample]) <= _THUMBNAIL_SIDE
+    return _FULL_SIZE if is_small or dataset.site_names else None
 
 
 def _some_originals(dataset: Dataset) -> list[np.ndarray]:

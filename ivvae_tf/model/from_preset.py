@@ -29,7 +29,7 @@ def arguments(name: str, recipe: str, data: Any, changes: Mapping[str, Any]) -> 
             labels = np.stack([dataset.train.factors[factor] for factor in dataset.head_factors(()).values()], 1)
             changes["backbone"] = view_choice.chosen(chosen.backbone, dataset.train, labels)
         preset = presets.merge(preset, derived.settings(dataset, preset, {"model": changes}, bool(chosen.backbone)))
-        preset["model"] |= _of_labels(dataset)
+        preset["model"] |= _of_labels(dataset) | {"sites": dataset.site_names}
         if isinstance(data, tuple) and len(data) == 2 and data[1] is not None:
             # What `fit` would refuse of the same labels.
             as_labels(data[1], Latents.parse(changes.get("classes", preset["model"]["classes"]), 1).heads)

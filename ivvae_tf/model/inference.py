@@ -15,6 +15,7 @@ from ivvae_tf.data.labels import UNLABELLED, as_labels
 from ivvae_tf.metrics import calibration
 from ivvae_tf.model.answers import Answers, Code
 from ivvae_tf.model.autoencoder import Autoencoder
+from ivvae_tf.model.reading import Reader
 
 
 def encode(model: Autoencoder, images: Any) -> Code:
@@ -30,7 +31,7 @@ def temperatures(model: Autoencoder, images: Any, labels: Any) -> tuple[float, .
     return tuple(map(calibration.temperature, Answers.of(model, Observed.of(images), with_novelty=False).logits, ids.T))
 
 
-def generate(model: Autoencoder, classes: Any, style: Any, seed: int) -> np.ndarray:
+def generate(model: Autoencoder, classes: Any, style: Any, seed: int, site: Any) -> np.ndarray:
     latents, generator = model.latents, np.random.default_rng(check_seed(seed))
     ids, mixtures = _ids_and_mixtures(classes, latents.heads)
     lengths = {len(ids), *map(len, mixtures.values())}
@@ -45,17 +46,22 @@ def generate(model: Autoencoder, classes: Any, style: Any, seed: int) -> np.ndar
         np.broadcast_to(mixtures.get(head.name, np.eye(head.size, dtype=np.float32)[column]), (count, head.size))
         for head, column in zip(latents.heads, ids.T, strict=True)
     ]
+    if site is not None:
+        ids = Reader(model).site_ids(site, count)
+        vectors.append(np.eye(len(model.sites), dtype=np.float32)[np.maximum(ids, 0)])
     style = np.broadcast_to(style, (count, style.shape[1]))
     return in_batches(lambda style, *vectors: model.draw(style, vectors), style, *vectors)
 
 
-def reconstruct(model: Autoencoder, images: Any, classes: Any, soft: bool) -> np.ndarray:
-    def redraw(batch: Any, ids: np.ndarray) -> tf.Tensor:
-        posterior = model.posterior(batch)
+def reconstruct(model: Autoencoder, images: Any, classes: Any, soft: bool, sites: Any) -> np.ndarray:
+    def redraw(batch: Observed, ids: np.ndarray) -> tf.Tensor:
+        posterior = model.posterior(seen := model.observe(batch))
         own = posterior.class_probs if soft else posterior.likeliest_classes
-        return model.draw(posterior.style(own).loc, replace_classes(own, list(ids.T)))
+        kept = [*own, *model.site_code(seen)]
+        return model.draw(posterior.style(own).loc, replace_classes(kept, list(ids.T)[: len(kept)]))
 
-    return in_batches(redraw, images, as_labels(classes, model.latents.heads, len(images)))
+    site_ids = np.full(len(images), -1, np.int32) if sites is None else Reader(model).site_ids(sites, len(images))
+    return in_batches(redraw, images, np.column_stack([as_labels(classes, model.latents.heads, len(images)), site_ids]))
 
 
 def interpolate(model: Autoencoder, pair: Any, steps: int, along: str) -> np.ndarray:
@@ -71,6 +77,7 @@ def interpolate(model: Autoencoder, pair: Any, steps: int, along: str) -> np.nda
 
     style = path(posterior.style(classes).loc, along != "class")
     vectors = [path(head, along != "style") for head in classes]
+    vectors += [path(code, along != "class") for code in model.site_code(model.observe(pair))]
     return in_batches(lambda style, *vectors: model.draw(style, vectors), style, *vectors)
 
 

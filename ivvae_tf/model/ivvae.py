@@ -49,6 +49,7 @@ class IVVAE(Autoencoder):
         class_prior: each class's share of the data, [C], or a dict of them by head. Even by default.
         backbone: a frozen pretrained network for photos: "dinov2_small", "hf://OWNER/NAME", a folder or a
             Keras model. It brings defaults of its own for the other settings.
+        sites: with a backbone, the names of the places where the photos were taken. `adapt` learns their effects.
         encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
         decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
         pixel_range: how image files become 8-bit pixels: the `pixel_range` of the data set.
@@ -109,12 +110,18 @@ class IVVAE(Autoencoder):
         options = (run_eagerly, steps_per_execution, jit_compile, auto_scale_loss)
         super().compile(optimizer, None, None, metrics, weighted_metrics, *options)
 
-    def adapt(self, images: Any, labels: Any = None) -> None:
+    def adapt(self, images: Any, labels: Any = None, sites: Any = None) -> None:
         """With a backbone, spreads the labels [N] over N images, and the first time also starts the networks on them.
 
         `fit` calls this. Call it yourself before `train_on_batch` or a loop of your own. What is frozen stays as it is.
+        A model with sites needs it before `fit`, with each image's name of a site in `sites` [N].
         """
-        self._adapt(lambda: FitInput(self).whole(images, labels))
+
+        def examples() -> Examples:
+            read, ids = FitInput(self).whole(images, labels)
+            return Examples(Reader(self).at_sites(read, sites), ids)
+
+        self._adapt(examples)
 
     def fit(
         self,
@@ -291,9 +298,12 @@ class IVVAE(Autoencoder):
         """Class probabilities [B, C] of one batch."""
         return loops.predict(self, iter([self.observe(Reader(self).read(x))]), keras.callbacks.CallbackList())
 
-    def encode(self, images: Any) -> Code:
-        """The class probabilities and the style of N images. A conditional style takes the likeliest class."""
-        return inference.encode(self, Reader(self).read(images))
+    def encode(self, images: Any, sites: Any = None) -> Code:
+        """The class probabilities and the style of N images. A conditional style takes the likeliest class.
+
+        `sites` names where they were taken, once or for each. By default a model with sites infers that.
+        """
+        return inference.encode(self, Reader(self).at_sites(images, sites))
 
     def classify(self, images: Any) -> Any:
         """The likeliest class id of each image, [N]; with named heads, a dict of them."""
@@ -312,7 +322,7 @@ class IVVAE(Autoencoder):
         self.calibration = tuple(inference.temperatures(self, Reader(self).read(images), labels))
         self.predict_function = None
 
-    def generate(self, classes: Any, style: Any = None, seed: int = 0) -> np.ndarray:
+    def generate(self, classes: Any, style: Any = None, seed: int = 0, *, sites: Any = None) -> np.ndarray:
         """Draws images [N, *image_shape].
 
         Args:
@@ -320,18 +330,20 @@ class IVVAE(Autoencoder):
                 of either by head. -1, or a head left out, is random.
             style: [J] or [N, J]; a dict by vector; or None for styles from the prior.
             seed: of whatever is left random.
+            sites: the name of the site to draw, one or [N]. By default the first.
         """
-        return inference.generate(self, classes, style, seed)
+        return inference.generate(self, classes, style, seed, sites)
 
-    def reconstruct(self, images: Any, classes: Any = None, *, soft: bool = False) -> np.ndarray:
+    def reconstruct(self, images: Any, classes: Any = None, *, soft: bool = False, sites: Any = None) -> np.ndarray:
         """Redraws N images from their style, [N, *image_shape].
 
         Args:
             images: N images.
             classes: class ids or names to draw, one or [N]; a dict of them by head. None or -1 keeps the class.
             soft: keep a class as its probabilities instead of its likeliest value (the paper's Figure 7a).
+            sites: the name of the site to draw them as, one or [N]. By default each keeps its own.
         """
-        return inference.reconstruct(self, Reader(self).read(images), classes, soft)
+        return inference.reconstruct(self, Reader(self).read(images), classes, soft, sites)
 
     def interpolate(self, first: Any, second: Any, steps: int = 9, along: str = "both") -> np.ndarray:
         """Draws the way from one image to another, [steps, *image_shape].
@@ -361,9 +373,10 @@ class IVVAE(Autoencoder):
         """Prints Keras's table of the networks, with the shapes that they give."""
         # Keras learns a layer's shape from a call on symbolic tensors.
         images, sizes = keras.Input(self.image_shape), self.latents.class_sizes
-        self.encoder(images, *([self.backbone(images)] if self.backbone else []))
+        site_code = [keras.Input((len(self.sites),))] if self.sites else []
+        self.encoder(images, *([self.backbone(images)] if self.backbone else []), *site_code)
         for decoder in filter(None, (self.decoder, self.feature_decoder)):
-            decoder(keras.Input((self.latents.style_size + sum(sizes),)))
+            decoder(keras.Input((self.latents.style_size + sum(sizes) + len(self.sites),)))
         super().summary(*arguments, **options)
 
     def get_config(self) -> dict[str, Any]:

@@ -11,7 +11,10 @@ from sklearn.utils.extmath import randomized_svd
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.batching import in_batches
+from ivvae_tf.core.errors import InputError
 from ivvae_tf.linear.learner import Learner
+from ivvae_tf.linear.sites import SiteEffects
+from ivvae_tf.model.answers import features_of
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.networks.components import FEATURE_COMPONENTS, LANDMARKS, PIXEL_COMPONENTS, Basis, Start
 
@@ -26,6 +29,10 @@ _TINY = 1e-6
 def adapt(model: Autoencoder, images: Observed, labels: np.ndarray) -> None:
     """Spreads labels [N, heads] over N images' features. The first call also starts the style and the decoder."""
     is_first, sizes = not model.encoder.is_started, model.latents.class_sizes
+    if model.sites:
+        _adapt_sites(model, images, labels)
+    site_code = [np.asarray(code) for code in model.site_code(images)]
+    images = Observed(images.pixels, features_of(model, images))
     learner = Learner(images.features)
     kernel, bias = model.encoder.spread_labels.get_weights()
     for ids, size, end in zip(labels.T, sizes, np.cumsum(sizes), strict=True):
@@ -35,10 +42,17 @@ def adapt(model: Autoencoder, images: Observed, labels: np.ndarray) -> None:
     model.encoder.spread_labels.set_weights([kernel, bias])
     if is_first:
         heads = np.split(images.features @ kernel + bias, np.cumsum(sizes)[:-1], 1)
-        start = _start(model, images, np.hstack([special.softmax(logits, 1) for logits in heads]))
+        start = _start(model, images, np.hstack([*(special.softmax(logits, 1) for logits in heads), *site_code]))
         for network in (model.encoder, model.decoder):
             if hasattr(network, "start"):
                 network.start(start)
+
+
+def _adapt_sites(model: Autoencoder, images: Observed, labels: np.ndarray) -> None:
+    if images.sites is not None:
+        model.site_layer.start(*SiteEffects.of(images.features, images.sites, len(model.sites), labels))
+    elif not model.site_layer.is_started:
+        raise InputError("This model has sites. Before fit, show it each image's: model.adapt(images, labels, sites).")
 
 
 def _start(model: Autoencoder, images: Observed, probs: np.ndarray) -> Start:

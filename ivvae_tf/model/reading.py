@@ -9,15 +9,18 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from ivvae_tf.backbones import features
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.findings import some
 from ivvae_tf.data.images import image_files
 from ivvae_tf.data.images.image_arrays import NotABatch, as_batch, as_bytes, check_brightness
 from ivvae_tf.data.images.originals import ArrayOriginals
+from ivvae_tf.data.tables import label_cells
 from ivvae_tf.model.autoencoder import Autoencoder
 
 # So many are held at their own size.
@@ -54,6 +57,27 @@ class Reader:
             return Observed(images, backbone.features(list(as_bytes(images))))
         originals = ArrayOriginals.of(as_bytes(images))
         return Observed(images, features.of(originals, backbone.widest(), None, backbone.of_widest))
+
+    def at_sites(self, images: Any, sites: Any) -> Observed:
+        """As `read`, with the `sites` that they were taken at."""
+        read = self.read(images)
+        return read if sites is None else dataclasses.replace(read, sites=self.site_ids(sites, len(read)))
+
+    def site_ids(self, sites: Any, count: int) -> np.ndarray:
+        """Int32 [count], from one site's name or from so many. None, NaN and "" are unknown, and give -1."""
+        if not (names := self.model.sites):
+            raise InputError("This model knows no sites. Train one with --site_column or --site_level, or give none.")
+        given = np.atleast_1d(np.asarray(sites, object))
+        if given.shape != (count,) and np.ndim(sites):
+            raise InputError(f"There are {count} images but {given.size} sites. Give one, or one each.")
+        ids = {name.casefold(): index for index, name in enumerate(names)} | {"": -1}
+        texts = ["" if pd.isna(site) else label_cells.plain(str(site)) for site in given]
+        if strange := sorted({text for text in texts if text.casefold() not in ids}):
+            raise InputError(
+                f"The model has not seen the site {strange[0]!r}. It knows {some(names, 20)}. Leave the site out to have the "
+                "nearest inferred, or add that site's photos to the data and train again."
+            )
+        return np.broadcast_to(np.int32([ids[text.casefold()] for text in texts]), count).copy()
 
     def each(self, images: Sequence[Any]) -> Observed:
         """From single images, each a file name or an array of any size and type."""
@@ -98,7 +122,7 @@ class Reader:
         return Observed.joined(parts)
 
     def _at_model_size(self, images: Observed) -> Observed:
-        return Observed(np.clip(preprocess(images.pixels, self.model.image_shape), 0, 1), images.features)
+        return Observed(np.clip(preprocess(images.pixels, self.model.image_shape), 0, 1), images.features, images.sites)
 
 
 def _images_of(source: Any) -> Iterator[Any]:

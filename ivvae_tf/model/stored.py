@@ -39,6 +39,7 @@ def config_of(model: Autoencoder) -> dict[str, Any]:
         "objective": _stored_objective(loss.objective),
         "loss_terms": [_stored_term(term, loss) for term in loss.own_terms],
         "backbone": _serialize(model.backbone),
+        "sites": list(model.sites),
         "encoder": model.encoder_name or _serialize(model.encoder.backbone),
         "decoder": model.decoder_name or _serialize(model.decoder),
         "pixel_range": model.pixel_range and list(model.pixel_range),

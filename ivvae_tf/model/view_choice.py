@@ -14,6 +14,9 @@ from ivvae_tf.backbones.views import PRIOR
 from ivvae_tf.core.errors import InputError, check_choice, check_number
 from ivvae_tf.data import Split
 from ivvae_tf.data.images.originals import Originals
+from ivvae_tf.linear import coverage
+from ivvae_tf.linear.learner import Learner
+from ivvae_tf.linear.sites import centred
 from ivvae_tf.linear.space import principal_axes
 from ivvae_tf.linear.weighing import Weigher, telling_rows
 
@@ -24,17 +27,18 @@ _COMPONENTS = 192
 
 @dataclasses.dataclass(frozen=True)
 class Views:
-    """The views that a `backbone` offers, as a `sample` [M, F] of its `widest` features shows them."""
+    """The views that a `backbone` offers, as a `sample` [M, F] of its `widest` features, at `rows` [M], shows them."""
 
     backbone: Backbone
     sample: np.ndarray
+    rows: np.ndarray
 
     @classmethod
     def of(cls, backbone: Backbone, images: Originals, first: np.ndarray, cache_dir: str | Path | None) -> Self:
         """The sample starts with the rows `first` of the images."""
         others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(images)), first))
         rows = np.concatenate([first, others[: max(_SAMPLE - len(first), _SAMPLE // 2)]])
-        return cls(backbone, features.of(images.take(rows), backbone.widest(), cache_dir))
+        return cls(backbone, features.of(images.take(rows), backbone.widest(), cache_dir), rows)
 
     def weighed(self, shares: Mapping[str, float]) -> Backbone:
         """The backbone whose features owe these shares of their variance to each view."""
@@ -51,7 +55,12 @@ class Views:
         """The principal components [N, V, D] of each view, from features [N, F]."""
         return np.stack([(own.of_widest(widest) - mean) @ axes for own, mean, axes in self._bases], 1)
 
-    def weigher(self, points: np.ndarray) -> Weigher:
+    def weigher(self, points: np.ndarray, sites: np.ndarray, labels: np.ndarray) -> Weigher:
+        """For N images with these `points`, site ids [N] and labels [N, heads]."""
+        # Where labels reach only some sites, a view that sees nothing but the site could predict them best.
+        if (sites >= 0).any():
+            learner = Learner(points[:, 0])
+            points = centred(points, sites) if any(coverage.far(learner, ids).any() for ids in labels.T) else points
         return Weigher(list(points.swapaxes(0, 1)), [PRIOR.get(name, 0) for name in self.backbone.offered])
 
     @functools.cached_property
@@ -82,7 +91,8 @@ def chosen(
     views = Views.of(backbone, train.at_own_size, telling, cache_dir)
     if asked is None:
         known = np.pad(labels[telling], [(0, len(views.sample) - len(telling)), (0, 0)], constant_values=-1)
-        found = views.weigher(views.points(views.sample)).shares(known)
+        sites = train.site_ids(sorted(set(train.sites) - {""}) if train.sites is not None else [])[views.rows]
+        found = views.weigher(views.points(views.sample), sites, known).shares(known)
         asked = dict(zip(backbone.offered, found.round(2).tolist(), strict=True))
     return views.weighed({name: share for name, share in asked.items() if share})
 

@@ -15,7 +15,7 @@ from ivvae_tf.networks.layered import LayeredDecoder
 
 
 class Blueprint(NamedTuple):
-    """What a network has to fit. `feature_size` is the backbone's, or None without one."""
+    """What a network has to fit. `feature_size` is the backbone's, or None without one. `sites` counts them."""
 
     image_shape: tuple[int, ...]
     latents: Latents
@@ -25,11 +25,12 @@ class Blueprint(NamedTuple):
     class_gain: float
     dtype: str
     seed: int
+    sites: int = 0
 
     @property
     def code_size(self) -> int:
-        """The length of [z; y]."""
-        return self.latents.style_size + sum(self.latents.class_sizes)
+        """The length of [z; y], and of any site code after them."""
+        return self.latents.style_size + sum(self.latents.class_sizes) + self.sites
 
     @property
     def style_rows(self) -> int:
@@ -46,7 +47,7 @@ def _convolutional_encoder(plan: Blueprint, own: keras.Layer | None = None) -> k
 def _feature_encoder(plan: Blueprint) -> keras.Layer:
     if plan.feature_size is None:
         raise InputError('The encoder "features" needs a backbone, such as dinov2_small.')
-    sizes = plan.latents.class_sizes, plan.latents.style_size, plan.style_rows
+    sizes = plan.latents.class_sizes, plan.latents.style_size, plan.style_rows, plan.sites
     return FeatureEncoder(plan.image_shape, plan.feature_size, *sizes, plan.seed, name="encoder")
 
 
@@ -61,7 +62,7 @@ def _component_decoder(plan: Blueprint) -> keras.Layer:
 
 
 def _layered_decoder(plan: Blueprint) -> keras.Layer:
-    sizes = plan.latents.style_size, plan.code_size
+    sizes = plan.latents.style_size, sum(plan.latents.class_sizes), plan.sites
     return LayeredDecoder(plan.image_shape, *sizes, plan.seed, name="decoder", dtype=plan.dtype)
 
 

@@ -26,7 +26,7 @@ class Basis(NamedTuple):
 
 
 class Start(NamedTuple):
-    """The linear IV-VAE of some images. M counts the pixels' components, and C the classes of all heads.
+    """The linear IV-VAE of some images. M counts the pixels' components, and C the classes of all heads and any sites.
 
     Attributes:
         pixels: the basis of the flattened pixels.
@@ -86,6 +86,7 @@ class FeatureEncoder(keras.Model):
         class_sizes: of each head.
         style_size: J.
         style_rows: how many styles an image has: one, or one for each class if the style is conditional.
+        sites: the length of the site code, or 0.
         seed: of the initial weights.
     """
 
@@ -96,6 +97,7 @@ class FeatureEncoder(keras.Model):
         class_sizes: Sequence[int],
         style_size: int,
         style_rows: int,
+        sites: int,
         seed: int,
         **kwargs: Any,
     ) -> None:
@@ -106,9 +108,9 @@ class FeatureEncoder(keras.Model):
         self.landmarks = self.add_weight((_LANDMARK_ROWS, feature_size), "zeros", trainable=False, name="landmarks")
         self.spread_labels = keras.layers.Dense(classes, kernel_initializer="zeros", trainable=False, dtype="float32")
         self.class_change = keras.layers.Dense(classes, kernel_initializer="zeros", dtype="float32")
-        self.style = Mixed(PIXEL_COMPONENTS + classes + FEATURE_COMPONENTS, 2 * style_size * style_rows, seed)
+        self.style = Mixed(PIXEL_COMPONENTS + classes + sites + FEATURE_COMPONENTS, 2 * style_size * style_rows, seed)
         self.built = True
-        self.call(tf.zeros((1, *image_shape)), tf.zeros((1, feature_size)))
+        self.call(tf.zeros((1, *image_shape)), tf.zeros((1, feature_size)), tf.zeros((1, sites)))
 
     @property
     def is_started(self) -> bool:
@@ -124,12 +126,13 @@ class FeatureEncoder(keras.Model):
         log_stddev = np.tile(start.log_stddev, self.style_rows)
         self.style.linear.set_weights([np.hstack([mean, 0 * mean]), np.hstack([0 * log_stddev, log_stddev])])
 
-    def call(self, pixels: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+    def call(self, pixels: tf.Tensor, features: tf.Tensor, site_code: tf.Tensor | None = None) -> tf.Tensor:
         points, logits = self.points(features), self.class_logits(features)
         # The style is what remains once the class is known. It must not bend the class to its own ends.
         probs = [tf.stop_gradient(tf.nn.softmax(head)) for head in tf.split(logits, self.class_sizes, -1)]
         coordinates = self.pixels(tf.reshape(pixels, (-1, self.pixels.mean.shape[0])))
-        return tf.concat([logits, self.style(tf.concat([coordinates, *probs, points], -1))], -1)
+        known = probs if site_code is None else [*probs, site_code]
+        return tf.concat([logits, self.style(tf.concat([coordinates, *known, points], -1))], -1)
 
     def class_logits(self, features: tf.Tensor) -> tf.Tensor:
         """Those of all heads side by side, [B, C]. The pixels have no say in them."""

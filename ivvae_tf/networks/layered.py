@@ -20,23 +20,28 @@ from ivvae_tf.networks.placement import POSE_SIZE, place
 _FILTERS, _HIDDEN, _EMBEDDING, _GROUND = (96, 64, 32, 16), 256, 64, 10
 # So many style dimensions reach the convolutions. With more, a class with few photos is drawn poorly in most styles.
 _SHAPE_SIZE = 8
-# One for each channel and one for all, and a shift of the black.
+# Besides a gain for each channel there is one for all, and a shift of the black.
 _LIGHTS = 2
+# A one-hot vector would otherwise count for little beside a whole style.
+_SITE_GAIN = 4
 
 
 class LayeredDecoder(keras.Model):
-    """Maps latent codes [z; y] of shape [B, inputs] to [B, H, W, C], the outputs that `detailed_laplace` takes.
+    """Maps latent codes [z; y] to [B, H, W, C], the outputs that `detailed_laplace` takes.
 
     Args:
         image_shape: (H, W, C).
         style_size: J.
-        inputs: the style dimensions plus the classes of all heads.
+        classes: those of all heads together.
+        sites: the length of the site code that follows them, or 0.
         seed: of the initial weights.
     """
 
-    def __init__(self, image_shape: Sequence[int], style_size: int, inputs: int, seed: int, **kwargs: Any) -> None:
+    def __init__(
+        self, image_shape: Sequence[int], style_size: int, classes: int, sites: int, seed: int, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.image_shape, self.style_size = tuple(image_shape), style_size
+        self.image_shape, self.style_size, self.class_end = tuple(image_shape), style_size, style_size + classes
         seeds = iter(np.random.default_rng([seed, 1]).integers(2**31 - 1, size=16).tolist())
         channels, doublings = image_shape[2], int(np.clip(math.ceil(math.log2(max(image_shape[:2]) / 4)), 1, 4))
         filters = _FILTERS[-doublings:]
@@ -57,12 +62,13 @@ class LayeredDecoder(keras.Model):
         self.scene_hidden = dense(_HIDDEN // 2, style_size**-0.5, "silu")
         self.scene = dense(POSE_SIZE + channels + _LIGHTS + _GROUND**2 * channels, 0)
         self.built = True
-        self.call(tf.zeros((1, inputs)))
+        self.call(tf.zeros((1, style_size + classes + sites)))
 
     def call(self, codes: tf.Tensor) -> tf.Tensor:
         channels, codes = self.image_shape[2], tf.cast(codes, tf.float32)
         style, classes = codes[:, : self.style_size], codes[:, self.style_size :]
-        pose, lights, ground = tf.split(self.scene(self.scene_hidden(style)), [POSE_SIZE, channels + _LIGHTS, -1], 1)
+        scene = self.scene(self.scene_hidden(tf.concat([style, _SITE_GAIN * codes[:, self.class_end :]], 1)))
+        pose, lights, ground = tf.split(scene, [POSE_SIZE, channels + _LIGHTS, -1], 1)
         colours, opacity = tf.split(place(self._object(style, classes), pose), [channels, 1], -1)
         tint, brightness, black = tf.split(lights[:, None, None], [channels, 1, 1], -1)
         lit = tf.exp(0.3 * tint + 0.5 * brightness) * (colours + 2) + (0.4 * black - 2)

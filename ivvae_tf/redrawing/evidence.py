@@ -15,7 +15,7 @@ from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.model import IVVAE
 
 # Both as shares of the image's side. A transformer's gradients mean little below the size of its patches.
-_BLUR, _SMOOTHING = 1 / 16, 1 / 18
+_BLUR, _SMOOTHING = 1 / 25, 1 / 16
 _STEPS = 3
 
 

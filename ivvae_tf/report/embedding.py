@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 
-def pixels_url(pixels: np.ndarray, scale: float = 1.0) -> str:
+def pixels_url(pixels: np.ndarray, scale: float = 1.0, quality: int = 90) -> str:
     """A uint8 image [H, W] or [H, W, C]."""
     pixels = np.atleast_3d(pixels)
     picture = Image.fromarray(pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0])
-    return _data_url(picture.resize((round(picture.width * scale), round(picture.height * scale))), quality=90)
+    return _data_url(picture.resize((round(picture.width * scale), round(picture.height * scale))), quality=quality)
 
 
 def file_url(file: Path) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ivvae_tf.report import sites
 from ivvae_tf.report.heads import FEWEST_FOR_LEAKAGE, HeadScores, heads_of, whole_percent
 
 # Below this many nats, the style tells images apart hardly at all.
@@ -40,6 +41,7 @@ def warnings_of(metrics: Mapping[str, Any]) -> list[str]:
         *(metrics.get("data") or {}).get("warnings", ()),
         *_arbitrary_names(scores),
         *(warning for check in (_weak, _beaten, _never_predicted) for head in heads for warning in check(head)),
+        *sites.warnings_of(metrics),
         *_unused_style(scores),
         *(
             warning
@@ -100,8 +102,10 @@ def leakage_in_words(head: HeadScores) -> str:
         return f"The style holds much of {the_class}: {figures}."
     if excess > _SOME_LEAKAGE and leakage - chance > _leakage_noise(head):
         return f"The style holds some of {the_class}: {figures}."
-    if _leakage_noise(head) > _LEAKING * (1 - chance) / 2 or excess > _SOME_LEAKAGE:
+    if _leakage_noise(head) > _LEAKING * (1 - chance) / 2:
         return too_few
+    if excess > _SOME_LEAKAGE:
+        return f"The style may hold a little of {the_class}: {figures}."
     return f"The style holds little or none of {the_class}: {figures}."
 
 

@@ -29,11 +29,12 @@ class Card(NamedTuple):
 
 
 class Gallery(NamedTuple):
-    """The page leaves out a gallery that has no cards."""
+    """The page leaves out a gallery that has no cards, and folds one that is not open."""
 
     title: str
     caption: str
     cards: Sequence[Card]
+    is_open: bool = False
 
 
 def of_test_images(
@@ -62,7 +63,7 @@ def wrong(latents: Latents, images: ImageSet, answers: Answers, explain: Explain
         for place, (row, head) in enumerate(zip(rows, is_wrong[rows].argmax(1), strict=True)):
             evidence = explain(images.photo(row), head, answers.classes[row, head])
             cards[place] = cards[place]._replace(beside={"The evidence for the predicted class": evidence})
-    return Gallery("Wrong test images", caption, cards)
+    return Gallery("Wrong test images", caption, cards, is_open=True)
 
 
 def unsure(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
@@ -85,6 +86,12 @@ def novel(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
         "the model gives even those a class, and can be sure of it."
     )
     return Gallery("Most novel test images", caption, cards)
+
+
+def far(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> Gallery:
+    """The given rows, as examples of the images that no label speaks for."""
+    caption = "No training label is near these, so their classes are guesses. They are the best of their kind to label."
+    return Gallery("Far from every label", caption, _cards(latents, images, answers, rows), is_open=True)
 
 
 def to_label(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> Gallery:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ivvae_tf.evaluation import catalogue
 from ivvae_tf.model import IVVAE
-from ivvae_tf.report import curves, embedding, explorer, findings
+from ivvae_tf.report import curves, embedding, explorer, findings, sites
 from ivvae_tf.report.captions import Picture
 from ivvae_tf.report.galleries import Gallery
 from ivvae_tf.report.heads import NO_ERROR, heads_of, rows_of
@@ -27,6 +27,7 @@ def render(
     labels: np.ndarray | None = None,
     history: Mapping[str, Sequence[float]] | None = None,
     learnt: Mapping[str, np.ndarray] | None = None,
+    image_map: Mapping[str, Any] | None = None,
 ) -> str:
     """The page of a run.
 
@@ -41,6 +42,7 @@ def render(
         labels: the true class ids of `images`, [N, heads], with -1 for none.
         history: each logged term's value in each epoch, for learning curves that take the place of their picture.
         learnt: by head, the ids of the classes that can be drawn. By default all.
+        image_map: from `image_map.data`.
     """
     metrics = {**metrics, "class_names": model.class_names}
     scores, heads = metrics["test"], heads_of(metrics)
@@ -61,6 +63,9 @@ def render(
         explorer=explorer.explorer_data(model, images, None if scores.get("classes_matched") else labels, learnt or {}),
         pictures=[picture for picture in pictures if not (history and picture.file.stem == "learning_curves")],
         galleries=galleries,
+        image_map=image_map,
+        sites=sites.rows(metrics),
+        reliance=sites.reliance_in_words(metrics) if "sites" in metrics else "",
         charts=list(curves.charts(history or {})),
         settings=settings,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ivvae_tf.evaluation import catalogue
-from ivvae_tf.report import findings
+from ivvae_tf.report import findings, sites
 from ivvae_tf.report.heads import NO_ERROR, HeadScores, Row, heads_of, rows_of
 
 _MOST_CLASSES, _MOST_PAIRS, _LONGEST_NAME = 12, 3, 40
@@ -29,6 +29,7 @@ def summary(metrics: Mapping[str, Any]) -> str:
         lines.append(f"  The model is that of epoch {epoch}, which did best on validation.")
     for head in heads:
         lines += _classifier(head)
+    lines += _sites(metrics)
     headlines = [score for group in catalogue.GROUPS.values() for score in group if score.headline]
     if rows := rows_of(headlines, heads):
         lines += ["Style and drawings:", *_aligned(rows)]
@@ -53,6 +54,15 @@ def _classifier(head: HeadScores) -> Iterator[str]:
     if thresholds := head.confidence_in_words():
         yield f"Answers{head.of_head} that can be trusted:"
         yield from (f"  {threshold}" for threshold in thresholds)
+
+
+def _sites(metrics: Mapping[str, Any]) -> Iterator[str]:
+    if rows := sites.rows(metrics):
+        yield "Sites:" if len(rows) <= _MOST_CLASSES else f"Sites, the largest {_MOST_CLASSES} of {len(rows)}:"
+        yield "    Error  Test labels  Labels   Images  Site"
+        for name, images, labels, tested, error in rows[:_MOST_CLASSES]:
+            yield f"  {error:>7}{tested:>13,}{labels:>8,}{images:>9,}  {_printable(name)}"
+        yield f"  {sites.reliance_in_words(metrics)}"
 
 
 def _aligned(rows: Sequence[Row]) -> list[str]:

@@ -18,6 +18,7 @@ from ivvae_tf.data.images import storage
 from ivvae_tf.data.labels import UNLABELLED, class_counts
 from ivvae_tf.linear.learner import Learner
 from ivvae_tf.model import IVVAE, step
+from ivvae_tf.model.answers import features_of
 from ivvae_tf.runs import known_factors, label_budget
 from ivvae_tf.runs.config import Config
 
@@ -36,6 +37,7 @@ class Experiment:
     # The labels [N, heads] that a stored run learns from. A new run draws them.
     learnt: np.ndarray | None = None
     _features: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    _left_out: list[tuple[np.ndarray, np.ndarray]] = dataclasses.field(default_factory=list, init=False, repr=False)
 
     @property
     def head_factors(self) -> dict[str, str]:
@@ -47,7 +49,8 @@ class Experiment:
         pixels = split.images if rows is None else storage.take(split.images, rows)
         if self.backbone is None:
             return Observed(pixels)
-        return Observed(pixels, self._features_of(split_name)[slice(None) if rows is None else rows])
+        taken, names = slice(None) if rows is None else rows, self.dataset.site_names
+        return Observed(pixels, self._features_of(split_name)[taken], split.site_ids(names)[taken] if names else None)
 
     @property
     def features(self) -> np.ndarray | None:
@@ -111,15 +114,14 @@ class Experiment:
         rows = rows[(labels[rows] >= 0).any(1)][:_MOST_CALIBRATION_IMAGES]
         return rows, labels[rows]
 
-    @functools.cached_property
-    def left_out(self) -> list[tuple[np.ndarray, np.ndarray]] | None:
+    def left_out(self, model: IVVAE) -> list[tuple[np.ndarray, np.ndarray]] | None:
         """For each head, the logits [K, C] of the linear start for training labels [K] that are left out in turn.
 
         Without features it is None, since a network would have to be trained again for each turn.
         """
-        if (known := self.images_of("train").features) is None:
-            return None
-        learner, found = Learner(known), []
+        if self.backbone is None or (found := self._left_out):
+            return self._left_out or None
+        learner = Learner(features_of(model, self.images_of("train")))
         for labels, factor in zip(self.training_labels().T, self.head_factors.values(), strict=True):
             rows, logits = learner.left_out_logits(
                 labels, len(self.dataset.value_names[factor]), self.dataset.train.copies
@@ -165,6 +167,7 @@ class Experiment:
             "classes": {head: self.dataset.value_names[factor] for head, factor in self.head_factors.items()},
             "class_prior": self._class_prior(),
             "backbone": self.backbone,
+            "sites": self.dataset.site_names,
             "pixel_range": self.dataset.pixel_range,
             "precision": precision or settings.precision,
             "seed": self.config.seed,

@@ -69,6 +69,10 @@ class RunDir:
         return self.path / "test_predictions.csv"
 
     @property
+    def audit_file(self) -> Path:
+        return self.path / "audit.csv"
+
+    @property
     def images_file(self) -> Path:
         return self.path / "images.csv"
 

@@ -44,6 +44,8 @@ class Memory:
                 "held_out": _marks(np.full(count, name == "test") if split.reserved is None else split.reserved),
                 "copy_group": [""] * count if split.copies is None else split.copies.astype(str),
             }
+            if split.sites is not None:
+                columns["site"] = split.sites
             for factor, ids in split.factors.items():
                 columns[_column("label", factor)] = np.array([*dataset.value_names[factor], ""], object)[ids]
             for factor, ids in learnt.items():
@@ -112,6 +114,7 @@ class Memory:
                 for name in self._columns("factor")
             },
             copies=copies.astype(int) if copies[0] else None,
+            sites=self.table["site"].to_numpy() if "site" in self.table else None,
         )
         train, validation, test = (
             whole.take(np.flatnonzero(self.table["split"] == name)) for name in ("train", "validation", "test")
@@ -136,11 +139,11 @@ class Memory:
             old, new = before.get(digest, []), after.get(digest, [])
             counts["new image"] += max(len(new) - len(old), 0)
             counts["removed image"] += max(len(old) - len(new), 0)
-            had, has = (sum(any(labels) for labels, _, _ in rows) for rows in (old, new))
+            had, has = (sum(any(labels) for labels, *_ in rows) for rows in (old, new))
             counts["new label"] += max(has - had, 0)
             counts["removed label"] += max(had - has, 0)
             for own, other in zip(old, new, strict=True) if (len(old), had) == (len(new), has) else ():
-                for kind, first, second in zip(("label", "factor value", "split"), own, other, strict=True):
+                for kind, first, second in zip(("label", "factor value", "split", "site"), own, other, strict=True):
                     counts[f"changed {kind}"] += first != second
         return [counted(count, noun) for noun, count in counts.items() if count] or ["other class names"]
 
@@ -159,7 +162,7 @@ class Memory:
             return Records({}, {}, np.zeros(len(names), int), folder, names)
 
         if folder is None:
-            attempts = [lambda: loading.records_of(source, options.changed(labels=(), factors=()))]
+            attempts = [lambda: loading.records_of(source, options.changed(labels=(), factors=(), site_column=None))]
         else:
             # A file may have been renamed, or moved into a class folder.
             there = [path for path in paths if (folder / path).is_file()]
@@ -187,7 +190,8 @@ class Memory:
         # Which unlabelled images stand in for validation follows from the rest.
         labels = cells("label")
         sides = [split if any(own) else "" for split, own in zip(self.table["split"], labels, strict=True)]
-        for digest, *facts in sorted(zip(self.table["digest"], labels, cells("factor"), sides, strict=True)):
+        columns = labels, cells("factor"), sides, cells("site")
+        for digest, *facts in sorted(zip(self.table["digest"], *columns, strict=True)):
             rows[digest].append(tuple(facts))
         return rows
 

@@ -23,7 +23,9 @@ def experiment(request: Request, dataset: Dataset | None = None, earlier: RunDir
     preset, recipe = asked.get("preset", dataset.preset), request.config.recipe
     name, size = request.config.model.backbone, request.config.model.backbone_size
     lent = _stored_backbone(earlier, name)
-    is_lent = lent and size in (None, lent.size[0])
+    # Sites call for another size of input than the earlier run may have had.
+    is_alike = earlier and (not dataset.site_names or earlier.read_config().data.has_sites)
+    is_lent = lent and (size == lent.size[0] or (size is None and is_alike))
     model = asked.get("model", {}) | {"backbone": lent.changed(parts=(), views={}) if lent and is_lent else name}
     chosen = derived.choose_backbone(dataset, preset, recipe, model)
     if preset == AUTO_PRESET:

@@ -16,6 +16,8 @@ from ivvae_tf import figures, serving
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.model import IVVAE
+from ivvae_tf.model.answers import Answers
+from ivvae_tf.model.reading import Reader
 from ivvae_tf.runs import folder as rundir
 from ivvae_tf.runs import layers, lineage, planning
 from ivvae_tf.runs.config import IN_MEMORY
@@ -23,7 +25,7 @@ from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.memory import Memory
 from ivvae_tf.runs.migrate import old_data, old_folder
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results import drawing, output_files, questions, redrawings
+from ivvae_tf.runs.results import audit, drawing, output_files, questions, redrawings, site_redrawings
 from ivvae_tf.runs.results.survey import Survey
 
 
@@ -109,23 +111,44 @@ class Run:
     def images(self) -> pd.DataFrame:
         """A row for each of the run's images, read from the run itself: it needs neither the files nor their labels.
 
-        The columns are `path`, `digest`, `split`, `held_out`, `copy_group`, `label`, and `learnt`, which says whether
-        training saw that label. Each of several heads has its own last two, and a known factor has `factor_NAME`.
+        The columns are `path`, `digest`, `split`, `held_out`, `copy_group`, any `site`, `label`, and `learnt`, which
+        says whether training saw that label. Each of several heads has its own last two, and a known factor has
+        `factor_NAME`.
         """
         return self._memory.frame()
 
-    def predict(self, images: Any) -> pd.DataFrame:
+    def predict(self, images: Any, sites: Any = None) -> pd.DataFrame:
         """A row for each image: its `path`, `class`, `confidence`, `novelty`, style, and `p_CLASS` for each class.
 
         Args:
             images: a file, a folder, or a list of them; or images [N, H, W, C], whose `path` is their position.
+            sites: for a run with sites, the name of one for all the images or for each, where None is unknown. An
+                unknown site is inferred from the image. The last column has the `site` that was used.
         """
-        return pd.concat(self.predict_in_parts(images), ignore_index=True)
+        return pd.concat(self.predict_in_parts(images, sites), ignore_index=True)
 
-    def predict_in_parts(self, images: Any) -> Iterator[pd.DataFrame]:
+    def predict_in_parts(self, images: Any, sites: Any = None) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, a few hundred at a time, so that any number of files fits in memory."""
-        for names, answers in questions.answers_in_parts(self.model, images, self.data_folder):
-            yield answers.table(self.model.latents, names)
+        for names, answers in questions.answers_in_parts(self.model, images, self.data_folder, sites):
+            yield answers.table(self.model.latents, names, self.model.sites)
+
+    def embed(self, images: Any, sites: Any = None) -> np.ndarray:
+        """The features that the classifier reads, float32 [N, F], with any site's effect taken out.
+
+        Without a backbone they are the class probabilities and the style. The arguments are those of `predict`, but a
+        file that cannot be read is refused, so that row n is always image n.
+        """
+        given = questions.files_in(images, self.data_folder) or images
+        return Answers.of(self.model, Reader(self.model).at_sites(given, sites), with_novelty=False).features
+
+    def audit(self) -> pd.DataFrame:
+        """A row for each of the run's images, in the order of `images`. A run on your own images has it as `audit.csv`.
+
+        The columns are `path`, `split`, `label`, the predicted `class`, its `confidence`, the `doubt` of a training
+        label, `novelty`, `copy_group` and `far_from_labels`. With sites there are `site` and `site_inferred` too.
+        Each of several heads has its own `label_HEAD`, `class_HEAD`, `confidence_HEAD` and `doubt_HEAD`.
+        """
+        return audit.table(self._survey)
 
     def suggest(self, count: int = 50, images: Any = None) -> pd.DataFrame:
         """The unlabelled images most worth labelling: `path`, an empty `label`, `predicted` and `confidence`.
@@ -155,7 +178,7 @@ class Run:
         """
         return questions.neighbours(self._survey, image, by, classes, count)
 
-    def redraw(self, images: Any, classes: Any = None, *, head: str | None = None) -> pd.DataFrame:
+    def redraw(self, images: Any, classes: Any = None, *, sites: Any = None, head: str | None = None) -> pd.DataFrame:
         """Redraws each image as other classes, at its own size, with parts of the run's training photos.
 
         A row for each image and class has the `path`, the `class`, the `image` and its `mask` as Pillow's, the share
@@ -165,16 +188,24 @@ class Run:
         Args:
             images: a file, a folder, or a list of them; or images [N, H, W, C], whose `path` is their position.
             classes: one or several, by name or id. By default, every class but the image's predicted one.
+            sites: one or several, to redraw each image as a photo of that site instead, and keep its class. The table
+                then also has the `site` and the `site_confidence`, and `reached` asks for both site and class.
             head: the head that the classes belong to, where there are several.
         """
-        return pd.DataFrame(self.redraw_in_parts(images, classes, head=head))
+        return pd.DataFrame(self.redraw_in_parts(images, classes, sites=sites, head=head))
 
-    def redraw_in_parts(self, images: Any, classes: Any = None, *, head: str | None = None) -> Iterator[dict[str, Any]]:
+    def redraw_in_parts(
+        self, images: Any, classes: Any = None, *, sites: Any = None, head: str | None = None
+    ) -> Iterator[dict[str, Any]]:
         """The rows of `redraw` as dicts, one at a time, so that any number of large photos fits in memory."""
         choices = redrawings.asked(self.model, classes, head)
+        site_ids = None if sites is None else site_redrawings.asked(self.model, sites)
         for name, photo in self._photos(images).readable():
-            for redrawing in self._redrawer.redrawn(photo, choices, others_only=classes is None):
-                yield redrawing.row(self.model.latents, name)
+            if site_ids is None:
+                drawn = self._redrawer.redrawn(photo, choices, others_only=classes is None)
+                yield from (redrawing.row(self.model.latents, name) for redrawing in drawn)
+            else:
+                yield from self._site_redrawer.rows(name, photo, choices, classes is None, site_ids)
 
     def evidence(self, images: Any, classes: Any = None, *, head: str | None = None) -> np.ndarray:
         """How much each place of N images speaks for a class, float32 [N, H, W]. Below 0 it speaks against it.
@@ -260,6 +291,10 @@ class Run:
     @functools.cached_property
     def _redrawer(self) -> redrawings.Redrawer:
         return redrawings.Redrawer(self.model, lambda: self._survey)
+
+    @functools.cached_property
+    def _site_redrawer(self) -> site_redrawings.SiteRedrawer:
+        return site_redrawings.SiteRedrawer(self._redrawer)
 
     @functools.cached_property
     def _memory(self) -> Memory:

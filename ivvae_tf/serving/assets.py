@@ -30,5 +30,5 @@ def write(export: Path, signatures: Mapping[str, Any], latents: Latents, image_s
 def _example(spec: tf.TensorSpec, image_shape: Sequence[int]) -> Any:
     image = np.zeros(image_shape, np.uint8)
     if spec.dtype == tf.string:
-        return [tf.io.encode_png(image).numpy(), tf.io.encode_jpeg(image).numpy()]
-    return image[None] if spec.dtype == tf.uint8 else np.zeros((1, *spec.shape[1:]), spec.dtype.as_numpy_dtype)
+        return [b""] * 2 if spec.name == "site" else [tf.io.encode_png(image).numpy(), tf.io.encode_jpeg(image).numpy()]
+    return np.zeros((2, *(image_shape if spec.dtype == tf.uint8 else spec.shape[1:])), spec.dtype.as_numpy_dtype)

@@ -1,5 +1,6 @@
 """Exports a model as a SavedModel that needs only TensorFlow to load."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -37,6 +38,11 @@ class Servable(Protocol):
     @property
     def served_weights(self) -> list[keras.Variable]: ...
 
+    @property
+    def sites(self) -> tuple[str, ...]: ...
+
+    def site_code(self, images: Observed) -> list[tf.Tensor]: ...
+
     def posterior(self, images: Any) -> Posterior: ...
 
     def novelty_of(self, images: Observed, posterior: Posterior) -> tf.Tensor: ...
@@ -47,7 +53,10 @@ class Servable(Protocol):
 
 
 def export(model: Servable, path: str | Path) -> None:
-    """Writes the signatures `serving_default`, `encode_bytes`, `generate`, `reconstruct` and `sample`."""
+    """Writes the signatures `serving_default`, `encode_bytes`, `generate`, `reconstruct` and `sample`.
+
+    A server wants every input of a signature, so a model with sites has twins that also take the `site`.
+    """
     latents, channels = model.latents, model.image_shape[2]
     images = {"images": tf.TensorSpec([None, None, None, channels], tf.uint8)}
     class_ids = {head_key("class_id", head): tf.TensorSpec([None], tf.int32) for head in latents.heads}
@@ -63,10 +72,18 @@ def export(model: Servable, path: str | Path) -> None:
     def encode(seen: Observed) -> Outputs:
         posterior = model.posterior(seen)
         answers = _describe(latents, posterior, model.calibrated_probs(posterior))
+        for code in model.site_code(seen):
+            answers |= {"site_probs": code, "site_name": tf.gather(tf.constant(model.sites), tf.argmax(code, 1))}
         return answers | {"novelty": model.novelty_of(seen, posterior)}
 
-    def encode_bytes(image_bytes: tf.Tensor) -> Outputs:
-        return encode(observe_files(image_bytes, model.image_shape, model.pixel_range, model.backbone))
+    def at_site(seen: Observed, site: tf.Tensor | None) -> Observed:
+        return seen if site is None else dataclasses.replace(seen, sites=_site_ids(site, model.sites, seen))
+
+    def encode_images(images: tf.Tensor, site: tf.Tensor | None = None) -> Outputs:
+        return encode(at_site(observe(images), site))
+
+    def encode_bytes(image_bytes: tf.Tensor, site: tf.Tensor | None = None) -> Outputs:
+        return encode(at_site(observe_files(image_bytes, model.image_shape, model.pixel_range, model.backbone), site))
 
     def asked_ids(inputs: Outputs, lowest: int) -> list[tf.Tensor]:
         keys_and_heads = zip(class_ids, latents.heads, strict=True)
@@ -84,19 +101,25 @@ def export(model: Servable, path: str | Path) -> None:
         parts = (style[:, part] for part in latents.style_slices)
         return draw(style, ids) | dict(zip(class_ids, ids, strict=True)) | dict(zip(styles, parts, strict=True))
 
-    def reconstruct(images: tf.Tensor, **inputs: tf.Tensor) -> Outputs:
-        posterior = model.posterior(observe(images))
+    def reconstruct(images: tf.Tensor, site: tf.Tensor | None = None, **inputs: tf.Tensor) -> Outputs:
+        posterior = model.posterior(seen := observe(images))
         own = posterior.likeliest_classes
-        return _pictures(model.draw(posterior.style(own).loc, replace_classes(own, asked_ids(inputs, -1))))
+        asked = [*replace_classes(own, asked_ids(inputs, -1)), *model.site_code(at_site(seen, site))]
+        return _pictures(model.draw(posterior.style(own).loc, asked))
 
+    files, site = ({name: tf.TensorSpec([None], tf.string)} for name in ("image_bytes", "site"))
     signatures = {
-        "serving_default": trace(lambda images: encode(observe(images)), images),
+        "serving_default": trace(encode_images, images),
         "generate": trace(generate, class_ids | styles),
         "reconstruct": trace(reconstruct, images | class_ids),
         "sample": trace(sample, class_ids | {"seed": tf.TensorSpec([None], tf.int32)}),
     }
     if channels in (1, 3):
-        signatures["encode_bytes"] = trace(encode_bytes, {"image_bytes": tf.TensorSpec([None], tf.string)})
+        signatures["encode_bytes"] = trace(encode_bytes, files)
+    if model.sites:
+        signatures["encode_at_site"] = trace(encode_images, images | site)
+        signatures["encode_bytes_at_site"] = trace(encode_bytes, files | site)
+        signatures["reconstruct_as_site"] = trace(reconstruct, images | class_ids | site)
     save(model, path, signatures)
     assets.write(Path(path), signatures, latents, model.image_shape)
 
@@ -133,7 +156,8 @@ def save(model: Servable, path: str | Path, signatures: dict[str, Any], *, inlin
 
 def trace(function: Callable[..., Any], inputs: dict[str, tf.TensorSpec]) -> Any:
     named = {name: tf.TensorSpec.from_spec(spec, name) for name, spec in inputs.items()}
-    return tf.function(function, autograph=False).get_concrete_function(**named)
+    # Through a lambda, so that an argument left at its default is no part of the signature.
+    return tf.function(lambda **given: function(**given), autograph=False).get_concrete_function(**named)
 
 
 def _vector_key(name: str, vector: str) -> str:
@@ -171,6 +195,15 @@ def _draw_from_prior(latents: Latents, seeds: tf.Tensor) -> tuple[tf.Tensor, lis
 def _checked(ids: tf.Tensor, name: str, lowest: int, size: int) -> tf.Tensor:
     invalid = tf.boolean_mask(ids, (ids < lowest) | (ids >= size))
     return _required(ids, tf.size(invalid) == 0, [f"{name} must be {lowest} to {size - 1}; received", invalid])
+
+
+def _site_ids(names: tf.Tensor, known: Sequence[str], seen: Observed) -> tf.Tensor:
+    """Int32 [N], with -1 for an empty name."""
+    names = _required(names, tf.size(names) == tf.shape(seen.pixels)[0], ["site needs one name for each image."])
+    matches = names[:, None] == tf.constant(["", *known])
+    strange = tf.boolean_mask(names, ~tf.reduce_any(matches, 1))
+    refusal = [f"site must be empty or one of {', '.join(known)}; received", strange]
+    return _required(tf.argmax(tf.cast(matches, tf.int32), 1, tf.int32) - 1, tf.size(strange) == 0, refusal)
 
 
 def _finite(style: tf.Tensor, name: str) -> tf.Tensor:

@@ -33,7 +33,7 @@ def define_moved_data(own_flags: flags.FlagValues) -> None:
 
 def define_data_options(own_flags: flags.FlagValues, *but: str) -> None:
     """A flag for each field of `DataOptions`. A list has commas; one of files or patterns repeats its flag instead."""
-    by_type: dict[Any, Any] = {bool: flags.DEFINE_bool, float: flags.DEFINE_float}
+    by_type: dict[Any, Any] = {bool: flags.DEFINE_bool, float: flags.DEFINE_float, int | None: flags.DEFINE_integer}
     for name, field in DataOptions.model_fields.items():
         define = by_type.get(field.annotation, flags.DEFINE_string)
         text = str(field.description).replace("`", "")

@@ -43,12 +43,6 @@ class Outputs(Protocol):
     def tensorboard_folder(self) -> Path: ...
 
     @property
-    def model(self) -> IVVAE:
-        """A copy on one device, as training stands."""
-        state.assign(self._validating_model, state.of(self._model))
-        return self._validating_model
-
-    @property
     def history_file(self) -> Path: ...
 
     @property
@@ -220,6 +214,12 @@ class Loop:
             state.assign(self.stored_model, best)
             self.run.write_model(self.stored_model)
             self._written_best = best
+
+    @property
+    def model(self) -> IVVAE:
+        """A copy on one device, as training stands."""
+        state.assign(self._validating_model, state.of(self._model))
+        return self._validating_model
 
     @property
     def history(self) -> dict[str, list[float]]:

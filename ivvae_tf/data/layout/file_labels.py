@@ -1,4 +1,4 @@
-"""Adds up what the folders and the tables say of each file: its labels, its split and its group."""
+"""Adds up what the folders and the tables say of each file: its labels, its split, its group and its site."""
 
 import collections
 import re
@@ -9,7 +9,7 @@ import pandas as pd
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data import split_names
+from ivvae_tf.data import sites, split_names
 from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.layout import own_tables
 from ivvae_tf.data.layout.class_folders import Layout
@@ -28,8 +28,10 @@ def combined(
     index: FileIndex, layout: Layout, sources: Sequence[Source], found: Sequence[Path], options: Options
 ) -> Records:
     """`found` are those of the `sources` that nobody named, which the others may correct."""
-    if not sources and (options.split_column or options.group_column):
-        raise InputError("--split_column and --group_column name columns of a table. Give it with --labels.")
+    if not sources and (options.split_column or options.group_column or options.site_column):
+        raise InputError(
+            "--split_column, --group_column and --site_column name columns of a table. Give it with --labels."
+        )
     may_lack = [options.allow_unlabelled or own_tables.is_of_page(source) for source in sources]
     for source in (source for source, is_lenient in zip(sources, may_lack, strict=True) if not is_lenient):
         for row in label_table.first_rows(source, options, index.has):
@@ -38,6 +40,7 @@ def combined(
     heads, paths, findings = head_names([table.columns for table in tables]), index.paths, Findings()
     labels = {head: [""] * len(paths) for head in heads.values() or [ONLY_HEAD]}
     parts, groups, cleared = layout.parts.copy(), {}, set()
+    places = sites.of_folders(paths, options.site_level)[1]
     spellings = {name.casefold(): name for name in set(layout.labels)} if len(labels) == 1 else {}
     agreement, roles = _Agreement(paths), _roles_of(sources, any(layout.labels), options, findings)
     for position, (source, table) in enumerate(zip(sources, tables, strict=True)):
@@ -64,6 +67,9 @@ def combined(
             if row.group:
                 agreement.check("group", file, row.group, row.place)
                 groups[file] = row.group
+            if row.site:
+                agreement.check("site", file, row.site.casefold(), row.place)
+                places[file] = row.site
         findings.add(table.findings)
         if gone:
             findings.warnings.append(f"{table.source.name} names {counted(len(gone), 'missing file')}: {some(gone)}.")
@@ -74,11 +80,12 @@ def combined(
         findings.warnings.append(f"A later table corrects {count} of {found[0].name}: {examples}.")
     if count := (parts == IGNORED).sum():
         findings.notices.append(f"The table leaves out {counted(count, 'image')}.")
-    if list(labels) == [ONLY_HEAD] and (any(layout.labels) or not sources):
+    if list(labels) == [ONLY_HEAD] and (any(layout.labels) or not heads):
         labels[ONLY_HEAD] = _with_folders(labels[ONLY_HEAD], cleared, layout, paths, findings)
     elif any(layout.labels):
         findings.notices.append("The table has several heads, so the folders are not read as classes.")
-    return Records.of_labels(labels, parts, folder=index.folder, paths=paths, groups=groups, findings=findings)
+    known = {"groups": groups, "sites": sites.named(places, len(paths), options, findings)}
+    return Records.of_labels(labels, parts, folder=index.folder, paths=paths, findings=findings, **known)
 
 
 def head_names(columns_by_table: Sequence[Sequence[str]]) -> dict[str, str]:

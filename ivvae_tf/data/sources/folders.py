@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.data import sites
 from ivvae_tf.data.findings import Findings, some
 from ivvae_tf.data.images import image_files, listing
 from ivvae_tf.data.layout import class_folders, file_labels, left_out, own_tables
@@ -37,7 +38,7 @@ class Contents:
         others = left_out.without_excluded(others, options)
         if not options.class_folders and (level := own_tables.level_of(folder, options)):
             options = options.changed(class_folders=level)
-        layout = class_folders.infer(paths, options)
+        layout = class_folders.infer(sites.of_folders(paths, options.site_level)[0], options)
         tables, found = own_tables.of(folder, others, any(layout.labels), options)
         _note_others(others, bool(tables), findings)
         index = FileIndex(folder, paths, sorted(set(every) - set(paths)))

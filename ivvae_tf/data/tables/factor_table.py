@@ -53,7 +53,7 @@ def _rows(table: Columns, index: FileIndex) -> np.ndarray:
 
 def _factor_columns(table: Columns, options: Options) -> list[int]:
     """All but those of files, labels, splits and groups, so that one table can hold everything."""
-    named = (*options.label_columns, options.split_column, options.group_column)
+    named = (*options.label_columns, options.split_column, options.group_column, options.site_column)
     taken = [table.files, *(table.named(name) for name in named if name and table.has(name))]
     taken += table.matching("|".join(f"(?:{p})" for p in (*table_columns.LABEL_HEADERS, table_columns.NEVER_LABELS)))
     # In a table of factors, y is a position and no label.

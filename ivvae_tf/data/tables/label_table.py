@@ -1,4 +1,4 @@
-"""Reads a table of labels: each row's file, its label for each head, its split and its group."""
+"""Reads a table of labels: each row's file, its label for each head, its split, its group and its site."""
 
 import collections
 import dataclasses
@@ -29,6 +29,7 @@ class Row(NamedTuple):
     labels: dict[str, str]
     part: int | None
     group: str
+    site: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Table:
     parts: list[int | None] | None
     groups: list[str] | None
     findings: Findings
+    sites: list[str] | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -50,7 +52,7 @@ class Table:
         for row, file in enumerate(self.source.column(self.source.files)):
             labels = {column: own[row] for column, own in self.labels.items()}
             part, group = self.parts[row] if self.parts else None, self.groups[row] if self.groups else ""
-            yield Row(self.source.place(row), file, labels, part, group)
+            yield Row(self.source.place(row), file, labels, part, group, self.sites[row] if self.sites else "")
 
     @property
     def classes(self) -> set[str]:
@@ -87,9 +89,11 @@ def read_all(
     for table in tables:
         findings, labels = Findings(), named(table, *options.label_columns)
         groups, splits = named(table, options.group_column), named(table, options.split_column)
-        splits = splits or table_columns.split_columns(table, [*labels, *groups])
-        labels = labels or table_columns.label_columns(table, [*splits, *groups])
-        _note_columns(table, labels, splits, groups, findings)
+        sites = named(table, options.site_column)
+        splits = splits or table_columns.split_columns(table, [*labels, *groups, *sites])
+        if not labels and (not sites or _may_hold_labels(table, [*splits, *groups, *sites], known_classes)):
+            labels = table_columns.label_columns(table, [*splits, *groups, *sites])
+        _note_columns(table, {"labels": labels, "splits": splits, "groups": groups, "sites": sites}, findings)
         read_tables.append(
             Table(
                 table,
@@ -98,6 +102,7 @@ def read_all(
                 _parts(table, splits, options) if splits else None,
                 [label_cells.plain(cell) for cell in table.column(groups[0])] if groups else None,
                 findings,
+                table.column(sites[0]) if sites else None,
             )
         )
     return read_tables
@@ -115,14 +120,22 @@ def first_rows(source: Path | pd.DataFrame, options: Options, is_file: Callable[
     return list(Table(table, {}, None, None, Findings()).rows)
 
 
-def _note_columns(table: Columns, labels: list[int], splits: list[int], groups: list[int], findings: Findings) -> None:
-    used = {"files": [table.files], "labels": labels, "splits": splits, "groups": groups}
+def _may_hold_labels(table: Columns, taken: list[int], known_classes: Collection[str]) -> bool:
+    """Beside class folders, a table of sites may well have a date or a note, and no labels."""
+    if not any(known_classes) or any(map(table.matching, table_columns.LABEL_HEADERS)):
+        return True
+    others = set(range(len(table.header))) - set(taken)
+    return any(table.header[i] in known_classes or not table.values(i).isdisjoint(known_classes) for i in others)
+
+
+def _note_columns(table: Columns, used: dict[str, list[int]], findings: Findings) -> None:
+    used = {"files": [table.files], **used}
     taken = [*(index for indices in used.values() for index in indices), *table.matching(table_columns.NEVER_LABELS)]
     unused = [name for index, name in enumerate(table.header) if name and index not in taken]
     jobs = ", ".join(f"{job} in {some(table.header[i] for i in indices)}" for job, indices in used.items() if indices)
     findings.notices.append(
         f"{table.name} has {counted(len(table.cells), 'row')}, with {jobs}."
-        + (f" It also has {some(unused)}, for --label_columns, --split_column or --group_column." if unused else "")
+        + (f" It also has {some(unused)}, for --label_columns, --site_column or --group_column." if unused else "")
     )
 
 

@@ -55,8 +55,8 @@ def _unseen(experiment: Experiment, model: IVVAE) -> Iterator[_Unseen]:
         logits = list(Answers.of(model, experiment.images_of("validation", rows), with_novelty=False).logits)
     for index, (own, ids) in enumerate(zip(logits, given.T, strict=True)):
         validated = _Unseen(own[ids >= 0], ids[ids >= 0], 0)
-        if len(validated.labels) >= _ENOUGH_VALIDATION or experiment.left_out is None:
+        if len(validated.labels) >= _ENOUGH_VALIDATION or (left_out := experiment.left_out(model)) is None:
             yield validated
         else:
-            more, labels = experiment.left_out[index]
+            more, labels = left_out[index]
             yield _Unseen(np.vstack([validated.logits, more]), np.hstack([validated.labels, labels]), len(labels))

@@ -57,16 +57,17 @@ def gallery(examples: Sequence[Example], latents: Latents) -> report.Gallery:
     cards = []
     for path, name, photo, evidence, drawn in examples:
         outcome = f"confidence {whole_percent(drawn.confidence)}" if drawn.reached else "not reached"
+        outcome += f", {whole_percent(drawn.changed)} of the area changed"
         beside = {f"The evidence for {name}": evidence, f"Redrawn as {drawn.choice.name}": np.asarray(drawn.image)}
         source = f", with a part of {', '.join(drawn.sources)}" if drawn.sources else ""
         cards.append(report.Card(photo, path + source, f"{name}, redrawn as {drawn.choice.name} ({outcome})", beside))
     shown, every = len({example.name for example in examples}), sum(latents.class_sizes)
     caption = (
-        "Each row has a random test photo, the bright parts that speak for its predicted class, and the photo "
+        "Each group has a random test photo, the bright parts that speak for its predicted class, and the photo "
         "redrawn as another class. The redrawing is no real photo: a part of a training photo has been grafted in."
     )
     more = f" These are {shown} of the {every} classes. For others, use generate --figure=class_changes or evidence."
-    return report.Gallery("Evidence and redrawings", caption + more * (shown < every), cards)
+    return report.Gallery("Evidence and redrawings", caption + more * (shown < every), cards, is_open=True)
 
 
 def figure(examples: Sequence[Example]) -> Figure:

@@ -17,7 +17,7 @@ from ivvae_tf.model import IVVAE
 from ivvae_tf.report import galleries
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.results import calibration, class_examples, report_figures, scoring
+from ivvae_tf.runs.results import audit, calibration, class_examples, report_figures, scoring, site_scores
 from ivvae_tf.runs.results.redrawings import Redrawer
 from ivvae_tf.runs.results.survey import Survey
 
@@ -35,13 +35,14 @@ def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[st
     is_matched = metrics["test"]["classes_matched"]
     shown = [class_examples.gallery(examples, latents)]
     shown += galleries.of_test_images(latents, tested.images, tested.answers, is_matched, redrawer.explain)
+    image_map = None
     if survey:
         shown += _label_galleries(survey)
+        files.write_table(run.audit_file, audited := audit.table(survey))
+        image_map = audit.mapped(survey, audited)
         if experiment.dataset.folder:
-            rows = np.argsort(survey.images.paths)
-            files.write_table(
-                run.predictions_file, survey.answers.table(latents, spelled(survey.images.paths)).iloc[rows]
-            )
+            table = survey.answers.table(latents, spelled(survey.images.paths), model.sites)
+            files.write_table(run.predictions_file, table.iloc[np.argsort(survey.images.paths)])
 
     drawn, rows = [], experiment.example_rows()
     for name, figure in report_figures.of_run(tested, survey, rows, metrics["test"], history):
@@ -52,7 +53,17 @@ def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[st
     title, images = f"{config.objective['name']} on {Path(config.dataset).name}", experiment.images_of("test")[rows]
     labels = tested.images.labels[rows]
     page = report.render(
-        title, model, metrics, config.to_toml(), images, drawn, shown, labels, history, experiment.learnt_classes
+        title,
+        model,
+        metrics,
+        config.to_toml(),
+        images,
+        drawn,
+        shown,
+        labels,
+        history,
+        experiment.learnt_classes,
+        image_map,
     )
     files.write_text(run.report_file, page)
 
@@ -67,6 +78,7 @@ def summary(run: RunDir) -> str:
     places = {
         "Report": run.report_file,
         "Predictions": run.predictions_file,
+        "Audit": run.audit_file,
         "Figures": run.figures_folder,
         "Scores": run.metrics_file,
         "Keras model": run.model_file,
@@ -100,6 +112,7 @@ def _metrics(
         "data": {**dataset.description.to_dict(), "text": str(dataset.description)},
         "calibration": list(model.calibration),
         "test": scores,
+        **(site_scores.of(survey) if survey else {}),
     }
     return metrics | {"warnings": report.warnings_of(metrics)}
 
@@ -112,7 +125,7 @@ def _kept_epoch(history: Mapping[str, Sequence[float]]) -> int | None:
 
 def _test_table(tested: Survey) -> pd.DataFrame:
     latents = tested.model.latents
-    table = tested.answers.table(latents, spelled(tested.images.paths))
+    table = tested.answers.table(latents, spelled(tested.images.paths), tested.model.sites)
     for position, (head, ids) in enumerate(zip(latents.heads, tested.images.labels.T, strict=True), 1):
         table.insert(position, head_key("true", head), np.array([*head.class_names, ""], object)[ids])
     return table
@@ -129,6 +142,8 @@ def _answer_counts(survey: Survey) -> dict[str, list[int]]:
 
 def _label_galleries(survey: Survey) -> Iterator[report.Gallery]:
     latents, images = survey.model.latents, survey.images
+    if survey.far.any():
+        yield galleries.far(latents, images, survey.answers, survey.worthwhile(galleries.CARDS, survey.far))
     yield galleries.to_label(latents, images, survey.answers, survey.worthwhile(galleries.CARDS))
     for index in range(len(latents.heads)):
         yield galleries.to_check(latents, images, index, survey.doubted(index, galleries.CARDS))

@@ -49,13 +49,15 @@ def files_in(images: Any, folder: Path | None = None) -> list[Path]:
     return [file for path in paths for file in image_files.find(path)]
 
 
-def answers_in_parts(model: IVVAE, images: Any, folder: Path | None) -> Iterator[tuple[list[Any], Answers]]:
+def answers_in_parts(
+    model: IVVAE, images: Any, folder: Path | None, sites: Any = None
+) -> Iterator[tuple[list[Any], Answers]]:
     """The name of each image, which is its path or its position, and the model's answers."""
     if not (files := files_in(images, folder)):
-        answers = Answers.of(model, Reader(model).read(images))
+        answers = Answers.of(model, Reader(model).at_sites(images, sites))
         yield list(range(len(answers))), answers
         return
-    for readable, answers in predictions.of_files(model, files):
+    for readable, answers in predictions.of_files(model, files, sites):
         places = {place: _within(folder, place) for place in {file.parent for file in readable}}
         yield spelled((places[file.parent] / file.name).as_posix() for file in readable), answers
 
@@ -111,7 +113,9 @@ def suggestions_among(images: Any, model: IVVAE, run: RunDir, count: int) -> pd.
     # A label on the held-out side teaches nothing.
     paths, answers = answers_for(model, [f for f in unlabelled if f.resolve() not in reserved] or unlabelled, folder)
     none = np.full((len(paths), len(answers.probs)), -1)
-    return labelling.suggestion_table(paths, answers.features, none, _class_names(model), count, probs=answers.probs)
+    return labelling.suggestion_table(
+        paths, answers.features, none, _class_names(model), count, probs=answers.probs, sites=answers.sites
+    )
 
 
 def doubts(survey: Survey, count: int) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.data.labels import UNLABELLED, as_labels
@@ -23,7 +24,7 @@ from ivvae_tf.redrawing.evidence import Evidence, log_odds
 from ivvae_tf.redrawing.search import Redrawn, Search
 from ivvae_tf.runs.results.survey import Survey
 
-_LARGEST_EVIDENCE = 1024
+_LARGEST_EVIDENCE, _ENOUGH_DONORS = 1024, 8
 
 
 class Redrawing(NamedTuple):
@@ -96,13 +97,20 @@ class Redrawer:
         rows = survey.sure_rows(np.where(choice.ids >= 0, choice.ids, own.classes[0]))
         if not len(rows := rows if len(rows) else survey.sure_rows(choice.ids)):
             return _unchanged(photo, own, choice)
-        styles = survey.answers.style_mean[rows]
-        nearest = donors.nearest(photo, own.style_mean[0], styles, lambda some: survey.pixels(rows[some]))
+        at_own_site = rows[survey.images.sites[rows] == own.sites[0]]
         usual = np.median(log_odds(survey.answers.logits[head][rows], choice.class_id))
-        search = self._searches.setdefault(
-            head, Search(self.model.backbone, functools.partial(self._logits, head), survey.images.photo)
-        )
-        return search(photo, choice.class_id, rows[nearest].tolist(), float(usual))
+        search = self._searches.setdefault(head, self.search(functools.partial(self._logits, head)))
+        nearest = self.donors(photo, own, at_own_site if len(at_own_site) >= _ENOUGH_DONORS else rows)
+        return search(photo, choice.class_id, nearest, float(usual))
+
+    def donors(self, photo: Image.Image, own: Answers, rows: np.ndarray) -> list[int]:
+        """The few among the run's `rows` that are most like the photo."""
+        survey = self.survey()
+        styles = survey.answers.style_mean[rows]
+        return rows[donors.nearest(photo, own.style_mean[0], styles, lambda some: survey.pixels(rows[some]))].tolist()
+
+    def search(self, logits: Callable[[tf.Tensor], tf.Tensor]) -> Search:
+        return Search(self.model.backbone, logits, self.survey().images.photo)
 
     def _decoded(self, photo: Image.Image, own: Answers, choice: ClassChoice) -> Redrawn:
         """Without a backbone there are no patches to align, and the decoder draws such images well."""
@@ -111,7 +119,8 @@ class Redrawer:
         return Redrawn(image.resize(photo.size, Image.Resampling.BICUBIC), Image.new("L", photo.size, 255), [])
 
     def _logits(self, head: int, features: tf.Tensor) -> tf.Tensor:
-        return tf.split(self.model.encoder.class_logits(features), self.model.latents.class_sizes, -1)[head]
+        (read,) = self.model.observer.features(self.model, Observed(None, features))
+        return tf.split(self.model.encoder.class_logits(read), self.model.latents.class_sizes, -1)[head]
 
 
 def _unchanged(photo: Image.Image, own: Answers, choice: ClassChoice) -> Redrawn:

@@ -34,7 +34,7 @@ def write(rows: Iterable[Mapping[str, Any]], output: Path) -> pd.DataFrame:
 
     def parts() -> Iterator[pd.DataFrame]:
         for row in rows:
-            asked = " ".join(row[key] for key in ("head", "class") if key in row)
+            asked = " ".join(row[key] for key in ("head", "class", "site") if key in row)
             file = _unused(output / _plain(asked) / f"{_plain(Path(row['path']).stem)}.png")
             notes, sources = PngInfo(), "; ".join(row["sources"])
             notes.add_text("Software", "ivvae_tf")

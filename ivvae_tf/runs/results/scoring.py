@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from ivvae_tf import evaluation, metrics
-from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core import plugins
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.evaluation import judge, photo_judge, regression
@@ -45,8 +44,8 @@ def scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
         found |= _swap_scores(experiment, model)
     if is_supervised and (labels >= 0).any():
         found |= _errors("regression_error", experiment, model, _regression(experiment))
-        if (features := experiment.images_of("test").features) is not None:
-            logits = model.propagated(Observed(None, features))
+        if model.backbone:
+            logits = model.propagated(experiment.images_of("test"))
             found |= _errors("start_error", experiment, model, [np.argmax(head, 1) for head in logits or ()])
         if settings.labels_only and _can_build_networks(experiment):
             found |= _errors("labels_only_error", experiment, model, _labels_only(experiment))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ivvae_tf.data.dataset import AUTO_PRESET, Split
 from ivvae_tf.figures.pictures import ClassChoice
 from ivvae_tf.labelling import choice, doubt
 from ivvae_tf.labelling.image_set import ImageSet
+from ivvae_tf.linear import coverage
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import Answers
 from ivvae_tf.runs.experiment import Experiment
@@ -28,7 +30,11 @@ class Survey:
     @functools.cached_property
     def answers(self) -> Answers:
         parts = [Answers.of(self.model, self.experiment.images_of(name)) for name in self._splits]
-        if len(self.split_names) < len(self.experiment.dataset.splits) or self.experiment.features is None:
+        if (
+            len(self.split_names) < len(self.experiment.dataset.splits)
+            or self.experiment.features is None
+            or self.model.sites
+        ):
             return Answers.joined(parts)
         # Joining the features would hold them twice.
         bare = Answers.joined(dataclasses.replace(part, features=part.novelty) for part in parts)
@@ -40,17 +46,36 @@ class Survey:
         labels = {name: self.experiment.labels_of(split) for name, split in self._splits.items()}
         if "train" in labels and self.experiment.dataset.preset != AUTO_PRESET:
             labels["train"] = self.experiment.training_labels()
-        return ImageSet.of(self._splits, self.answers.features, np.concatenate(list(labels.values())))
+        return ImageSet.of(
+            self._splits, self.answers.features, np.concatenate(list(labels.values())), self.answers.sites
+        )
 
-    def worthwhile(self, count: int) -> np.ndarray:
-        """The rows of the images most worth labelling."""
+    def worthwhile(self, count: int, among: np.ndarray | bool = True) -> np.ndarray:
+        """The rows of the images most worth labelling, `among` those that are marked [N]."""
         images, labels = self.images, self.images.learnt_labels
         probs = images.learner.probs_by_head(labels, self.model.latents.class_sizes)
-        return choice.worthwhile(images.learner.points, probs, labels, images.learnable, count)
+        return choice.worthwhile(
+            images.learner.points, probs, labels, images.learnable & among, count, sites=images.sites
+        )
 
     def doubted(self, head_index: int, count: int) -> doubt.Doubts:
         """The labels of one head that are likeliest to be wrong."""
         return doubt.judged(self.images.learner, self.images.labels[:, head_index], count, self.images.reserved)
+
+    @functools.cached_property
+    def far(self) -> np.ndarray:
+        """Marks [N] of the images that lie far from every training label, if they are a sizeable part."""
+        return np.any([coverage.far(self.images.learner, ids) for ids in self.images.learnt_labels.T], 0)
+
+    def column(self, of_split: Callable[[Split], np.ndarray | None], missing: Any) -> np.ndarray:
+        """A field of the splits, [N]."""
+        own = [(of_split(split), len(split.images)) for split in self._splits.values()]
+        return np.concatenate([np.full(count, missing) if values is None else values for values, count in own])
+
+    @functools.cached_property
+    def split_of(self) -> np.ndarray:
+        """The name of each image's split, [N]."""
+        return np.repeat(list(self._splits), [len(split.images) for split in self._splits.values()])
 
     @functools.cached_property
     def classes(self) -> np.ndarray:
@@ -70,8 +95,10 @@ class Survey:
         )
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
-        """Uint8 [K, H, W, C] of training images, as the model has them."""
-        return self.experiment.dataset.train.images[rows]
+        """Uint8 [K, H, W, C] of the images at `rows`, which are in order, as the model has them."""
+        starts = {name: int(np.argmax(self.split_of == name)) for name in self._splits}
+        own = {name: rows[self.split_of[rows] == name] - start for name, start in starts.items()}
+        return np.concatenate([self._splits[name].images[some] for name, some in own.items() if len(some)])
 
     def nearest_photos(self, asked: Answers, choices: Sequence[ClassChoice]) -> dict[str, np.ndarray]:
         """By class name, the rows of the training photos whose style is nearest to that of each image `asked` about."""

@@ -1,0 +1,35 @@
+"""Finds the images that lie far from every label, for which an error measured elsewhere does not speak."""
+
+import numpy as np
+
+from ivvae_tf.linear.learner import Learner, can_learn
+
+# By chance this share of the images is called far: those with fewer labels around them than all but it of the labelled.
+_BY_CHANCE = 0.1
+_STEPS, _MOST_LABELS = 8, 500
+_SIZEABLE, _STANDARD_ERRORS = 0.3, 4
+
+
+def far(learner: Learner, labels: np.ndarray) -> np.ndarray:
+    """Marks the far ones among N images, if they are a sizeable part and too many for chance; else none.
+
+    Each label is spread over the graph of neighbours. `labels` are class ids [N], with -1 for none.
+    """
+    graph, marks = learner.space.graph, np.zeros(len(labels), bool)
+    ids = labels[graph.rows]
+    known = np.random.default_rng(0).permutation(np.flatnonzero(ids >= 0))[:_MOST_LABELS]
+    if not can_learn(ids[known]) or (ids >= 0).all():
+        return marks
+    # People label a rare class as often as a common one, so a label weighs as much as the images that it stands for.
+    guesses = np.where(ids >= 0, ids, learner.probs(labels, labels.max() + 1, quick=True)[graph.rows].argmax(1))
+    reach = np.zeros((len(ids), len(known)), np.float32)
+    reach[known, np.arange(len(known))] = np.bincount(guesses)[ids[known]] / np.bincount(ids[known])[ids[known]]
+    for _ in range(_STEPS):
+        reach = (reach + graph.averaging @ reach) / 2
+    reach[known, np.arange(len(known))] = 0
+    nearness = reach.sum(1)
+    is_far = (nearness < np.quantile(nearness[known], _BY_CHANCE)) & (ids < 0)
+    noise = np.sqrt(_BY_CHANCE * (1 - _BY_CHANCE) / len(known))
+    if is_far.mean() < max(_SIZEABLE, _BY_CHANCE + _STANDARD_ERRORS * noise):
+        return marks
+    return is_far[learner.nearest_in_graph] & (labels < 0)
