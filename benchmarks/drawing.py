@@ -71,6 +71,10 @@ def detail(file: Path) -> float:
     return float(np.abs(ndimage.laplace(pixels(file, 128).mean(2))).mean())
 
 
+def correlation(firsts: np.ndarray, seconds: np.ndarray) -> float:
+    return float(np.mean([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(firsts, seconds, strict=True)]))
+
+
 def of_decoder(trial: Trial) -> dict[str, float]:
     files, generator = trial.files, np.random.default_rng(0)
     drawn = trial.run.model.reconstruct(files, trial.asked)
@@ -80,14 +84,14 @@ def of_decoder(trial: Trial) -> dict[str, float]:
     stand_ins = [generator.choice(sorted(trial.source.glob(f"test/{name}/*.jpg")) or files) for name in trial.asked]
     own = [file.parent.name for file in files]
     seen, real, best = trial.seen("soft", (paths, trial.asked), (files, own), (stand_ins, trial.asked))
-    greys = ([pixels(file, 8).mean(2).ravel() for file in some] for some in (files, paths))
-    follows = np.mean([np.corrcoef(first, second)[0, 1] for first, second in zip(*greys, strict=True)])
+    small = [np.array([pixels(file, 8) for file in some]) for some in (files, paths)]
     return {
         "decoder_seen": seen,
         "soft_real": real,
         "soft_real_as_asked": best,
         "ratio": seen / real,
-        "follows": follows,
+        "follows": correlation(*small),
+        "follows_in_grey": correlation(*(own.mean(3) for own in small)),
     }
 
 

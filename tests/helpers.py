@@ -118,3 +118,23 @@ def ask_cpp(export, requests, folder):
     assert loaded.returncode == 0, loaded.stderr
     logs = [prediction_log_pb2.PredictionLog.FromString(r.numpy()) for r in tf.data.TFRecordDataset(folder / "answers")]
     return [{key: tf.make_ndarray(value) for key, value in log.predict_log.response.outputs.items()} for log in logs]
+
+
+DISCS = {"blue": (40, 60, 220), "green": (40, 200, 60), "red": (220, 50, 40)}
+
+
+def disc_photos(count, seed=0):
+    """48×48 photos of a disc on a speckled grey ground. Returns them, their class names, and where each disc is."""
+    generator, names = np.random.default_rng(seed), np.resize(list(DISCS), count)
+    down, across = generator.uniform(17, 31, (2, count, 1, 1))
+    rows, columns = np.indices((48, 48))
+    discs = np.hypot(rows - down, columns - across) < 11
+    ground = generator.uniform(110, 150, (count, 1, 1, 1)) + generator.normal(0, 5, (count, 48, 48, 1))
+    colours = np.array([DISCS[name] for name in names])[:, None, None] + generator.normal(0, 5, (count, 48, 48, 3))
+    return np.uint8(np.where(discs[..., None], colours, ground).clip(0, 255)), names, discs
+
+
+def write_photos(photos, files):
+    for photo, file in zip(photos, files, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo).save(file)

@@ -79,7 +79,7 @@ class Split:
     def site_ids(self, names: Sequence[str]) -> np.ndarray:
         """Each image's position among the sites with these `names`, or -1; int32 [N]."""
         own = [""] * len(self.images) if self.sites is None else self.sites
-        return pd.Index(names, object).get_indexer(own).astype(np.int32)
+        return pd.Index(list(names), dtype=object).get_indexer(pd.Index(own)).astype(np.int32)
 
     @property
     def at_own_size(self) -> Originals:

@@ -52,7 +52,7 @@ class SiteEffects(NamedTuple):
         fit = _Fit(space.points, np.where(sites >= 0, sites, guesser.logits(space.points).argmax(1)), count)
         classes = _classes(learner, labels)
         is_trusted = classes is not None and not any(coverage.far(learner, ids).any() for ids in labels.T)
-        if not is_trusted or _shift(space.points, sites, classes) > _LEAST_SHIFT:
+        if classes is None or not is_trusted or _shift(space.points, sites, classes) > _LEAST_SHIFT:
             for _ in range(0 if is_trusted else _BLIND_ROUNDS):
                 fit.refine(space.graph, None, _BLIND_DAMPING)
             for _ in range(0 if classes is None else _ROUNDS):
@@ -94,7 +94,7 @@ class _Fit:
         # Least squares over the pairs, through the graph's Laplacian.
         by_site = (partners * members - pairs @ members).T
         offsets = np.linalg.solve(by_site @ members + _RIDGE / 2 * np.eye(len(by_site)), by_site @ self._points)
-        self.offsets = np.float32(offsets - members.mean(0) @ offsets)
+        self.offsets = (offsets - members.mean(0) @ offsets).astype(np.float32)
 
         # One pair differs by chance too. What all the pairs around an image share is the sites' doing.
         directions = normalize(self._points - self.offsets[self._sites])
@@ -103,7 +103,7 @@ class _Fit:
         )
         gaps = gaps / (counts + 0.5)
         variances, axes = np.linalg.eigh(gaps.T @ gaps / len(gaps))
-        self.damping = np.float32(axes * np.sqrt(1 - (1 + strength * variances.clip(0)) ** -0.5))[:, -_DIRECTIONS:]
+        self.damping = (axes * np.sqrt(1 - (1 + strength * variances.clip(0)) ** -0.5))[:, -_DIRECTIONS:]
 
 
 def _damped(centred: np.ndarray, damping: np.ndarray) -> np.ndarray:

@@ -43,7 +43,8 @@ class PixelObserver:
     def feature_decoder(self, plan: Blueprint) -> keras.Layer | None:
         return None
 
-    def site_layer(self) -> SiteLayer | None:
+    def site_layer(self) -> Any:
+        """A `SiteLayer`, if the model has sites."""
         return None
 
     def observe(self, images: Observed) -> Observed:

@@ -71,13 +71,13 @@ class Reader:
         if given.shape != (count,) and np.ndim(sites):
             raise InputError(f"There are {count} images but {given.size} sites. Give one, or one each.")
         ids = {name.casefold(): index for index, name in enumerate(names)} | {"": -1}
-        texts = ["" if pd.isna(site) else label_cells.plain(str(site)) for site in given]
+        texts: list[str] = ["" if pd.isna(site) else label_cells.plain(str(site)) for site in given]
         if strange := sorted({text for text in texts if text.casefold() not in ids}):
             raise InputError(
-                f"The model has not seen the site {strange[0]!r}. It knows {some(names, 20)}. Leave the site out to have the "
-                "nearest inferred, or add that site's photos to the data and train again."
+                f"The model has not seen the site {strange[0]!r}. It knows {some(names, 20)}. Leave the site out "
+                "to have the nearest inferred, or add that site's photos to the data and train again."
             )
-        return np.broadcast_to(np.int32([ids[text.casefold()] for text in texts]), count).copy()
+        return np.broadcast_to([ids[text.casefold()] for text in texts], count).astype(np.int32)
 
     def each(self, images: Sequence[Any]) -> Observed:
         """From single images, each a file name or an array of any size and type."""

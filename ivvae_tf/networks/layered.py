@@ -43,7 +43,7 @@ class LayeredDecoder(keras.Model):
         super().__init__(**kwargs)
         self.image_shape, self.style_size, self.class_end = tuple(image_shape), style_size, style_size + classes
         seeds = iter(np.random.default_rng([seed, 1]).integers(2**31 - 1, size=16).tolist())
-        channels, doublings = image_shape[2], int(np.clip(math.ceil(math.log2(max(image_shape[:2]) / 4)), 1, 4))
+        channels, doublings = image_shape[2], int(np.clip(math.ceil(math.log2(max(image_shape[:2]) / 4)), 2, 4))
         filters = _FILTERS[-doublings:]
         self.grid = (*(math.ceil(side / 2**doublings) for side in image_shape[:2]), filters[0])
 
@@ -53,7 +53,7 @@ class LayeredDecoder(keras.Model):
         def dense(units: int, stddev: float, activation: str | None = None) -> keras.Layer:
             return keras.layers.Dense(units, activation, dtype="float32", **start(stddev))
 
-        self.embedding, self.tuning = dense(_EMBEDDING, 1), dense(2 * sum(filters[:-1]) or 1, 0)
+        self.embedding, self.tuning = dense(_EMBEDDING, 1), dense(2 * sum(filters[:-1]), 0)
         self.hidden, self.expand = dense(_HIDDEN, 0.08, "silu"), dense(math.prod(self.grid), 0.05)
         self.convolutions = [
             Up(outputs, None, dtype=self.dtype_policy.name, **start((4 * given) ** -0.5))

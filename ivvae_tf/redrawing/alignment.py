@@ -44,8 +44,8 @@ class Warp:
             for _ in rounds:
                 moved, *slopes = np.split(warp.of_maps(stacked, SIDE).reshape(SIDE**2, -1), 3, -1)
                 by_axis, gap = np.stack(slopes, 1), fixed.reshape(SIDE**2, -1) - moved
-                curvature = np.tensordot(basis, by_axis @ by_axis.swapaxes(1, 2) @ basis, [(0, 1), (0, 1)])
-                pull = np.tensordot(basis, (by_axis * gap[:, None]).sum(-1), [(0, 1), (0, 1)])
+                curvature = np.tensordot(basis, by_axis @ by_axis.swapaxes(1, 2) @ basis, ((0, 1), (0, 1)))
+                pull = np.tensordot(basis, (by_axis * gap[:, None]).sum(-1), ((0, 1), (0, 1)))
                 step = np.linalg.solve(curvature / SIDE**2 + prices, pull / SIDE**2 - prices @ warp.amounts)
                 warp = cls(warp.amounts + step, aspect)
         mismatch = np.sum((warp.of_maps(donor, SIDE) - target) ** 2) / SIDE**2
@@ -86,7 +86,7 @@ def resampled(maps: np.ndarray, side: int) -> np.ndarray:
 def _sampled(maps: np.ndarray, places: np.ndarray) -> np.ndarray:
     last = np.array(maps.shape[:2]) - 1
     at = np.clip(places * maps.shape[:2] - 0.5, 0, last)
-    (top, left), (down, across) = at.astype(int).T, np.float32(at % 1).T[..., None]
+    (top, left), (down, across) = at.astype(int).T, (at % 1).astype(np.float32).T[..., None]
     bottom, right = np.minimum(top + 1, last[0]), np.minimum(left + 1, last[1])
     upper, lower = (maps[row, left] * (1 - across) + maps[row, right] * across for row in (top, bottom))
     return upper * (1 - down) + lower * down

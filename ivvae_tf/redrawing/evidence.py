@@ -37,7 +37,7 @@ class Evidence:
             model.backbone.resized(photo) if model.backbone else preprocess(photo[None], model.image_shape)[0]
         )
         detail = image - ndimage.gaussian_filter(image, [*(_BLUR * sides), 0])
-        missing = np.float32((np.arange(_STEPS) + 0.5) / _STEPS)[:, None, None, None]
+        missing = (np.arange(_STEPS, dtype=np.float32)[:, None, None, None] + 0.5) / _STEPS
         credit = (np.mean(self._slopes(image - missing * detail, tf.constant(class_id, tf.int32)), 0) * detail).sum(-1)
         return ndimage.gaussian_filter(credit * credit.size, _SMOOTHING * sides)
 

@@ -24,7 +24,7 @@ class Look(NamedTuple):
     @classmethod
     def of(cls, photos: Sequence[np.ndarray]) -> Self:
         """From uint8 photos [H, W, 3] of any sizes."""
-        small = np.float32([Image.fromarray(own).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for own in photos])
+        small = np.array([Image.fromarray(own).resize((_SIDE, _SIDE)) for own in photos], np.float32)
         variances, axes = np.linalg.eigh(np.cov(small.reshape(-1, 3).T))
         # The floor keeps a site of grey photos from being given colours out of its noise.
         root = axes * np.sqrt(variances.clip(0) + 4) @ axes.T

@@ -37,7 +37,7 @@ def assign(model: IVVAE, state: Mapping[str, np.ndarray]) -> None:
 
 
 def _variables(model: IVVAE) -> dict[str, keras.Variable]:
-    parts = {"encoder": model.encoder, "decoder": model.decoder, "feature_decoder": model.feature_decoder}
+    parts = {name: getattr(model, name) for name in ("encoder", "decoder", "feature_decoder", "site_layer")}
     variables = {
         f"{part}/{index}-{weight.name}": weight
         for part, network in parts.items()

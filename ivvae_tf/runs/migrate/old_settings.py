@@ -31,6 +31,7 @@ _UNSTATED: dict[int, Settings] = {
         "training": {"optimizer": "adam"},
         "model": {"backbone_size": 224, "views": "fixed", "decoded_class": "sample"},
         "data": {"no_label": [], "exclude": [], "keep_masks": False, "bands": []},
+        "evaluation": {"redrawings": 0},
     },
     3: {},
 }

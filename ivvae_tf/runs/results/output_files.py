@@ -29,7 +29,8 @@ def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[st
     survey, redrawer = whole if experiment.dataset.preset == AUTO_PRESET else None, Redrawer(model, lambda: whole)
     examples = class_examples.of(tested, redrawer, config.evaluation.redrawings) if model.backbone else []
     metrics = _metrics(tested, survey, history, class_examples.scores(examples, latents))
-    run.write_metrics(metrics)
+    metrics |= site_scores.of(survey, run.read_config()) if survey else {}
+    run.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
 
     files.write_table(run.test_predictions_file, _test_table(tested))
     is_matched = metrics["test"]["classes_matched"]
@@ -97,7 +98,7 @@ def _metrics(
     if not scores["classes_matched"]:
         scores |= calibration.threshold_scores(experiment, model, tested.answers)
         scores |= _answer_counts(survey) if survey else {}
-    metrics = {
+    return {
         "version": importlib.metadata.version("ivvae-tf"),
         "recipe": experiment.config.recipe,
         "backbone": model.backbone.source if model.backbone else None,
@@ -112,9 +113,7 @@ def _metrics(
         "data": {**dataset.description.to_dict(), "text": str(dataset.description)},
         "calibration": list(model.calibration),
         "test": scores,
-        **(site_scores.of(survey) if survey else {}),
     }
-    return metrics | {"warnings": report.warnings_of(metrics)}
 
 
 def _kept_epoch(history: Mapping[str, Sequence[float]]) -> int | None:

@@ -39,7 +39,7 @@ class Redrawing(NamedTuple):
 
     @property
     def changed(self) -> float:
-        return round(float(np.mean(self.mask)) / 255, DECIMALS)
+        return round(float(np.asarray(self.mask).mean()) / 255, DECIMALS)
 
     def tile(self, note: str = "") -> Tile:
         return Tile(np.asarray(self.image), note if self.reached else f"{note} not reached".strip())
@@ -74,7 +74,7 @@ class Redrawer:
             draw = _unchanged if is_own else self._grafted if self.model.backbone else self._decoded
             image, mask, rows = draw(original, own, choice)
             image = image.convert("L") if is_grey else image
-            probs = self.answers(np.atleast_3d(image)).probs[choice.head][0]
+            probs = self.answers(np.atleast_3d(np.asarray(image))).probs[choice.head][0]
             sources = spelled(self.survey().images.paths[rows]) if rows else []
             confidence = round(float(probs[choice.class_id]), DECIMALS)
             yield Redrawing(choice, image, mask, confidence, bool(probs.argmax() == choice.class_id), sources)
@@ -152,7 +152,7 @@ def evidence(
         maps.append(Image.fromarray(redrawer.evidence(photo, index, class_id)))
         sizes.add(photo.shape[1::-1])
     size = sizes.pop() if len(sizes) == 1 and np.max(list(sizes)) <= _LARGEST_EVIDENCE else maps[0].size
-    return np.stack([own.resize(size, Image.Resampling.BICUBIC) for own in maps])
+    return np.array([own.resize(size, Image.Resampling.BICUBIC) for own in maps])
 
 
 def _head_index(model: IVVAE, head: str | None) -> int:

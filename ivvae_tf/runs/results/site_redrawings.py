@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 from scipy import special
 
 from ivvae_tf.core.errors import InputError
@@ -51,7 +51,7 @@ class SiteRedrawer:
                 site_probs = self._site_probs(image)
                 redrawing = first._replace(
                     image=image,
-                    mask=Image.fromarray(np.maximum(mask, first.mask)),
+                    mask=ImageChops.lighter(mask, first.mask),
                     confidence=round(float(probs[choice.class_id]), DECIMALS),
                     reached=bool(probs.argmax() == choice.class_id and site_probs.argmax() == site),
                     sources=first.sources + spelled(self._redrawer.survey().images.paths[list(rows)]),

@@ -15,6 +15,7 @@ from ivvae_tf.data import split_names
 from ivvae_tf.data.sources import folders
 from ivvae_tf.data.tables import table_columns, table_files
 from ivvae_tf.metrics.classification import share_told
+from ivvae_tf.runs.config import Config
 from ivvae_tf.runs.request import options_of
 from ivvae_tf.runs.results.survey import Survey
 
@@ -23,9 +24,10 @@ _MOST_VALUES = 50
 _LEAST_AGREEMENT, _MOST_CLASS = 0.5, 0.6
 
 
-def of(survey: Survey) -> dict[str, Any]:
+def of(survey: Survey, stored: Config) -> dict[str, Any]:
+    """`stored` are the settings in the run's folder, which also name the tables that were given in memory."""
     return (_of_sites(survey) if survey.model.sites else {}) | (
-        {"far_from_labels": _of_far(survey)} if survey.far.any() else {}
+        {"far_from_labels": _of_far(survey, stored)} if survey.far.any() else {}
     )
 
 
@@ -59,19 +61,19 @@ def _errors(survey: Survey, is_among: np.ndarray) -> dict[str, Any]:
     )
 
 
-def _of_far(survey: Survey) -> dict[str, Any]:
+def _of_far(survey: Survey, stored: Config) -> dict[str, Any]:
     return {
         "share": float(survey.far.mean()),
         "far": _errors(survey, survey.far),
         "near": _errors(survey, ~survey.far),
-        "likely_site": None if survey.model.sites else _likely_site(survey),
+        "likely_site": None if survey.model.sites else _likely_site(survey, stored),
     }
 
 
-def _likely_site(survey: Survey) -> str | None:
+def _likely_site(survey: Survey, stored: Config) -> str | None:
     """The flag for the column or the level of folders that looks most like the images' site, if one does."""
     graph, agreements = survey.images.learner.space.graph, {}
-    for flag, values in _candidates(survey):
+    for flag, values in _candidates(survey, stored):
         ids, names = pd.factorize(values.mask(values == ""))
         if 2 <= len(names) <= _MOST_VALUES and np.mean(ids[graph.rows] >= 0) > 0.5:
             first, second = (ids[graph.rows][ends] for ends in graph.averaging.nonzero())
@@ -83,7 +85,7 @@ def _likely_site(survey: Survey) -> str | None:
     return best if best and agreements[best] > _LEAST_AGREEMENT else None
 
 
-def _candidates(survey: Survey) -> Iterator[tuple[str, pd.Series]]:
+def _candidates(survey: Survey, stored: Config) -> Iterator[tuple[str, pd.Series]]:
     paths, folder = pd.Series(survey.images.paths), survey.experiment.dataset.folder
     if folder is None:
         return
@@ -93,7 +95,7 @@ def _candidates(survey: Survey) -> Iterator[tuple[str, pd.Series]]:
         yield f"--site_level={level + 1}", names.where(names.map(roles).isna(), "")
     # A hint is not worth a failure, and the tables may have moved since the run.
     with contextlib.suppress(InputError, OSError):
-        options = options_of(survey.experiment.config, False, {})
+        options = options_of(stored, False, {})
         contents = folders.Contents.of(folder, options)
         for source in (table for table in contents.tables if isinstance(table, Path)):
             table = table_columns.of_grid(table_files.read(source, options.sheet), None, contents.index.has)

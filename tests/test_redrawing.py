@@ -1,0 +1,215 @@
+"""The layered decoder, redrawing from real pixels, and the evidence for a class."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+import hypothesis
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+import tiny_backbone
+from helpers import DISCS, command, disc_photos, toy_images, write_photos
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import ndimage, stats
+
+import ivvae_tf
+from ivvae_tf import IVVAE, InputError, Run
+from ivvae_tf.losses.likelihoods import LIKELIHOODS
+from ivvae_tf.networks.convolutions import Up
+from ivvae_tf.redrawing import alignment, looks, seams
+from ivvae_tf.runs.results import redrawn_files
+
+PHOTOS, NAMES, PLACES = disc_photos(6, seed=1)
+SETTINGS = {"model.image_shape": [16, 16, 3], "model.style": 6, "evaluation.redrawings": 3}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    home, (photos, names, _) = tmp_path_factory.mktemp("discs"), disc_photos(150)
+    folders = [f"test/{n}" if row >= 120 else f"train/{n if row < 12 else 'unlabelled'}" for row, n in enumerate(names)]
+    # One test label is wrong, so that the report has a mistake to explain.
+    folders[120] = "test/red"
+    write_photos(photos, [home / "photos" / folder / f"{row}.png" for row, folder in enumerate(folders)])
+    backbone = tiny_backbone.save(home / "backbone")
+    return Run.open(
+        ivvae_tf.run(home / "photos", workdir=home / "run", backbone=backbone, epochs=100, settings=SETTINGS).workdir
+    )
+
+
+def test_the_decoder_changes_the_class_and_keeps_the_place(run):
+    drawn = 255 * run.model.reconstruct(PHOTOS, "red")
+    places = tf.image.resize(np.float32(PLACES)[..., None], (16, 16), "area").numpy()[..., 0]
+    np.testing.assert_allclose(drawn[places == 1].mean(0), DISCS["red"], atol=60)
+    assert np.corrcoef((drawn[..., 0] - drawn[..., 1]).ravel(), places.ravel())[0, 1] > 0.85
+    scores = run.metrics["test"]
+    assert (scores["swap_judge"], scores["error"]) == ("test", scores["start_error"])
+    assert scores["swap"] > 0.8
+    assert not any("drawings" in warning for warning in run.metrics["warnings"])
+
+
+def test_a_redrawing_replaces_the_whole_object_and_nothing_outside_its_mask(run):
+    table = run.redraw(PHOTOS[:2])
+    assert table[["path", "class"]].to_numpy().tolist() == [["0", "green"], ["0", "red"], ["1", "blue"], ["1", "red"]]
+    assert table["reached"].all()
+    again = run.predict(np.stack(table["image"]))
+    for row, own in table.iterrows():
+        photo, image, mask = PHOTOS[int(own["path"])], np.asarray(own["image"]), np.asarray(own["mask"])
+        np.testing.assert_array_equal(image[mask == 0], photo[mask == 0])
+        assert 0.1 < own["changed"] == pytest.approx(mask.mean() / 255, abs=1e-5) and own["changed"] < 0.7
+        assert own["confidence"] == pytest.approx(again[f"p_{own['class']}"][row], abs=1e-4)
+        remnant = np.abs(image - np.array(DISCS[NAMES[int(own["path"])]])).max(2) < 40
+        assert remnant.sum() < 10
+        (source,) = own["sources"]
+        assert source.startswith("train/") and run.predict(source)["class"][0] == own["class"]
+
+
+def test_any_size_is_kept_and_a_photo_of_the_asked_class_is_left_alone(run):
+    large = Image.fromarray(PHOTOS[0]).resize((301, 170))
+    table = run.redraw([large, PHOTOS[2], large.convert("L").resize((3, 2))], "red")
+    assert [image.size for image in table["image"]] == [(301, 170), (48, 48), (3, 2)] == [m.size for m in table["mask"]]
+    assert (table["changed"][1], table["sources"][1], table["image"][2].mode) == (0, [], "L")
+    np.testing.assert_array_equal(table["image"][1], PHOTOS[2])
+    with pytest.raises(InputError, match="'pink'"):
+        run.redraw(PHOTOS, "pink")
+
+
+def test_the_evidence_lies_on_the_object_and_speaks_against_another_class(run):
+    evidence = run.evidence(PHOTOS)
+    assert evidence.shape == (6, 48, 48)
+    np.testing.assert_array_equal(evidence, run.evidence(PHOTOS, NAMES))
+    near = ndimage.binary_dilation(PLACES, np.ones((1, 9, 9)))
+    assert np.abs(evidence[near]).mean() > 3 * np.abs(evidence[~near]).mean()
+    assert not np.allclose(evidence, run.evidence(PHOTOS, np.roll(NAMES, 1)), atol=0.01)
+
+
+def test_the_commands_write_marked_files_and_follow_moved_photos(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_photos(PHOTOS[:2], [Path("new/a/=same.png"), Path("new/b/=same.png")])
+    Path("new/broken.png").write_text("no image")
+    flags = (f"--workdir={run.workdir}", "--redraw", "--images=new", "--classes=red")
+    home = run.data_folder.rename(tmp_path / "moved")
+    try:
+        with pytest.raises(InputError, match=r"no longer in .*--dataset=FOLDER"):
+            command("generate", *flags, "--output=out")
+        with pytest.raises(InputError, match="would train on the drawings"):
+            command("generate", *flags, "--dataset=moved", "--output=moved/out")
+        with pytest.warns(UserWarning, match="broken.png"):
+            command("generate", *flags, "--dataset=moved", "--output=out")
+    finally:
+        home.rename(run.settings["dataset"])
+    table = pd.read_csv("out/redrawings.csv")
+    assert table["file"].tolist() == ["red/_same.png", "red/_same-2.png"]
+    with Image.open("out/red/_same.png") as written:
+        assert "not a real photo" in written.info["Description"] and b"compositeSynthetic" in written.info["xmp"]
+    with pytest.raises(InputError, match="in use"):
+        command("generate", *flags, "--output=out")
+    for figure in ("class_changes", "evidence"):
+        command("generate", flags[0], f"--figure={figure}", "--count=1", f"--output={figure}.png")
+        assert Image.open(f"{figure}.png").width > 300
+
+
+@hypothesis.given(st.text())
+def test_no_class_name_leads_out_of_the_folder(name):
+    plain = redrawn_files._plain(name)
+    assert plain not in (".", "..") and not set(plain) & set('/\\:*?"<>|\0')
+
+
+def test_the_report_shows_and_enlarges_redrawings_and_evidence(run, browser):
+    page, trouble = browser.new_page(), []
+    page.on("pageerror", trouble.append)
+    page.goto((run.workdir / "report.html").as_uri())
+    assert "the model takes 3 for that class" in page.locator("#warnings").text_content()
+    assert page.locator(".gallery", has_text="Evidence and redrawings").locator("img").count() == 9
+    picture = page.locator(".gallery", has_text="Wrong test images").locator("img").nth(1)
+    picture.press("Enter")
+    assert page.locator("#enlarged img").bounding_box()["width"] > 2 * picture.bounding_box()["width"]
+    assert page.locator("#enlarged p").text_content() == "The evidence for the predicted class"
+    page.keyboard.press("Escape")
+    page.get_by_role("link", name="Figures").click()
+    assert page.locator("#figures img").first.is_visible() and not trouble
+
+
+@pytest.mark.slow
+def test_a_stored_run_of_two_heads_without_a_backbone_answers_too(tmp_path):
+    run = Run.open(shutil.copytree(Path(__file__).with_name("fixtures") / "run_v1_two_heads", tmp_path / "run"))
+    (_, head), images = run.model.class_names, toy_images(2)[0]
+    with pytest.raises(InputError, match="several heads"):
+        run.evidence(images)
+    assert run.evidence(images, head=head).any()
+    table = run.redraw(images, run.model.class_names[head], head=head)
+    assert set(table["head"]) == {head} and table["changed"].max() == 1
+
+
+@pytest.mark.parametrize("shape", [(64, 40, 3), (9, 30, 1), (4, 4, 3), (100, 100, 1)])
+def test_the_layered_decoder_draws_any_shape_and_is_saved(shape, tmp_path):
+    model = IVVAE(shape, 3, 2, decoder="layered", likelihood="detailed_laplace", seed=0)
+    model.save(tmp_path / "m.keras")
+    drawn = model.generate([0, 1], np.zeros(2))
+    assert drawn.shape == (2, *shape) and not np.allclose(*drawn)
+    np.testing.assert_array_equal(keras.models.load_model(tmp_path / "m.keras").generate([0, 1], np.zeros(2)), drawn)
+
+
+def test_the_likelihood_is_a_tempered_laplace_that_also_minds_edges():
+    likelihood, even = LIKELIHOODS["detailed_laplace"](tf.zeros((1, 4, 4, 1)), 0.2), np.full((1, 4, 4, 1), 0.6, "f")
+    expected = 300 * stats.laplace(0.5, 0.2).logpdf(0.6)
+    assert np.sum(likelihood.log_prob(even)) == pytest.approx(expected, rel=1e-4)
+    even[:, 2:] = 0.4
+    # Two steps of 0.2 among four blocks, at twice the weight.
+    assert np.sum(likelihood.log_prob(even)) == pytest.approx(expected - 300 * 2 * (0.4 / 4) / 0.2, rel=1e-4)
+
+
+def test_the_gradient_of_a_kernel_with_few_outputs_is_the_stock_one():
+    own, small = Up(4, None), tf.random.stateless_normal((3, 5, 6, 7), [0, 1])
+    own.build(small.shape)
+    with tf.GradientTape(persistent=True) as tape:
+        losses = [tf.reduce_sum(out**2) for out in (own(small), keras.layers.Conv2DTranspose.call(own, small))]
+    np.testing.assert_allclose(*(tape.gradient(loss, own.kernel) for loss in losses), atol=1e-3)
+
+
+@hypothesis.given(st.floats(-0.12, 0.12), st.floats(-0.12, 0.12), st.floats(0.85, 1.15))
+def test_alignment_undoes_a_shift_and_a_zoom_in_maps_and_in_pixels(down, across, zoom):
+    def blob(side, centre, radius):
+        places = (np.indices((side, side)).T.swapaxes(0, 1) + 0.5) / side
+        return np.exp(-np.sum((places - centre) ** 2, -1, keepdims=True) / radius**2)
+
+    moved = np.array([0.5 + down, 0.5 + across]), 0.2 * zoom
+    target, donor = blob(alignment.SIDE, 0.5, 0.2), blob(alignment.SIDE, *moved)
+    warp = alignment.Warp.fitted(target, donor, 1.0, stiffness=0.1)
+    assert np.abs(warp.of_maps(donor, alignment.SIDE) - target).max() < 0.05
+    photo = warp.of_photo(Image.fromarray(np.uint8(255 * blob(90, *moved).repeat(3, 2))), (70, 70))
+    assert np.abs(np.asarray(photo) / 255 - blob(70, 0.5, 0.2)).max() < 0.1
+
+
+def test_the_seam_is_the_cheapest_of_all(monkeypatch):
+    monkeypatch.setattr(seams, "SIDE", 4)
+    monkeypatch.setattr(seams, "_neighbours", seams._neighbours.__wrapped__)
+    seeds, regions = np.arange(16).reshape(4, 4) == 0, np.array(list(itertools.product([0, 1], repeat=16)), bool)
+    first, second = seams._neighbours()
+    areas = seams._AREA + np.pad(np.zeros((2, 2)), 1, constant_values=seams._BORDER).ravel()
+    for gaps in np.random.default_rng(0).uniform(0, seams._DIFFERENT, (5, 16)):
+        edges = seams._EDGE + seams._GAP * ((gaps[first] + gaps[second]) / 2) ** 2
+        costs = regions @ areas + (regions[:, first] != regions[:, second]) @ edges
+        found = (regions == seams.region(seeds, gaps.reshape(4, 4)).ravel()).all(1)
+        assert costs[found] == pytest.approx(costs[regions[:, 0]].min(), abs=0.004)
+
+
+def test_a_thin_part_goes_with_its_object_and_a_donor_is_relit():
+    gaps = np.zeros((seams.SIDE,) * 2)
+    gaps[10:20, 10:20] = gaps[20:40, 15] = gaps[30:34, 35:39] = 0.4
+    inside = seams.region(np.arange(gaps.size).reshape(gaps.shape) == 15 * seams.SIDE + 15, gaps)
+    assert inside[10:40, 15].all() and not inside[30:34, 35:39].any()
+    donor = np.full((*gaps.shape, 3), 0.45)
+    np.testing.assert_allclose(seams.light(1.2 * (donor + seams.DARK) - seams.DARK, donor, inside, 0), 1.2, atol=0.01)
+
+
+def test_a_look_brings_a_site_s_cast_and_blur():
+    photos = np.uint8(
+        ndimage.gaussian_filter(np.random.default_rng(0).uniform(0, 255, (5, 160, 160, 3)), (0, 0.7, 0.7, 0))
+    )
+    others = np.uint8(ndimage.gaussian_filter(photos * [1, 0.8, 0.6] + 20, (0, 1, 1, 0)))
+    changed = looks.changed(Image.fromarray(photos[0]), looks.Look.of(photos[1:]), looks.Look.of(others[1:]))
+    assert np.abs(np.float32(changed) - others[0]).mean() < 4 < np.abs(np.float32(photos[0]) - others[0]).mean() / 5
