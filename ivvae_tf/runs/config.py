@@ -47,7 +47,7 @@ class RunModelSettings(ModelSettings):
         "`auto`, `none`, `dinov2_small`, `dinov2_base`, or [another network](photos.md#choosing-a-backbone).",
     )
     backbone_size: int | None = setting(
-        None, "The side in pixels at which a DINOv2 sees images: by default 182, or 224 for thumbnails.", ge=1
+        None, "The side in pixels at which a DINOv2 sees images: by default 182, or 224 for thumbnails and sites.", ge=1
     )
     views: Literal["auto", "fixed"] | dict[str, float] = setting(
         "auto",
