@@ -57,6 +57,9 @@ class SiteEffects(NamedTuple):
                 fit.refine(space.graph, None, _BLIND_DAMPING)
             for _ in range(0 if classes is None else _ROUNDS):
                 fit.refine(space.graph, _classes(Learner(fit.cleaned()), labels), _DAMPING)
+            # Labels that cover the images can tell whether it has helped. Others would reward going by the site.
+            if is_trusted and _left_out_error(Learner(fit.cleaned()), labels) > _left_out_error(learner, labels):
+                fit = _Fit(space.points, sites, count)
         kernel, axes = space.axes @ guesser.kernel, normalize(space.axes, axis=0)
         centres = space.mean + fit.offsets @ (space.axes / np.sum(space.axes**2, 0)).T
         parts = kernel, guesser.bias - space.mean @ kernel, centres, axes @ fit.damping
@@ -131,6 +134,16 @@ def _classes(learner: Learner, labels: np.ndarray) -> np.ndarray | None:
         if can_learn(ids)
     ]
     return np.unique(np.stack(guesses, 1), axis=0, return_inverse=True)[1].ravel() if guesses else None
+
+
+def _left_out_error(learner: Learner, labels: np.ndarray) -> float:
+    """The squared error of each label's class indicator when it is predicted from the other labels."""
+    error = 0.0
+    for ids in filter(can_learn, labels.T):
+        rows = np.flatnonzero(ids >= 0)
+        seen, own = np.unique(ids[rows], return_inverse=True)
+        error += np.sum((learner.left_out_scores(rows, own) - np.eye(len(seen))[own]) ** 2)
+    return error
 
 
 def _shift(points: np.ndarray, sites: np.ndarray, classes: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from ivvae_tf.batches import resizing
 from ivvae_tf.networks.convolutions import Up
 from ivvae_tf.networks.placement import POSE_SIZE, place
 
-_FILTERS, _HIDDEN, _EMBEDDING, _GROUND = (96, 64, 32, 16), 256, 64, 10
+_FILTERS, _HIDDEN, _EMBEDDING, _GROUND = (96, 64, 32, 16), 256, 64, 6
 # So many style dimensions reach the convolutions. With more, a class with few photos is drawn poorly in most styles.
 _SHAPE_SIZE = 8
 # Besides a gain for each channel there is one for all, and a shift of the black.

@@ -16,8 +16,8 @@ from ivvae_tf.redrawing.patches import Patches, part_maps
 _SURFACES, _OBJECTS = (0.06, 0.15, 0.35), (0.04, 0.2)
 # Only patches that are more alike than this can lend each other a surface.
 _ALIKE, _SUPPLE = 0.5, 0.08
-# What lies beyond a donor's edge is its mirror image, which counts as so much more change.
-_MIRRORED = 5
+# What lies beyond a donor's edge is its mirror image, of which this share counts as twice the change.
+_MIRRORED = 0.07
 _SURFACE_HOLD, _OBJECT_HOLD = 0.1, 0.02
 _ALIGNED_DONORS = 4
 # Of the colours against the patches' parts, in aligning; and of the parts against the colours, in placing a seam.
@@ -118,7 +118,7 @@ class _Pair:
                 opacity = ndimage.gaussian_filter(np.float32(ndimage.binary_dilation(inside)), _FEATHER, truncate=2)
                 change = np.mean((opacity[..., None] * (_lit(self._moved, gains) - self._own)) ** 2)
                 mirrored = np.mean(~self._is_covered[inside])
-                yield Graft(self._row, self._warp, opacity, gains, float(change * (1 + _MIRRORED * mirrored)))
+                yield Graft(self._row, self._warp, opacity, gains, float(change * (1 + (mirrored / _MIRRORED) ** 2)))
 
 
 def _top(values: np.ndarray, share: float) -> np.ndarray:
