@@ -128,13 +128,17 @@ def test_thumbnails_are_seen_in_more_patches(tmp_path, shape, asked, side):
     folder = tiny_backbone.save(tmp_path)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"image_size": 518}))
-    dataset = types.SimpleNamespace(train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, shape))))
+    dataset = types.SimpleNamespace(
+        site_names=[], train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, shape)))
+    )
     chosen = derived.choose_backbone(dataset, "auto", "tuned", {"backbone": folder, "backbone_size": asked})
     assert chosen.backbone.size == (side, side)
 
 
 def test_photographs_lose_their_backbone_only_when_the_user_says_so(tiny, monkeypatch):
-    dataset = types.SimpleNamespace(train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, (99, 99, 3)))))
+    dataset = types.SimpleNamespace(
+        site_names=[], train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, (99, 99, 3))))
+    )
 
     def chosen(**asked):
         return derived.choose_backbone(dataset, "auto", "tuned", asked).backbone

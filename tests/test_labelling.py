@@ -81,7 +81,7 @@ def test_right_labels_of_a_rare_class_are_not_doubted():
 def advised(labels, rejected=None):
     """What an adviser offers in a view, for 180 images of which every fifth is held out."""
     paths, reserved = [str(row) for row in range(180)], np.arange(180) % 5 == 0
-    pool = types.SimpleNamespace(paths=paths, features=blobs()[0], learnable=~reserved, reserved=reserved)
+    pool = types.SimpleNamespace(paths=paths, features=blobs()[0], learnable=~reserved, reserved=reserved, sites=None)
     pool.learnt_labels, pool.weigher, pool.weighed = labels[:, None], None, lambda _: pool.features
     notes = types.SimpleNamespace(classes=[*"abc"], skipped=[], confirmed={}, rejected=rejected or {})
     given = {str(row): "abc"[label] for row, label in enumerate(labels) if label >= 0}
@@ -105,7 +105,7 @@ def test_a_refused_guess_does_not_come_back():
 def predictions_of(classes, count=20):
     latents, generator = Latents.parse(classes, 2), np.random.default_rng(0)
     logits, style = [generator.normal(size=(count, size)) for size in latents.class_sizes], np.ones((count, 2))
-    answers = Answers([2] * len(logits), logits, style, style, np.ones(count), style)
+    answers = Answers([2] * len(logits), logits, style, style, np.ones(count), style, np.full(count, -1))
     return answers.table(latents, [f"{row}.png" for row in range(count)]), logits
 
 

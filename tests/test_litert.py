@@ -88,6 +88,7 @@ def test_a_keras_backbone_with_grouped_convolutions_and_flips_converts(tmp_path)
     assert found.std(0).min() > 0.01
 
 
+@pytest.mark.slow
 def test_the_converter_takes_a_saved_models_default_signature(finished_run):
     export, images = str(finished_run / "serving" / "1"), images_of(3, 20, 11, 1)
     content = tf.lite.TFLiteConverter.from_saved_model(export, ["serving_default"]).convert()

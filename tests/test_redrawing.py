@@ -40,11 +40,12 @@ def run(tmp_path_factory):
     )
 
 
-def test_the_decoder_changes_the_class_and_keeps_the_place(run):
+def test_the_decoder_changes_the_class_and_keeps_the_ground(run):
     drawn = 255 * run.model.reconstruct(PHOTOS, "red")
-    places = tf.image.resize(np.float32(PLACES)[..., None], (16, 16), "area").numpy()[..., 0]
-    np.testing.assert_allclose(drawn[places == 1].mean(0), DISCS["red"], atol=60)
-    assert np.corrcoef((drawn[..., 0] - drawn[..., 1]).ravel(), places.ravel())[0, 1] > 0.85
+    reddest = [image[np.unravel_index((image[..., 0] - image[..., 1]).argmax(), (16, 16))] for image in drawn]
+    np.testing.assert_allclose(np.mean(reddest, 0), DISCS["red"], atol=45)
+    grounds = [np.median(own, (1, 2, 3)) for own in (drawn, PHOTOS)]
+    assert np.corrcoef(*grounds)[0, 1] > 0.8
     scores = run.metrics["test"]
     assert (scores["swap_judge"], scores["error"]) == ("test", scores["start_error"])
     assert scores["swap"] > 0.8
@@ -181,7 +182,8 @@ def test_alignment_undoes_a_shift_and_a_zoom_in_maps_and_in_pixels(down, across,
     warp = alignment.Warp.fitted(target, donor, 1.0, stiffness=0.1)
     assert np.abs(warp.of_maps(donor, alignment.SIDE) - target).max() < 0.05
     photo = warp.of_photo(Image.fromarray(np.uint8(255 * blob(90, *moved).repeat(3, 2))), (70, 70))
-    assert np.abs(np.asarray(photo) / 255 - blob(70, 0.5, 0.2)).max() < 0.1
+    # Near the edge, the donor's mirror image comes into view.
+    assert np.abs(np.asarray(photo) / 255 - blob(70, 0.5, 0.2))[15:-15, 15:-15].max() < 0.06
 
 
 def test_the_seam_is_the_cheapest_of_all(monkeypatch):

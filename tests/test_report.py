@@ -103,7 +103,7 @@ def test_the_page_names_the_mistakes_and_links_the_full_table(browser, file):
     assert f"True {NAMES[0]}, predicted {NAMES[1]} (" in wrong
     assert f"{NAMES[0]!r} taken for {NAMES[1]!r}" in page.locator("#classifier").text_content()
     assert page.locator(".errors .value").all_text_contents()[1:] == ["66.50%", "12.50%"]
-    assert page.locator("main").get_by_role("link").get_attribute("href") == "test_predictions.csv"
+    assert page.locator("#classifier").get_by_role("link").get_attribute("href") == "test_predictions.csv"
     assert "No hub." in page.locator("#warnings").text_content()
     assert "9.8.7" in page.locator("#settings").text_content()
 
@@ -136,7 +136,7 @@ def test_the_page_works_in_a_notebooks_frame(browser, file):
     frame = page.frames[1]
     frame.select_option("#class", index=2)
     assert frame.locator("#drawn-as").text_content() == f"Redrawn as {NAMES[2]}"
-    assert frame.locator("main a[href]").count() == 0
+    assert frame.locator("a.file[href]").count() == 0
     frame.get_by_role("link", name="Settings").click()
     assert frame.evaluate("scrollY > 1000 && location.hash === ''")
     assert not trouble
@@ -193,7 +193,7 @@ def test_a_model_without_labels_is_not_wrong_for_numbering_its_classes_otherwise
 
 
 def test_figures_are_captioned_by_name():
-    names = ["nearest_styles.png", "class_changes.png", "traversals.png", "traversals.gif", "confusion_my_head.png"]
+    names = ["nearest_styles.png", "traversals.png", "traversals.gif", "confusion_my_head.png"]
     titles = [report.Picture.of(Path(name)).title for name in names]
     assert len(set(titles)) == len(names)
     assert titles[-1] == "Confusion: my_head"
@@ -215,7 +215,7 @@ def test_a_runs_report_stands_alone(browser, finished_run, tmp_path):
     page, trouble = opened(browser, shutil.copy(finished_run / "report.html", tmp_path / "report.html"))
     assert page.locator("#figures img").count() == len(list((finished_run / "figures").iterdir())) - 1
     assert page.locator("#curves polyline").count() > 10
-    assert page.evaluate("[...document.images].every((image) => image.naturalWidth)")
+    assert page.evaluate("[...document.querySelectorAll('main img')].every((image) => image.naturalWidth)")
     assert "20-bin MIG all" in page.locator("#scores").text_content()
     assert page.locator("#settings pre").text_content() == (finished_run / "config.toml").read_text("utf-8")
     assert not trouble

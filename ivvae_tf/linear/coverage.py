@@ -7,13 +7,14 @@ from ivvae_tf.linear.learner import Learner, can_learn
 # By chance this share of the images is called far: those with fewer labels around them than all but it of the labelled.
 _BY_CHANCE = 0.1
 _STEPS, _MOST_LABELS = 8, 500
-_SIZEABLE, _STANDARD_ERRORS = 0.3, 5
+_SIZEABLE, _STANDARD_ERRORS, _WARY = 0.3, 5, 0.8
 
 
-def far(learner: Learner, labels: np.ndarray) -> np.ndarray:
+def far(learner: Learner, labels: np.ndarray, is_wary: bool = False) -> np.ndarray:
     """Marks the far ones among N images, if they are a sizeable part and too many for chance; else none.
 
-    Each label is spread over the graph of neighbours. `labels` are class ids [N], with -1 for none.
+    Each label is spread over the graph of neighbours. `labels` are class ids [N], with -1 for none. With
+    `is_wary`, fewer are enough.
     """
     graph, marks = learner.space.graph, np.zeros(len(labels), bool)
     ids = labels[graph.rows]
@@ -30,6 +31,6 @@ def far(learner: Learner, labels: np.ndarray) -> np.ndarray:
     nearness = reach.sum(1)
     is_far = (nearness < np.quantile(nearness[known], _BY_CHANCE)) & (ids < 0)
     noise = np.sqrt(_BY_CHANCE * (1 - _BY_CHANCE) / len(known))
-    if is_far.mean() < max(_SIZEABLE, _BY_CHANCE + _STANDARD_ERRORS * noise):
+    if is_far.mean() < _BY_CHANCE + max(_SIZEABLE - _BY_CHANCE, _STANDARD_ERRORS * noise) * (_WARY if is_wary else 1):
         return marks
     return is_far[learner.nearest_in_graph] & (labels < 0)

@@ -27,6 +27,8 @@ _ROUNDS, _DAMPING = 3, 4000
 _RIDGE = 4
 # The features must tell the site better than the class alone does, by this share of what the class leaves open.
 _LEAST_SHIFT = 0.6
+# The share of the labels, beyond chance, that would have to move to other sites to be spread as the images are.
+_SKEW = 0.25
 
 
 class SiteEffects(NamedTuple):
@@ -51,7 +53,7 @@ class SiteEffects(NamedTuple):
         space, guesser = learner.space, _Guesser.of(learner.points, sites, count)
         fit = _Fit(space.points, np.where(sites >= 0, sites, guesser.logits(space.points).argmax(1)), count)
         classes = _classes(learner, labels)
-        is_trusted = classes is not None and not any(coverage.far(learner, ids).any() for ids in labels.T)
+        is_trusted = classes is not None and is_covered(learner, sites, labels)
         if classes is None or not is_trusted or _shift(space.points, sites, classes) > _LEAST_SHIFT:
             for _ in range(0 if is_trusted else _BLIND_ROUNDS):
                 fit.refine(space.graph, None, _BLIND_DAMPING)
@@ -70,6 +72,27 @@ class SiteEffects(NamedTuple):
         guesses = scipy.special.softmax(features @ self.kernel + self.bias, 1)
         shares = np.where(sites[:, None] >= 0, sites[:, None] == np.arange(len(self.bias)), guesses)
         return _damped(features - np.float32(shares) @ self.centres, self.damping)
+
+
+def is_covered(learner: Learner, sites: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the labels [N, heads] speak for all the images. Less evidence is needed against skewed ones."""
+    return not any(coverage.far(learner, ids, is_wary=_is_skewed(ids, sites)).any() for ids in labels.T)
+
+
+def _is_skewed(ids: np.ndarray, sites: np.ndarray) -> bool:
+    """Whether each class's labels come from other sites than a random draw of the images would."""
+    rows, known = np.flatnonzero((ids >= 0) & (sites >= 0)), sites[sites >= 0]
+    if not len(rows):
+        return False
+    usual = np.bincount(known) / len(known)
+
+    def distance(drawn: np.ndarray) -> float:
+        counts = np.zeros((ids.max() + 1, len(usual)))
+        np.add.at(counts, (ids[rows], drawn), 1)
+        return np.abs(counts - counts.sum(1, keepdims=True) * usual).sum() / (2 * len(rows))
+
+    by_chance = np.mean([distance(drawn) for drawn in np.random.default_rng(0).choice(known, (10, len(rows)))])
+    return bool(distance(sites[rows]) > by_chance + _SKEW)
 
 
 def centred(points: np.ndarray, sites: np.ndarray) -> np.ndarray:

@@ -14,9 +14,8 @@ from ivvae_tf.backbones.views import PRIOR
 from ivvae_tf.core.errors import InputError, check_choice, check_number
 from ivvae_tf.data import Split
 from ivvae_tf.data.images.originals import Originals
-from ivvae_tf.linear import coverage
 from ivvae_tf.linear.learner import Learner
-from ivvae_tf.linear.sites import centred
+from ivvae_tf.linear.sites import centred, is_covered
 from ivvae_tf.linear.space import principal_axes
 from ivvae_tf.linear.weighing import Weigher, telling_rows
 
@@ -58,9 +57,8 @@ class Views:
     def weigher(self, points: np.ndarray, sites: np.ndarray, labels: np.ndarray) -> Weigher:
         """For N images with these `points`, site ids [N] and labels [N, heads]."""
         # Where labels reach only some sites, a view that sees nothing but the site could predict them best.
-        if (sites >= 0).any():
-            learner = Learner(points[:, 0])
-            points = centred(points, sites) if any(coverage.far(learner, ids).any() for ids in labels.T) else points
+        if (sites >= 0).any() and not is_covered(Learner(points[:, 0]), sites, labels):
+            points = centred(points, sites)
         return Weigher(list(points.swapaxes(0, 1)), [PRIOR.get(name, 0) for name in self.backbone.offered])
 
     @functools.cached_property
