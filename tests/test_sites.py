@@ -76,6 +76,11 @@ def test_sites_that_have_no_effect_cost_nothing(shares):
     assert max(others) <= without + 0.01
 
 
+def test_sites_with_classes_of_their_own_and_no_effect_keep_them():
+    features, sites, classes = clouds([[150, 150, 0, 0], [0, 0, 150, 150]], shift=0)
+    assert max(errors(features, sites, classes, some_labels(classes, True))) < 0.01
+
+
 def test_the_layer_does_what_the_learner_does_one_image_at_a_time():
     features, sites, classes = clouds(np.full((3, 2), 40), shift=0.5)
     effects, layer = SiteEffects.of(features, sites, 3, some_labels(classes, sites == 0)[:, None]), SiteLayer(48, 3)

@@ -7,7 +7,7 @@ from ivvae_tf.linear.learner import Learner, can_learn
 # By chance this share of the images is called far: those with fewer labels around them than all but it of the labelled.
 _BY_CHANCE = 0.1
 _STEPS, _MOST_LABELS = 8, 500
-_SIZEABLE, _STANDARD_ERRORS, _WARY = 0.3, 5, 0.8
+_SIZEABLE, _STANDARD_ERRORS, _WARY = 0.3, 5, 0.4
 
 
 def far(learner: Learner, labels: np.ndarray, is_wary: bool = False) -> np.ndarray:

@@ -75,8 +75,10 @@ class SiteEffects(NamedTuple):
 
 
 def is_covered(learner: Learner, sites: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether the labels [N, heads] speak for all the images. Less evidence is needed against skewed ones."""
-    return not any(coverage.far(learner, ids, is_wary=_is_skewed(ids, sites)).any() for ids in labels.T)
+    """Whether the labels [N, heads] speak for all the images. Skewed ones from unlike sites are soon doubted."""
+    classes = _classes(learner, labels)
+    is_shifted = classes is not None and _shift(learner.points, sites, classes) > _LEAST_SHIFT
+    return not any(coverage.far(learner, ids, is_shifted and _is_skewed(ids, sites)).any() for ids in labels.T)
 
 
 def _is_skewed(ids: np.ndarray, sites: np.ndarray) -> bool:
