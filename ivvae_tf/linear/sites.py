@@ -27,6 +27,8 @@ _ROUNDS, _DAMPING = 3, 4000
 _RIDGE = 4
 # The features must tell the site better than the class alone does, by this share of what the class leaves open.
 _LEAST_SHIFT = 0.6
+# A classifier that goes by the site hides the shift from that test. Sites that the features tell this well are unlike.
+_PLAIN_SHIFT = 0.9
 # The share of the labels, beyond chance, that would have to move to other sites to be spread as the images are.
 _SKEW = 0.25
 
@@ -76,8 +78,7 @@ class SiteEffects(NamedTuple):
 
 def is_covered(learner: Learner, sites: np.ndarray, labels: np.ndarray) -> bool:
     """Whether the labels [N, heads] speak for all the images. Skewed ones from unlike sites are soon doubted."""
-    classes = _classes(learner, labels)
-    is_shifted = classes is not None and _shift(learner.points, sites, classes) > _LEAST_SHIFT
+    is_shifted = _shift(learner.points, sites, np.zeros_like(sites)) > _PLAIN_SHIFT
     return not any(coverage.far(learner, ids, is_shifted and _is_skewed(ids, sites)).any() for ids in labels.T)
 
 

@@ -22,7 +22,7 @@ _SURFACE_HOLD, _OBJECT_HOLD = 0.1, 0.02
 _ALIGNED_DONORS = 4
 # Of the colours against the patches' parts, in aligning; and of the parts against the colours, in placing a seam.
 _COLOUR_WEIGHT, _PART_WEIGHT = 6.0, 0.03
-_FEATHER = 0.8
+_FEATHER, _BRIGHT = 0.8, 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +94,8 @@ class _Pair:
         lit = _lit(self._moved, seams.light(self._own, self._moved, np.ones(gain.shape, bool), _OBJECT_HOLD))
         self._shared = seams.shared(self._own, lit)
         self._gaps = np.sqrt(ndimage.gaussian_filter(np.mean((self._own - lit) ** 2, -1), 0.7))
+        # In a dark photo, faint differences are all that there is to see.
+        self._gaps *= max(_BRIGHT / (np.quantile(self._own.max(2), 0.95) + 0.01), 1)
         self._promise = (np.maximum(gain - np.median(gain), 0) + 0.1 * gain.std()) * self._gaps * self._is_covered
 
     @property

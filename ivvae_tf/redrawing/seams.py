@@ -20,6 +20,8 @@ DARK = 0.15
 _SAME_THING, _OTHER_THING = 0.25, 0.5
 # How firmly the light is held to the photo's outside the graft, against its own smoothness.
 _OUTSIDE = 1.0
+# No light is more coloured than this. More would repaint the object, whose colour may be its class.
+_MOST_TINT = 0.3
 
 
 def region(seeds: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -68,7 +70,9 @@ def light(photo: np.ndarray, donor: np.ndarray, inside: np.ndarray, hold: float)
     # Without the constant, photos that are nowhere alike would leave the gains open.
     weights = (likeness * np.where(inside, hold, _OUTSIDE)).ravel()
     system = (_roughness() + scipy.sparse.diags_array(weights + 1e-5)).tocsc()
-    return np.exp(linalg.spsolve(system, weights[:, None] * ratios.reshape(-1, 3))).reshape(SIDE, SIDE, 3)
+    gains = linalg.spsolve(system, weights[:, None] * ratios.reshape(-1, 3)).reshape(SIDE, SIDE, 3)
+    brightness = gains.mean(2, keepdims=True)
+    return np.exp(brightness + np.clip(gains - brightness, -_MOST_TINT, _MOST_TINT))
 
 
 @functools.cache
