@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 import tiny_backbone
-from helpers import DISCS, command, disc_photos, toy_images, write_photos
+from helpers import DISCS, command, disc_photos, python, toy_images, write_photos
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage, stats
@@ -215,3 +215,34 @@ def test_a_look_brings_a_site_s_cast_and_blur():
     others = np.uint8(ndimage.gaussian_filter(photos * [1, 0.8, 0.6] + 20, (0, 1, 1, 0)))
     changed = looks.changed(Image.fromarray(photos[0]), looks.Look.of(photos[1:]), looks.Look.of(others[1:]))
     assert np.abs(np.float32(changed) - others[0]).mean() < 4 < np.abs(np.float32(photos[0]) - others[0]).mean() / 5
+
+
+@pytest.mark.slow
+def test_a_model_with_a_backbone_loads_after_importing_only_the_package(run):
+    loaded = python(
+        "-c", "import sys, ivvae_tf, keras; keras.models.load_model(sys.argv[1])", run.workdir / "model.keras"
+    )
+    assert loaded.returncode == 0, loaded.stderr
+
+
+@pytest.mark.slow
+def test_grey_thumbnails_are_drawn_at_64_pixels_and_redrawn_on_a_backbone_without_patches(tmp_path):
+    photos, names, _ = disc_photos(90)
+    grey, layers = photos[:, ::2, ::2, 1:2], keras.layers
+    network = keras.Sequential(
+        [
+            keras.Input((16, 16, 3)),
+            layers.Rescaling(1 / 255),
+            layers.Conv2D(8, 3, activation="relu"),
+            layers.GlobalMaxPooling2D(),
+        ]
+    )
+    network.save(tmp_path / "network.keras")
+    settings = {"evaluation.redrawings": 1}
+    run = ivvae_tf.run(
+        (grey, names), backbone=tmp_path / "network.keras", workdir=tmp_path / "run", epochs=1, settings=settings
+    )
+    assert run.model.reconstruct(grey[:1]).shape == (1, 64, 64, 1)
+    (row,) = run.redraw(grey[:1], "green").itertuples()
+    assert (row.image.mode, row.image.size, row.reached) == ("L", (24, 24), True)
+    assert run.evidence(grey[:2]).shape == (2, 24, 24)

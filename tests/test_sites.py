@@ -23,6 +23,7 @@ from ivvae_tf.linear.sites import SiteEffects
 from ivvae_tf.metrics.classification import share_told
 from ivvae_tf.networks.sites import SiteLayer
 from ivvae_tf.runs import lineage
+from ivvae_tf.runs.memory import Memory
 from ivvae_tf.runs.request import Request
 
 SITES = np.array(["north", "<b>south</b>"])
@@ -96,6 +97,12 @@ def test_far_marks_a_site_without_labels_and_no_ordinary_set(seed, each):
     features, sites, classes = clouds([[250, 60, 25]] * 2, shift=2, seed=seed)
     learner = Learner(features[sites == 0])
     assert not coverage.far(learner, some_labels(classes[sites == 0], True, each)).any()
+    far = coverage.far(Learner(features), some_labels(classes, sites == 0, 10))
+    assert far[sites == 1].mean() > 0.9 > 0.3 > far[sites == 0].mean()
+
+
+def test_far_finds_the_few_labels_of_a_large_set():
+    features, sites, classes = clouds(np.full((2, 3), 3000), shift=2)
     far = coverage.far(Learner(features), some_labels(classes, sites == 0, 10))
     assert far[sites == 1].mean() > 0.9 > 0.3 > far[sites == 0].mean()
 
@@ -288,6 +295,14 @@ def test_a_level_of_the_folders_is_the_site_and_never_the_class(pattern, level, 
     dataset = data.load(tmp_path, site_level=level, holdout=0)
     assert dataset.value_names["class"] == ["blue", "green", "red"]
     assert [Path(path).parts[level - 1] for path in dataset.train.paths] == dataset.train.sites.tolist()
+
+
+def test_a_dataframe_s_sites_are_remembered(home):
+    frame = pd.read_csv(home / "sites.csv").drop(columns="notes")
+    frame = frame.assign(file=f"{home}/photos/" + frame["file"], species=site_photos(240)[1])
+    request = Request.of(frame, site_column="lab")
+    again = Memory.of(dataset := request.dataset(), {}, None).dataset(frame, request.options)
+    assert again.train.sites.tolist() == dataset.train.sites.tolist() and set(again.site_names) == set(SITES)
 
 
 def test_sites_that_cannot_be_used_are_refused(home):

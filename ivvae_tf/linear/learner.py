@@ -6,7 +6,6 @@ discriminant analysis, so each round acts as a step of EM for classes that share
 """
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Sequence
 
@@ -14,7 +13,6 @@ import numpy as np
 import scipy.special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import pairwise_distances_argmin
 from sklearn.preprocessing import StandardScaler
 
 from ivvae_tf.linear.space import Graph, Space, with_ones
@@ -65,14 +63,6 @@ class Learner:
     def points(self) -> np.ndarray:
         """The images' places [N, D] in the space where the learner measures distance."""
         return self.space.points
-
-    @functools.cached_property
-    def nearest_in_graph(self) -> np.ndarray:
-        """For each image, the position in the graph of itself or of the nearest image that is there; [N]."""
-        rows = self.space.graph.rows
-        if len(rows) == len(self.points):
-            return rows
-        return pairwise_distances_argmin(self.points, self.points[rows])
 
     def fit(self, labels: np.ndarray, classes: int, *, quick: bool = False) -> Linear:
         """The classifier. A class with no label is never chosen.

@@ -48,7 +48,7 @@ class Evidence:
                 tape.watch(images)
                 logits = self._model.posterior(images).class_logits[self._head]
                 odds = log_odds(logits / self._model.calibration[self._head], class_id)
-            return tape.gradient(odds, images)
+            return tape.gradient(odds, images, unconnected_gradients="zero")
 
         return tf.function(slopes, autograph=False)
 

@@ -96,7 +96,9 @@ class _Pair:
         self._gaps = np.sqrt(ndimage.gaussian_filter(np.mean((self._own - lit) ** 2, -1), 0.7))
         # In a dark photo, faint differences are all that there is to see.
         self._gaps *= max(_BRIGHT / (np.quantile(self._own.max(2), 0.95) + 0.01), 1)
-        self._promise = (np.maximum(gain - np.median(gain), 0) + 0.1 * gain.std()) * self._gaps * self._is_covered
+        self._promise = (
+            (np.maximum(gain - np.median(gain), 0) + 0.1 * gain.std() + 1e-6) * self._gaps * self._is_covered
+        )
 
     @property
     def is_alike(self) -> bool:

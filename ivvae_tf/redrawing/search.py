@@ -47,6 +47,8 @@ class Search:
         small.thumbnail((self.backbone.detailed_side,) * 2)
         donors = {row: self._donor(row, small.size, class_id) for row in rows}
         tried = grafts(small, self._patches(np.asarray(small), class_id), list(donors.values()))
+        if not tried:
+            return Redrawn(photo, Image.new("L", photo.size), [])
         odds, enough = list[float](), max(_CONVICTION * usual_odds, 1)
         while len(odds) < len(tried) and max(odds, default=-np.inf) < enough:
             drawn = [graft.onto(small, donors[graft.row].photo)[0] for graft in tried[len(odds) :][:_TRIED_AT_ONCE]]

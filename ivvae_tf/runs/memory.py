@@ -18,6 +18,7 @@ from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.images import image_files, pixel_ranges
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.records import Records
+from ivvae_tf.data.tables import table_columns
 
 
 class ImagesChanged(InputError):
@@ -162,7 +163,12 @@ class Memory:
             return Records({}, {}, np.zeros(len(names), int), folder, names)
 
         if folder is None:
-            attempts = [lambda: loading.records_of(source, options.changed(labels=(), factors=(), site_column=None))]
+            # The sites may have come from another table, which is not needed now.
+            has_sites = is_frame and table_columns.key(options.site_column or "") in (
+                table_columns.key(str(name)) for name in source
+            )
+            bare = options.changed(labels=(), factors=(), site_column=options.site_column if has_sites else None)
+            attempts = [lambda: loading.records_of(source, bare)]
         else:
             # A file may have been renamed, or moved into a class folder.
             there = [path for path in paths if (folder / path).is_file()]

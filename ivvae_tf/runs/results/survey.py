@@ -65,6 +65,9 @@ class Survey:
     @functools.cached_property
     def far(self) -> np.ndarray:
         """Marks [N] of the images that lie far from every training label, if they are a sizeable part."""
+        if not self.model.backbone:
+            # The model's own code has been fitted to the labels, and sets them apart from any other image.
+            return np.zeros(len(self.answers), bool)
         return np.any([coverage.far(self.images.learner, ids) for ids in self.images.learnt_labels.T], 0)
 
     def column(self, of_split: Callable[[Split], np.ndarray | None], missing: Any) -> np.ndarray:
