@@ -5,7 +5,7 @@ import functools
 import itertools
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import ndimage
 
 SIDE = 32
@@ -14,7 +14,7 @@ _KNOTS = 5
 _ROUNDS = (3, 3, 3, 1.5, 1.5, 1.5, 0.7, 0.7)
 # What a shift, a zoom, a turn and a bend cost. A donor that is bent far loses the outline that makes its class.
 _SHIFT, _ZOOM, _TURN, _BEND = 0.6, 0.5, 0.25, 20.0
-_MESH, _MARGIN = 8, 0.25
+_MESH, _MARGIN, _PLAIN = 8, 0.25, 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +60,13 @@ class Warp:
         return (np.abs(self._sources(_centres(side)) - 0.5) < 0.5).all(1).reshape(side, side)
 
     def of_photo(self, photo: Image.Image, size: tuple[int, int]) -> Image.Image:
-        """The donor, moved, at that width and height. Beyond its edge it is mirrored."""
+        """The donor, moved, at that width and height. Beyond its edge a plain ground goes on, or it is mirrored."""
         across, down = margins = np.ceil(_MARGIN * np.array(size)).astype(int)
         pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
         padded = Image.fromarray(np.pad(pixels, [(down, down), (across, across), (0, 0)], "symmetric"))
+        border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+        if np.median(np.abs(border - (ground := np.median(border, 0)))) < _PLAIN:
+            padded = ImageOps.expand(Image.fromarray(pixels), (across, down), tuple(ground.astype(int)))
         xs, ys = (np.unique(np.linspace(0, length, _MESH + 1).round().astype(int)) for length in size)
         corners = np.stack(np.meshgrid(ys / size[1], xs / size[0], indexing="ij"), -1)
         sources = self._sources(corners.reshape(-1, 2)).clip(-_MARGIN, 1 + _MARGIN).reshape(corners.shape)

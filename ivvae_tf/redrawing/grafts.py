@@ -91,7 +91,7 @@ class _Pair:
         self._own = _pixels(photo, seams.SIDE)
         self._moved = _pixels(warp.of_photo(donor.photo, (2 * seams.SIDE,) * 2), seams.SIDE)
         gain, self._unlike = _differences(patches, donor.patches, warp)
-        lit = _lit(self._moved, seams.light(self._own, self._moved, np.ones(gain.shape, bool), _OBJECT_HOLD))
+        lit = _lit(self._moved, seams.light(self._own, self._moved, None, _OBJECT_HOLD))
         self._shared = seams.shared(self._own, lit)
         self._gaps = np.sqrt(ndimage.gaussian_filter(np.mean((self._own - lit) ** 2, -1), 0.7))
         # In a dark photo, faint differences are all that there is to see.

@@ -21,7 +21,7 @@ _SAME_THING, _OTHER_THING = 0.25, 0.5
 # How firmly the light is held to the photo's outside the graft, against its own smoothness.
 _OUTSIDE = 1.0
 # No light is more coloured than this. More would repaint the object, whose colour may be its class.
-_MOST_TINT = 0.3
+_MOST_TINT, _LEAST_GROUND = 0.3, 0.15
 
 
 def region(seeds: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -59,11 +59,13 @@ def shared(photo: np.ndarray, donor: np.ndarray) -> np.ndarray:
     return ~ndimage.binary_dilation(np.sqrt(np.mean(ratios**2, -1)) > _OTHER_THING, iterations=2)
 
 
-def light(photo: np.ndarray, donor: np.ndarray, inside: np.ndarray, hold: float) -> np.ndarray:
+def light(photo: np.ndarray, donor: np.ndarray, inside: np.ndarray | None, hold: float) -> np.ndarray:
     """Smooth gains [SIDE, SIDE, 3] that bring the donor into the photo's light. Both are [SIDE, SIDE, 3] in 0-1.
 
-    `hold` says how firmly the photo's colours hold `inside` the graft too, where the two show a like thing.
+    `hold` says how firmly the photo's colours hold `inside` the graft too, where the two show a like thing. Before
+    there is a graft, `inside` is None, and they hold so everywhere.
     """
+    ground, inside = (1.0, np.ones((SIDE, SIDE), bool)) if inside is None else (np.mean(~inside), inside)
     ratios = np.log((photo + DARK) / (donor + DARK))
     usual = np.median(ratios[~inside] if not inside.all() else ratios.reshape(-1, 3), 0)
     likeness = np.exp(-np.mean((ratios - usual) ** 2, -1) / (2 * _SAME_THING**2))
@@ -72,7 +74,9 @@ def light(photo: np.ndarray, donor: np.ndarray, inside: np.ndarray, hold: float)
     system = (_roughness() + scipy.sparse.diags_array(weights + 1e-5)).tocsc()
     gains = linalg.spsolve(system, weights[:, None] * ratios.reshape(-1, 3)).reshape(SIDE, SIDE, 3)
     brightness = gains.mean(2, keepdims=True)
-    return np.exp(brightness + np.clip(gains - brightness, -_MOST_TINT, _MOST_TINT))
+    # With no ground left to go by, the old object's colour would pass for that of the light.
+    tint = _MOST_TINT * np.clip(ground / _LEAST_GROUND, 0.3, 1)
+    return np.exp(brightness + np.clip(gains - brightness, -tint, tint))
 
 
 @functools.cache

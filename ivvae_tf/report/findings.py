@@ -209,6 +209,11 @@ def _poorly_redrawn(head: HeadScores) -> Iterator[str]:
             f"Redrawing often fails on these photos: only {head.get('redrawn_reached')} of {count} reached the "
             f"class{head.of_head} that was asked for."
         )
+    if count and 2 * (head.get("redrawn_whole") or 0) > count:
+        yield (
+            f"Redrawing keeps little of these photos: {head.get('redrawn_whole')} of {count} were replaced almost "
+            "whole by another photo. That happens where the object fills the frame or the ground is cluttered."
+        )
 
 
 def _leaking(head: HeadScores) -> Iterator[str]:

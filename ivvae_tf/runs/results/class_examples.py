@@ -14,7 +14,7 @@ from ivvae_tf.report.heads import whole_percent
 from ivvae_tf.runs.results.redrawings import Redrawer, Redrawing
 from ivvae_tf.runs.results.survey import Survey
 
-_ACROSS = 6
+_ACROSS, _NEARLY_ALL = 6, 0.9
 
 
 class Example(NamedTuple):
@@ -50,6 +50,7 @@ def scores(examples: Sequence[Example], latents: Latents) -> dict[str, int]:
         head = latents.heads[example.redrawing.choice.head]
         counts[head_key("redrawn", head)] += 1
         counts[head_key("redrawn_reached", head)] += example.redrawing.reached
+        counts[head_key("redrawn_whole", head)] += example.redrawing.changed > _NEARLY_ALL
     return dict(counts)
 
 
