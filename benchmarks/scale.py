@@ -70,6 +70,7 @@ def main(counts: list[int], workdir: Path) -> None:
         home = workdir / str(count)
         write_files(files := home / "files", count)
         run, settings = f"--workdir={home}/run", (f"--backbone={backbone}", f"--set=model.views={VIEWS}")
+        settings += ("--set=model.decoder=components",)
         print(f"{count:,} files:", measured("train", f"--dataset={files}", run, f"--cache_dir={home}/cache", *settings))
         print(f"{count:,} files:", measured("predict", run, f"--images={files}", f"--output={home}/p.csv"), flush=True)
 
