@@ -82,7 +82,7 @@ def advised(labels, rejected=None):
     """What an adviser offers in a view, for 180 images of which every fifth is held out."""
     paths, reserved = [str(row) for row in range(180)], np.arange(180) % 5 == 0
     pool = types.SimpleNamespace(paths=paths, features=blobs()[0], learnable=~reserved, reserved=reserved, sites=None)
-    pool.learnt_labels, pool.weigher, pool.weighed = labels[:, None], None, lambda _: pool.features
+    pool.learnt_labels, pool.weighed = labels[:, None], lambda _: pool.features
     notes = types.SimpleNamespace(classes=[*"abc"], skipped=[], confirmed={}, rejected=rejected or {})
     given = {str(row): "abc"[label] for row, label in enumerate(labels) if label >= 0}
     return lambda *view: Adviser(pool).advice(types.SimpleNamespace(labels=given, notes=notes), *view)[0]

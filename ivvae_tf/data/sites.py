@@ -17,9 +17,11 @@ _UNKNOWN = ("", "n/a", "#n/a", "nan", "none", "null", "unknown", "?", "-")
 
 def of_folders(paths: Sequence[str], level: int | None) -> tuple[list[str], dict[int, str]]:
     """The paths without the folder at that `level`, and by row the site that this folder names."""
-    bare, sites = list(paths), {}
-    for row, names in enumerate(path.split("/") for path in paths) if level else ():
-        if level and level < len(names) and not split_names.is_unlabelled(names[level - 1]):
+    bare, sites = list(paths), dict[int, str]()
+    if not level:
+        return bare, sites
+    for row, names in enumerate(path.split("/") for path in paths):
+        if level < len(names) and not split_names.is_unlabelled(names[level - 1]):
             sites[row] = label_of(names.pop(level - 1))
             bare[row] = "/".join(names)
     return bare, sites
@@ -35,15 +37,14 @@ def named(sites: Mapping[int, str], count: int, options: Options, findings: Find
             names[row] = spellings.setdefault(name.casefold(), name)
     flag = f"--site_column={options.site_column}" if options.site_column else f"--site_level={options.site_level}"
     if not 2 <= len(spellings) <= MOST_SITES:
-        remedy = "For a patient or the like, use --group_column." if spellings and len(spellings) > 1 else ""
+        remedy = "For a patient or the like, use --group_column." if len(spellings) > 1 else ""
         raise InputError(
             f"{flag} gives {counted(len(spellings), 'site')}{f' ({some(spellings.values())})' * bool(spellings)}, and "
             f"it takes 2 to {MOST_SITES}. {remedy}".strip()
         )
     found, sizes = np.unique(names[names != ""], return_counts=True)
     listed = ", ".join(f"{name!r} ({size:,})" for name, size in zip(found[:10], sizes, strict=False))
-    unknown = f" That of {counted(count - sizes.sum(), 'image')} is unknown, and is inferred." * int(
-        sizes.sum() < count
-    )
+    missing = count - sizes.sum()
+    unknown = f" That of {counted(missing, 'image')} is unknown, and is inferred." if missing else ""
     findings.notices.append(f"Sites: {listed}{f' and {len(found) - 10} more' * (len(found) > 10)}.{unknown}")
     return names

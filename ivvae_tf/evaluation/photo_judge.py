@@ -9,6 +9,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.data.images.image_arrays import as_bytes
+from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.model import IVVAE
 
@@ -52,7 +53,7 @@ def swap_scores(
 
 
 def _softly_seen(model: IVVAE, pixels: np.ndarray) -> np.ndarray:
-    pictures = (Image.fromarray(np.broadcast_to(own, (*own.shape[:2], 3))) for own in pixels)
+    pictures = (as_image(own).convert("RGB") for own in pixels)
     return model.backbone.features(
         [np.asarray(own.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)) for own in pictures]
     )

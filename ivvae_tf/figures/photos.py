@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from scipy import ndimage
 
+from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.figures.canvas import Figure, image_grid
 from ivvae_tf.labelling.image_set import ImageSet
 
@@ -69,4 +70,4 @@ def shrunk(photo: np.ndarray) -> np.ndarray:
 
 
 def _picture(photo: np.ndarray) -> Image.Image:
-    return Image.fromarray(np.broadcast_to(np.atleast_3d(photo)[..., :3], (*photo.shape[:2], 3)))
+    return as_image(np.atleast_3d(photo)).convert("RGB")

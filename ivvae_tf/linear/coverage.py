@@ -27,7 +27,7 @@ def far(learner: Learner, labels: np.ndarray, is_wary: bool = False) -> np.ndarr
         return marks
     graph = learner.space.graph if is_whole else Graph.of(learner.points[rows])
     # People label a rare class as often as a common one, so a label weighs as much as the images that it stands for.
-    guesses = np.where(ids >= 0, ids, learner.probs(labels, labels.max() + 1, quick=True)[rows].argmax(1))
+    guesses = learner.completed(labels)[rows]
     reach = np.zeros((len(ids), len(known)), np.float32)
     reach[known, np.arange(len(known))] = np.bincount(guesses)[ids[known]] / np.bincount(ids[known])[ids[known]]
     for _ in range(_STEPS):

@@ -90,6 +90,10 @@ class Learner:
             return np.full((len(labels), classes), 1 / max(classes, 1), np.float32)
         return self.fit(labels, classes, quick=quick).probs(self.features)
 
+    def completed(self, labels: np.ndarray) -> np.ndarray:
+        """Each image's label, or a quick guess where it has none; [N]."""
+        return np.where(labels >= 0, labels, self.probs(labels, labels.max() + 1, quick=True).argmax(1))
+
     def probs_by_head(self, labels: np.ndarray, class_sizes: Sequence[int]) -> list[np.ndarray]:
         """The `probs` of each head, from labels [N, heads]."""
         return [self.probs(own, size) for own, size in zip(labels.T, class_sizes, strict=True)]

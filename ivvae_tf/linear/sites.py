@@ -154,11 +154,7 @@ def _pairs(directions: np.ndarray, sites: np.ndarray, classes: np.ndarray | None
 
 def _classes(learner: Learner, labels: np.ndarray) -> np.ndarray | None:
     """A number [N] that images share if every head gives them one class. None if no head can be learnt."""
-    guesses = [
-        np.where(ids >= 0, ids, learner.probs(ids, ids.max() + 1, quick=True).argmax(1))
-        for ids in labels.T
-        if can_learn(ids)
-    ]
+    guesses = [learner.completed(ids) for ids in labels.T if can_learn(ids)]
     return np.unique(np.stack(guesses, 1), axis=0, return_inverse=True)[1].ravel() if guesses else None
 
 

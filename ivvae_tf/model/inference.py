@@ -68,7 +68,8 @@ def interpolate(model: Autoencoder, pair: Any, steps: int, along: str) -> np.nda
     check_choice("value of along", along, ("both", "style", "class"))
     if len(pair) != 2:
         raise InputError(f"interpolate goes between two images; received {len(pair)}.")
-    posterior = model.posterior(pair)
+    seen = model.observe(pair)
+    posterior = model.posterior(seen)
     classes = posterior.likeliest_classes
     shares = np.linspace(0, 1, check_integer("steps", steps, 2), dtype=np.float32)[:, None]
 
@@ -77,7 +78,7 @@ def interpolate(model: Autoencoder, pair: Any, steps: int, along: str) -> np.nda
 
     style = path(posterior.style(classes).loc, along != "class")
     vectors = [path(head, along != "style") for head in classes]
-    vectors += [path(code, along != "class") for code in model.site_code(model.observe(pair))]
+    vectors += [path(code, along != "class") for code in model.site_code(seen)]
     return in_batches(lambda style, *vectors: model.draw(style, vectors), style, *vectors)
 
 

@@ -36,20 +36,19 @@ class Warp:
         """The warp that makes the donor's maps [SIDE, SIDE, K] most like the target's (Lucas and Kanade 1981)."""
         # Photos that differ much would otherwise pull the donor out of shape.
         stiffness *= np.sum((donor - target) ** 2) / SIDE**2 + 1e-3
-        basis, prices = _basis(_centres(SIDE), aspect), stiffness * np.diag(_prices())
-        warp = cls(np.zeros(len(prices)), aspect)
+        centres, prices = _centres(SIDE), stiffness * np.diag(_prices())
+        basis, amounts = _basis(centres, aspect), np.zeros(len(prices))
         for blur, rounds in itertools.groupby(_ROUNDS):
             fixed, moving = (ndimage.gaussian_filter(maps, [blur, blur, 0]) for maps in (target, donor))
             stacked = np.concatenate([moving, *np.gradient(moving, 1 / SIDE, axis=(0, 1))], -1)
             for _ in rounds:
-                moved, *slopes = np.split(warp.of_maps(stacked, SIDE).reshape(SIDE**2, -1), 3, -1)
+                moved, *slopes = np.split(_sampled(stacked, centres + basis @ amounts), 3, -1)
                 by_axis, gap = np.stack(slopes, 1), fixed.reshape(SIDE**2, -1) - moved
                 curvature = np.tensordot(basis, by_axis @ by_axis.swapaxes(1, 2) @ basis, ((0, 1), (0, 1)))
                 pull = np.tensordot(basis, (by_axis * gap[:, None]).sum(-1), ((0, 1), (0, 1)))
-                step = np.linalg.solve(curvature / SIDE**2 + prices, pull / SIDE**2 - prices @ warp.amounts)
-                warp = cls(warp.amounts + step, aspect)
-        mismatch = np.sum((warp.of_maps(donor, SIDE) - target) ** 2) / SIDE**2
-        return cls(warp.amounts, aspect, float(mismatch + warp.amounts @ prices @ warp.amounts))
+                amounts += np.linalg.solve(curvature / SIDE**2 + prices, pull / SIDE**2 - prices @ amounts)
+        mismatch = np.sum((cls(amounts, aspect).of_maps(donor, SIDE) - target) ** 2) / SIDE**2
+        return cls(amounts, aspect, float(mismatch + amounts @ prices @ amounts))
 
     def of_maps(self, maps: np.ndarray, side: int) -> np.ndarray:
         """The donor's maps [h, w, K], moved, at [side, side, K]."""
@@ -63,10 +62,11 @@ class Warp:
         """The donor, moved, at that width and height. Beyond its edge a plain ground goes on, or it is mirrored."""
         across, down = margins = np.ceil(_MARGIN * np.array(size)).astype(int)
         pixels = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
-        padded = Image.fromarray(np.pad(pixels, [(down, down), (across, across), (0, 0)], "symmetric"))
         border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
         if np.median(np.abs(border - (ground := np.median(border, 0)))) < _PLAIN:
             padded = ImageOps.expand(Image.fromarray(pixels), (across, down), tuple(ground.astype(int)))
+        else:
+            padded = Image.fromarray(np.pad(pixels, [(down, down), (across, across), (0, 0)], "symmetric"))
         xs, ys = (np.unique(np.linspace(0, length, _MESH + 1).round().astype(int)) for length in size)
         corners = np.stack(np.meshgrid(ys / size[1], xs / size[0], indexing="ij"), -1)
         sources = self._sources(corners.reshape(-1, 2)).clip(-_MARGIN, 1 + _MARGIN).reshape(corners.shape)

@@ -9,6 +9,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 from sklearn.manifold import TSNE
 
+from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.report.embedding import pixels_url
 
 # A sample of so many keeps the layout to seconds and the page to a megabyte, whatever the number of images.
@@ -36,7 +37,7 @@ def data(
     across = math.ceil(len(points) ** 0.5)
     sheet = Image.new("RGB", (across * _SIDE,) * 2)
     for index, image in enumerate(pixels):
-        tile = ImageOps.fit(Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3))), (_SIDE, _SIDE))
+        tile = ImageOps.fit(as_image(image).convert("RGB"), (_SIDE, _SIDE))
         sheet.paste(tile, (index % across * _SIDE, index // across * _SIDE))
     groups = {title: pd.factorize(values, sort=True) for title, values in colourings.items()}
     return {

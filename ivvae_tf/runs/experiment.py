@@ -119,15 +119,17 @@ class Experiment:
 
         Without features it is None, since a network would have to be trained again for each turn.
         """
-        if self.backbone is None or (found := self._left_out):
-            return self._left_out or None
+        if self.backbone is None:
+            return None
+        if self._left_out:
+            return self._left_out
         learner = Learner(features_of(model, self.images_of("train")))
         for labels, factor in zip(self.training_labels().T, self.head_factors.values(), strict=True):
             rows, logits = learner.left_out_logits(
                 labels, len(self.dataset.value_names[factor]), self.dataset.train.copies
             )
-            found.append((logits, labels[rows]))
-        return found
+            self._left_out.append((logits, labels[rows]))
+        return self._left_out
 
     @property
     def labels_used(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ from PIL import Image
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import Latents
+from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.data.labels import UNLABELLED, as_labels
 from ivvae_tf.figures.photos import Tile, with_evidence
 from ivvae_tf.figures.pictures import ClassChoice, class_choices
@@ -65,7 +66,7 @@ class Redrawer:
         self, photo: np.ndarray, choices: Sequence[ClassChoice], others_only: bool = False
     ) -> Iterator[Redrawing]:
         """A uint8 photo [H, W, C] as each of the choices. As the class that it has, it stays as it is."""
-        own, original = self.answers(photo), Image.fromarray(np.broadcast_to(photo, (*photo.shape[:2], 3)))
+        own, original = self.answers(photo), as_image(photo).convert("RGB")
         is_grey = not np.ptp(photo, axis=2).any()
         for choice in choices:
             is_own = own.classes[0, choice.head] == choice.class_id
@@ -115,7 +116,7 @@ class Redrawer:
     def _decoded(self, photo: Image.Image, own: Answers, choice: ClassChoice) -> Redrawn:
         """Without a backbone there are no patches to align, and the decoder draws such images well."""
         drawn = self.model.reconstruct(np.asarray(photo)[None], choice.ids[None])[0]
-        image = Image.fromarray(np.uint8(np.round(255 * drawn) + np.zeros(3)))
+        image = as_image(np.round(255 * drawn).astype(np.uint8)).convert("RGB")
         return Redrawn(image.resize(photo.size, Image.Resampling.BICUBIC), Image.new("L", photo.size, 255), [])
 
     def _logits(self, head: int, features: tf.Tensor) -> tf.Tensor:

@@ -73,10 +73,11 @@ def _of_far(survey: Survey, stored: Config) -> dict[str, Any]:
 def _likely_site(survey: Survey, stored: Config) -> str | None:
     """The flag for the column or the level of folders that looks most like the images' site, if one does."""
     graph, agreements = survey.images.learner.space.graph, {}
+    edges = graph.averaging.nonzero()
     for flag, values in _candidates(survey, stored):
         ids, names = pd.factorize(values.mask(values == ""))
         if 2 <= len(names) <= _MOST_VALUES and np.mean(ids[graph.rows] >= 0) > 0.5:
-            first, second = (ids[graph.rows][ends] for ends in graph.averaging.nonzero())
+            first, second = (ids[graph.rows][ends] for ends in edges)
             is_known = (first >= 0) & (second >= 0)
             chance = np.sum((np.bincount(ids[ids >= 0]) / np.sum(ids >= 0)) ** 2)
             if is_known.any() and max(share_told(ids, classes) for classes in survey.classes.T) < _MOST_CLASS:
