@@ -6,9 +6,23 @@ from helpers import toy_images
 
 from ivvae_tf import IVVAE, optimizers
 
+# Presets may change, so the values that were recorded with stand here.
+AS_RECORDED = {
+    "decoded_class": "sample",
+    "leakage_weight": 200.0,
+    "augmentation": {
+        "shift": 0.1,
+        "rotation": 20.0,
+        "zoom": 0.2,
+        "shear": 0.25,
+        "warp": 0.08,
+        "cutout": 0.35,
+        "tone": 0.7,
+    },
+}
 CASES = {
     "paper": ("mnist", "paper", {"classes": 3}),
-    "tuned": ("mnist", "tuned", {"classes": 3, "pseudo_label_threshold": 0.34}),
+    "tuned": ("mnist", "tuned", {"classes": 3, "pseudo_label_threshold": 0.34, **AS_RECORDED}),
     "two_heads": (
         "dsprites",
         "tuned",

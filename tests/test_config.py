@@ -2,6 +2,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from helpers import experiment_of
 
 from ivvae_tf import InputError, presets
 from ivvae_tf.runs import layers
@@ -84,3 +85,21 @@ def test_every_shipped_config_is_valid(file):
 def test_two_heads_get_their_own_default(data, is_standardised):
     config = layers.resolve({"dataset": "dsprites", "data": data}, "dsprites")
     assert config.model.leakage_standardised is is_standardised
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "alpha"),
+    [
+        ("mnist", {"data.labels_per_class": 8}, 0.1 * (24 + 720) / 24),
+        ("mnist", {"data.labels_per_class": 2}, 0.1 * (6 + 720) / 6),
+        ("fashion_mnist", {"data.labels_per_class": 8}, 0.8 * (24 + 720) / 24),
+        ("mnist", {"data.labels_per_class": 0}, 5.1),
+        ("mnist", {"data.labels_per_class": 2, "model.classification_weight": 9.0}, 9),
+        ("mnist", {"data.labels_per_class": 2, "recipe": "tuned"}, 150),
+        ("dsprites", {"data.labels_per_class": 2}, 51),
+    ],
+)
+def test_the_paper_s_alpha_follows_the_number_of_labels(sprites, preset, settings, alpha):
+    experiment = experiment_of(sprites, **{"preset": preset, "recipe": "paper"} | settings)
+    assert len(experiment.dataset.train.images) == 720
+    assert experiment.config.model.classification_weight == pytest.approx(alpha)

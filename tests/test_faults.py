@@ -38,6 +38,12 @@ def run(whole, tmp_path):
     return shutil.copytree(whole, tmp_path / "run")
 
 
+@pytest.mark.slow
+def test_the_kept_epoch_has_the_best_objective(whole):
+    history = read_csv(whole / "history.csv")
+    assert int(history[-1]["kept_epoch"]) == 1 + np.argmin([float(row["val_objective"]) for row in history])
+
+
 def assert_same_run(first, second):
     ends = [checkpoints.load(workdir / "checkpoints") for workdir in (first, second)]
     np.testing.assert_equal(*([end.step, end.best_loss, end.variables, end.best_variables] for end in ends))

@@ -12,10 +12,12 @@ from helpers import assert_same_weights, new_model, toy_images
 
 import ivvae_tf
 from ivvae_tf import IVVAE, InputError, objectives
+from ivvae_tf.batches import streams
 from ivvae_tf.core import schedules
 from ivvae_tf.losses import LossTerm, Weight
 from ivvae_tf.model.settings import ModelSettings
 from ivvae_tf.training import checkpoints, kept_epoch
+from ivvae_tf.training.criterion import Criterion
 
 IMAGES, LABELS = toy_images(12)
 DECAY = keras.optimizers.schedules.ExponentialDecay(8.0, 1, 0.5)
@@ -160,6 +162,21 @@ def test_a_run_keeps_an_earlier_epoch_only_if_it_beats_the_last_beyond_noise(err
         found = kept_epoch.by_error(progress, {"epoch": np.array(epoch)}, {"error": labels})
         checkpoints.save(tmp_path, progress)
     assert found == progress.best_variables["epoch"] == kept
+
+
+def test_the_paper_s_criterion_counts_each_part_once_and_judges_against_the_whole_set():
+    images, labels = toy_images(120)
+    examples = images[..., None], np.int32(labels)[:, None]
+    model = new_model(objective=lambda terms, step: terms.mi_joint, classification_weight=7.0)
+    # Posteriors so narrow and far apart that the code tells each distinct image from the others.
+    kernel, bias = model.encoder.linear.get_weights()
+    kernel[:, :3], kernel[:, 3:5], kernel[:, 5:], bias[5:] = 0, 1000 * kernel[:, 3:5], 0, -10
+    model.encoder.linear.set_weights([kernel, bias])
+    shares = np.unique(images, axis=0, return_counts=True)[1] / len(images)
+    criterion = Criterion(model, streams.validation_batches(*examples, 8, 0.5))
+    found = criterion({"reconstruction": -30.0, "classification": 2.0, "loss": 1000.0})
+    # Batches of four could show no more than log 4.
+    assert found == pytest.approx(-(shares * np.log(shares)).sum() + 30 + 7 * 2, abs=0.01)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from ivvae_tf import IVVAE, objectives, optimizers
 from ivvae_tf.batches import streams
 from ivvae_tf.core import replicas
 from ivvae_tf.losses.covariance import Covariance
+from ivvae_tf.model import outline_guesses
 from ivvae_tf.training.devices import Devices
 
 (cpu,) = tf.config.list_physical_devices("CPU")
@@ -19,6 +20,8 @@ images, labels = toy_images(40)
 terms = [Covariance(off_diagonal=1, diagonal=2, of_samples=True)]
 objective = objectives.FactorVAE(discriminator_layers=1, discriminator_units=8)
 models, histories = [], []
+# These images are too few to be guessed, and guesses have to reach every device.
+outline_guesses.of = lambda settings, images, known: np.int32(np.where(np.arange(40) % 2, labels, -1))[:, None]
 for name, count in (("one_device", 1), ("mirrored", 2)):
     strategy = Devices.start(name).strategy
     assert strategy.num_replicas_in_sync == count
@@ -48,9 +51,10 @@ for key, values in histories[0].items():
         np.testing.assert_allclose(histories[1][key], values, rtol=1e-3, atol=1e-3, err_msg=key)
 
 # The commands deal out a whole dataset.
-batches = streams.training_batches(images[..., None], np.int32(labels)[:, None], 12, 0.5, 0, lambda: 0).dataset
+ids = np.int32(labels)[:, None]
+batches = streams.training_batches(images[..., None], ids, 12, 0.5, 0, lambda: 0, guesses=ids).dataset
 dealt, whole = next(replicas.distributed(batches, strategy)), next(iter(batches))
-for own, expected in ((dealt.images.pixels, whole.images.pixels), (dealt.labelled.labels, whole.labelled.labels)):
+for own, expected in zip(*((b.images.pixels, b.labelled.labels, b.guesses) for b in (dealt, whole)), strict=True):
     np.testing.assert_array_equal(np.concatenate(strategy.experimental_local_results(own)), expected)
 
 # Muon's step is not linear in the gradient, so it has to see the sum over the devices.

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ivvae_tf.core import replicas
 from ivvae_tf.core.lazy import tf
 from ivvae_tf.core.schedules import Weight, is_on
 from ivvae_tf.core.settings import setting
@@ -25,6 +26,11 @@ class PseudoLabels(LossTerm):
     pseudo_label_balance: int = setting(
         0, "Rounds of scaling each batch's pseudo-labels toward the class prior.", ge=0, le=100
     )
+    pseudo_label_lead: float = setting(
+        0.0,
+        "Logits that a pseudo-label starts ahead by, where labels that spread between similar outlines give a class.",
+        ge=0,
+    )
 
     def weights(self) -> dict[str, float]:
         return {"pseudo_label": self.pseudo_label_weight, "confident": 0.0} if is_on(self.pseudo_label_weight) else {}
@@ -33,10 +39,18 @@ class PseudoLabels(LossTerm):
         assert stream.distorted is not None
         chosen = [
             stream.share.of(targets(logits, head.prior, self.pseudo_label_threshold, self.pseudo_label_balance))
-            for logits, head in zip(stream.whole.class_logits, stream.latents.heads, strict=True)
+            for logits, head in zip(self._led_logits(stream), stream.latents.heads, strict=True)
         ]
         confident = tf.reduce_sum(tf.concat(chosen, -1), -1) / len(chosen)
         return {"pseudo_label": cross_entropy(chosen, stream.distorted), "confident": confident}
+
+    def _led_logits(self, stream: Stream) -> Sequence[tf.Tensor]:
+        """A guess decides while the model is unsure, and the model can overrule it later."""
+        heads = stream.whole.class_logits
+        if stream.batch.guesses is None:
+            return heads
+        pairs = zip(heads, tf.unstack(replicas.gather(stream.batch.guesses), len(heads), axis=1), strict=True)
+        return [logits + self.pseudo_label_lead * tf.one_hot(ids, logits.shape[-1]) for logits, ids in pairs]
 
 
 def targets(logits: tf.Tensor, prior: Sequence[float], threshold: float, balance: int) -> tf.Tensor:

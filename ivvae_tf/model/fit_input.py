@@ -19,6 +19,7 @@ from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError, check_choice, check_integer, check_number
 from ivvae_tf.data.images.image_arrays import as_bytes
 from ivvae_tf.data.labels import UNLABELLED, as_labels
+from ivvae_tf.model import outline_guesses
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.model.pipelines import Examples, Pipeline, refuse_sample_weight
 from ivvae_tf.model.reading import Reader, is_batched
@@ -57,7 +58,8 @@ class FitInput:
             raise InputError(f"shuffle must be True or False; received {shuffle!r}.")
         if not is_batched(x):
             whole, size = self.whole(x, y), streams.DEFAULT_SIZE if batch_size is None else batch_size
-            made = streams.training_batches(*whole, size, share, seed, self._taken, shuffle=shuffle)
+            guesses = outline_guesses.of(self.model.stream_loss.settings, *whole)
+            made = streams.training_batches(*whole, size, share, seed, self._taken, shuffle=shuffle, guesses=guesses)
             count = made.steps if steps is None else check_integer("steps_per_epoch", steps, 1)
             batches = _when_needed(self._at_model_size(made.dataset))
             return Feed(lambda: itertools.islice(batches, count), count, lambda epochs: whole)

@@ -25,8 +25,9 @@ def arguments(name: str, recipe: str, data: Any, changes: Mapping[str, Any]) -> 
         dataset = data if isinstance(data, Dataset) else sources.load(data, classes=count)
         chosen = derived.choose_backbone(dataset, name, recipe, changes)
         changes["backbone"] = chosen.backbone
+        labels = np.stack([dataset.train.factors[factor] for factor in dataset.head_factors(()).values()], 1)
+        preset = presets.merge(preset, presets.for_labels(preset, labels))
         if chosen.backbone and not chosen.backbone.views:
-            labels = np.stack([dataset.train.factors[factor] for factor in dataset.head_factors(()).values()], 1)
             changes["backbone"] = view_choice.chosen(chosen.backbone, dataset.train, labels)
         preset = presets.merge(preset, derived.settings(dataset, preset, {"model": changes}, bool(chosen.backbone)))
         preset["model"] |= _of_labels(dataset) | {"sites": dataset.site_names}

@@ -9,6 +9,8 @@ from importlib import resources
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from ivvae_tf.core.errors import check_choice
 
 RECIPES = ("tuned", "paper")
@@ -35,6 +37,13 @@ def for_heads(preset: Mapping[str, Any], heads: int) -> dict[str, Any]:
     tables = dict(preset)
     changes = tables.pop("several_heads", {})
     return merge(tables, changes) if heads > 1 else tables
+
+
+def for_labels(preset: Mapping[str, Any], labels: np.ndarray) -> dict[str, Any]:
+    """The tables that go on top of a preset with a `rho`, for training labels [N, heads] with -1 for none."""
+    if not (preset.get("rho") and (labelled := int((labels >= 0).any(1).sum()))):
+        return {}
+    return {"model": {"classification_weight": round(preset["rho"] * (labelled + len(labels)) / labelled, 6)}}
 
 
 def with_backbone(decoder: Any = None) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.data.images import storage
 from ivvae_tf.data.labels import UNLABELLED, class_counts
 from ivvae_tf.linear.learner import Learner
-from ivvae_tf.model import IVVAE, step
+from ivvae_tf.model import IVVAE, outline_guesses, step
 from ivvae_tf.model.answers import features_of
 from ivvae_tf.runs import known_factors, label_budget
 from ivvae_tf.runs.config import Config
@@ -142,9 +142,10 @@ class Experiment:
         }
 
     def training_batches(self, first_step: int = 0) -> streams.Batches:
-        images, labels = self.images_of("train"), self.training_labels()
+        examples, seed = (self.images_of("train"), self.training_labels()), self.config.seed
+        guesses = outline_guesses.of(self.config.model, *examples)
         return streams.training_batches(
-            images, labels, *self._batch_sizes, self.config.seed, lambda: first_step, self.style_targets
+            *examples, *self._batch_sizes, seed, lambda: first_step, self.style_targets, guesses=guesses
         )
 
     def validation_batches(self) -> streams.Batches:

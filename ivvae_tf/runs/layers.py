@@ -104,6 +104,7 @@ def resolve(
     preset = presets.load(settings["preset"], settings["recipe"])
     beneath = combine([presets.for_heads(preset, len(heads) if isinstance(heads, list | tuple) else 1), derived or {}])
     preset_weights = beneath.pop("objectives", {})
+    beneath.pop("rho", None)
     del beneath["model"]["classes"]  # A run takes its classes from the data.
     if any(key.startswith("data.supervised_factors.") for key in flatten(settings)):
         beneath["model"].setdefault("factor_weight", _FACTOR_WEIGHT)

@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from ivvae_tf import backbones, presets
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.model import derived, view_choice
-from ivvae_tf.runs import layers
+from ivvae_tf.runs import label_budget, layers
 from ivvae_tf.runs.config import PLACES, Config, flatten
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.folder import RunDir
@@ -28,10 +30,12 @@ def experiment(request: Request, dataset: Dataset | None = None, earlier: RunDir
     is_lent = lent and (size == lent.size[0] or (size is None and is_alike))
     model = asked.get("model", {}) | {"backbone": lent.changed(parts=(), views={}) if lent and is_lent else name}
     chosen = derived.choose_backbone(dataset, preset, recipe, model)
+    own, learnt = presets.load(preset, recipe), label_budget.learnt(dataset, layers.resolve(asked, dataset.preset))
+    tables = presets.for_labels(own, np.stack(list(learnt.values()), 1))
     if preset == AUTO_PRESET:
-        tables = derived.settings(dataset, presets.load(preset, recipe), asked, chosen.backbone is not None)
-    else:
-        tables = presets.with_backbone(model.get("decoder")) if chosen.backbone else {}
+        tables = derived.settings(dataset, presets.merge(own, tables), asked, chosen.backbone is not None)
+    elif chosen.backbone:
+        tables = presets.with_backbone(model.get("decoder"))
     if isinstance(request.config.model.views, dict) and not chosen.backbone:
         raise InputError(f"model.views is for a backbone. {chosen.sentence}")
     source: dict[str, Any] = {"model": {"backbone": "none"}}

@@ -24,7 +24,7 @@ class Progress:
         step: the steps taken.
         epoch_seconds: the time spent so far in the current epoch.
         history: the logs of each finished epoch.
-        best_loss: the lowest validation loss so far.
+        best_loss: the lowest value so far of the log that selects the epoch.
         variables: the values of the model's, the optimizer's and the running means' variables, by name.
         best_variables: the same at the kept epoch; empty before the first has ended.
         leading_epoch: the epoch with the fewest mistakes on the validation labels, or 0.

@@ -12,9 +12,9 @@ _FEWEST_LABELS = 30
 _STANDARD_ERRORS = 2
 
 
-def by_loss(progress: Progress, values: State) -> int:
-    """The paper's rule: the first epoch with the lowest validation loss. `values` are those of the latest."""
-    losses = [row["val_loss"] for row in progress.history]
+def by_lowest(progress: Progress, values: State, log: str) -> int:
+    """The first epoch with the lowest value of that `log`. `values` are those of the latest."""
+    losses = [row[log] for row in progress.history]
     if losses[-1] < progress.best_loss:
         progress.best_loss, progress.best_variables = losses[-1], values
     return losses.index(min(losses)) + 1

@@ -23,6 +23,7 @@ from ivvae_tf.core.errors import NonFiniteLossError, Stopped
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.model import IVVAE
 from ivvae_tf.training import checkpoints, kept_epoch, state
+from ivvae_tf.training.criterion import Criterion
 from ivvae_tf.training.devices import Devices
 from ivvae_tf.training.settings import TrainingSettings
 
@@ -154,6 +155,8 @@ class Loop:
         for batch in self.validation.dataset:
             validation_logs = self._test_step(batch)
         validation_logs = self._validating_model.tracker.measured(validation_logs)
+        if self.settings.select_epoch and self.settings.selection == "objective":
+            validation_logs["objective"] = self._criterion(validation_logs)
         seconds = time.monotonic() - start
 
         epoch, epochs = len(progress.history) + 1, self.settings.epochs
@@ -166,7 +169,7 @@ class Loop:
         )
         progress.epoch_seconds = 0.0
         if self.settings.select_epoch:
-            kept = kept_epoch.by_loss(progress, values)
+            kept = kept_epoch.by_lowest(progress, values, f"val_{self.settings.selection}")
         else:
             examples, heads = self._validating_model.tracker.examples(), self._model.latents.heads
             labels = {key: examples[key] for key in (head_key("error", head) for head in heads) if examples[key]}
@@ -183,6 +186,10 @@ class Loop:
     @functools.cached_property
     def _test_step(self) -> Callable[[Any], dict[str, tf.Tensor]]:
         return tf.function(self._validating_model.test_step, [self.validation.dataset.element_spec], autograph=False)
+
+    @functools.cached_property
+    def _criterion(self) -> Criterion:
+        return Criterion(self._validating_model, self.validation)
 
     @functools.cached_property
     def _validating_model(self) -> IVVAE:

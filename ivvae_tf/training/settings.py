@@ -24,8 +24,11 @@ class TrainingSettings(Table):
     validation_images: int = setting(10_000, "How many validation images end each epoch, at most.", ge=1)
     select_epoch: bool = setting(
         True,
-        "Keep the epoch with the best validation loss. Otherwise the last is kept, unless an earlier one made "
+        "Keep the epoch that is best by `selection`. Otherwise the last is kept, unless an earlier one made "
         "clearly fewer mistakes on the validation labels.",
+    )
+    selection: Literal["objective", "loss"] = setting(
+        "objective", "The paper's objective over the whole validation set, or the validation batches' two-stream loss."
     )
     precision: Literal[PRECISIONS] = setting(  # type: ignore[valid-type]
         "auto",

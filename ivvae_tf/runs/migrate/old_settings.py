@@ -33,7 +33,7 @@ _UNSTATED: dict[int, Settings] = {
         "data": {"no_label": [], "exclude": [], "keep_masks": False, "bands": []},
         "evaluation": {"redrawings": 0},
     },
-    3: {},
+    3: {"model": {"pseudo_label_lead": 0.0}, "training": {"selection": "loss"}},
 }
 # An old run does not say which settings its command gave. Where one of these differs, the command was another.
 _TELLING = ["recipe", "seed", "objective.name", "data.heads", "data.labels_per_class"]
