@@ -83,3 +83,12 @@ def test_only_a_judge_of_black_and_white_images_learns_soft_edges_too(greys, is_
     judge.train_judge(np.random.default_rng(0).choice(np.uint8(greys), (600, 8, 8, 1)), LABELS, 3, (8, 8, 1))
     assert (set(np.round(255 * batches[0]).ravel()) != set(greys)) == is_softened
     assert batches[0].mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_model_s_own_classifier_finds_the_class_that_cannot_be_drawn(trained, toy, monkeypatch):
+    images, labels, _ = toy
+    np.testing.assert_array_equal(trained.classify(images[:3]), labels[:3])
+    # Asked for the middle bar, this decoder draws the top one.
+    drawings = np.float32(images[[0, 0, 2], ..., None] / 255)
+    monkeypatch.setattr(type(trained), "reconstruct", lambda self, given, asked: drawings[asked[:, 0]])
+    assert judge.own_class_swaps(trained, images) == [1, 0, 1]

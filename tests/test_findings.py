@@ -39,6 +39,12 @@ def metrics(**changes):
         ({"swap": 0.2, "swap_real": 0.7}, "often do not change the class: a judge sees the asked class in 20%"),
         ({"swap": 0.2, "swap_real": 0.2}, "can hardly be told apart"),
         ({"swap": 0.9, "class_swaps": [1, 0.1, None, *[1] * 7]}, "cannot draw every class. A judge sees few"),
+        (
+            {"own_class_swaps": [1, 0.1, None, *[1] * 7]},
+            "own classifier sees few of the drawings of these as asked: 'b'",
+        ),
+        ({"swap": 0.9, "class_swaps": [0, *[1] * 9], "own_class_swaps": [0, *[1] * 9]}, "A judge sees few"),
+        ({"class_effect": 0.02, "own_class_swaps": [0] * 10}, "drawings ignore the class"),
         ({"redrawn": 12, "redrawn_reached": 7}, "only 7 of 12 reached"),
         ({"redrawn": 12, "redrawn_reached": 12, "redrawn_whole": 9}, "9 of 12 were replaced almost whole"),
         ({"regression_error": 0.005}, "worse than a logistic regression"),

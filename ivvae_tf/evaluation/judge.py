@@ -1,6 +1,6 @@
 """The swap score: whether a separate classifier sees the class that the decoder was asked to draw."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -76,11 +76,30 @@ def swap_scores(model: IVVAE, judge: keras.Model, images: Any, labels: np.ndarra
     rows = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))[:_IMAGES_REDRAWN]
     if not len(rows):
         raise InputError("The swap score needs labelled images.")
-    chosen, hits = images[rows], []
+    hits = _hits(model, judge, images[rows], labels[rows], head)
+    return {"swap": float(np.concatenate(hits).mean()), "class_swaps": _shares(hits)}
+
+
+def own_class_swaps(model: IVVAE, images: Any, head: int = 0) -> list[float | None]:
+    """`class_swaps` with the model's own classifier as the judge, so without labels. It can only show a failure."""
+
+    def own_judge(shown: Any) -> tf.Tensor:
+        return model.posterior(shown).class_logits[head]
+
+    chosen = images[np.random.default_rng(0).permutation(len(images))[:_IMAGES_INSPECTED]]
+    return _shares(_hits(model, own_judge, chosen, np.argmax(own_judge(chosen), -1), head))
+
+
+def _hits(model: IVVAE, judge: Callable[[Any], Any], images: Any, labels: np.ndarray, head: int) -> list[np.ndarray]:
+    """For each class, whether the judge sees it in each image of another class that is redrawn as it."""
+    hits = []
     for class_id in range(model.latents.heads[head].size):
-        asked = np.full((len(rows), len(model.latents.heads)), UNLABELLED)
+        asked = np.full((len(labels), len(model.latents.heads)), UNLABELLED)
         asked[:, head] = class_id
-        seen = in_batches(lambda drawn: tf.argmax(judge(drawn), -1), model.reconstruct(chosen, asked))
-        hits.append(seen[labels[rows] != class_id] == class_id)
-    by_class = [float(own.mean()) if len(own) else None for own in hits]
-    return {"swap": float(np.concatenate(hits).mean()), "class_swaps": by_class}
+        seen = in_batches(lambda drawn: tf.argmax(judge(drawn), -1), model.reconstruct(images, asked))
+        hits.append(seen[labels != class_id] == class_id)
+    return hits
+
+
+def _shares(hits: Sequence[np.ndarray]) -> list[float | None]:
+    return [float(own.mean()) if len(own) else None for own in hits]

@@ -17,12 +17,14 @@ FEWEST_A_CLASS = 3
 # Photos and drawings are both shrunk to this, so that the judge does not go by sharpness.
 _SIDE = 24
 _DRAWINGS, _FEWEST_PHOTOS, _MOST_PHOTOS, _PHOTOS_A_CLASS = 100, 120, 300, 5
+# A class has a score of its own only with so many drawings, and if the judge finds so many of its real photos.
+_FEWEST_DRAWINGS, _LEAST_RECALL = 8, 0.75
 
 
 def swap_scores(
     model: IVVAE, real: Observed, labels: np.ndarray, images: Observed, own: np.ndarray, head: int
 ) -> dict[str, Any]:
-    """`swap`, and as `swap_real` the share of real photos that the same judge gets right.
+    """`swap`, `class_swaps`, and as `swap_real` the share of real photos that the same judge gets right.
 
     Args:
         model: draws.
@@ -45,9 +47,17 @@ def swap_scores(
     asked[:, head] = [generator.choice(classes[classes != class_id]) for class_id in own[redrawn]]
     drawn = _softly_seen(model, as_bytes(model.reconstruct(images[redrawn], asked)))
     answers = judge.fit(seen, labels[rows]).predict((drawn - mean) / spread)
+    hits, is_right = answers == asked[:, head], guessed == labels[rows]
+
+    def of_class(class_id: int) -> float | None:
+        own = hits[asked[:, head] == class_id]
+        is_judged = len(own) >= _FEWEST_DRAWINGS and is_right[labels[rows] == class_id].mean() >= _LEAST_RECALL
+        return float(own.mean()) if is_judged else None
+
     return {
-        "swap": float(np.mean(answers == asked[:, head])),
-        "swap_real": float(np.mean(guessed == labels[rows])),
+        "swap": float(hits.mean()),
+        "class_swaps": [of_class(class_id) for class_id in range(model.latents.heads[head].size)],
+        "swap_real": float(is_right.mean()),
         "swap_chance": 1 / len(classes),
     }
 

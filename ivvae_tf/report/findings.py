@@ -1,7 +1,8 @@
 """Says in plain words what looks wrong with a run."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -151,11 +152,7 @@ def _never_predicted(head: HeadScores) -> Iterator[str]:
     is_present = head.counts.sum(1) > 0 if head.labelled else np.full(size, sum(predicted) >= 10 * size)
     classes = zip(head.head.class_names, predicted, is_present, strict=True)
     if missing := [repr(name) for name, count, present in classes if present and not count]:
-        more = f" and {len(missing) - _MOST_NAMES} more" if len(missing) > _MOST_NAMES else ""
-        yield (
-            f"Classes{head.of_head} that are never predicted: {', '.join(missing[:_MOST_NAMES])}{more}. "
-            "Train longer, or label more of them."
-        )
+        yield f"Classes{head.of_head} that are never predicted: {_some(missing)}. Train longer, or label more of them."
 
 
 def _unused_style(scores: Mapping[str, Any]) -> Iterator[str]:
@@ -184,23 +181,34 @@ def _class_ignored(head: HeadScores) -> Iterator[str]:
 
 
 def _poorly_drawn(head: HeadScores) -> Iterator[str]:
-    if (swap := head.get("swap")) is None:
-        return
-    chance, real = head.get("swap_chance") or 1 / head.head.size, head.get("swap_real")
+    swap, real = head.get("swap"), head.get("swap_real")
+    chance = head.get("swap_chance") or 1 / head.head.size
     advice = "Train longer." if real is None else "For sharp pictures, use generate --redraw."
     if real is not None and real - chance < _LEAST_JUDGED:
         yield f"At the decoder's size these classes can hardly be told apart: a judge {_swap_in_words(head)}. {advice}"
-    elif swap - chance < _DRAWN_AS_ASKED * ((real or 1) - chance):
+    elif swap is not None and swap - chance < _DRAWN_AS_ASKED * ((real or 1) - chance):
         yield f"The decoder's drawings often do not change the class: a judge {_swap_in_words(head)}. {advice}"
-    elif failed := [
-        f"{name!r} ({whole_percent(own)})"
-        for name, own in zip(head.head.class_names, head.get("class_swaps") or (), strict=False)
-        if own is not None and own < _CLASS_DRAWN
-    ]:
-        yield (
-            f"The decoder cannot draw every class{head.of_head}. A judge sees few of the drawings of these as asked: "
-            f"{', '.join(failed[:_MOST_NAMES])}. Train longer, or with another seed."
+    elif not any(_class_ignored(head)):
+        yield from itertools.islice(
+            _undrawn_classes(head, advice if real else "Train longer, or with another seed."), 1
         )
+
+
+def _undrawn_classes(head: HeadScores, advice: str) -> Iterator[str]:
+    for key, judge in {"class_swaps": "A judge", "own_class_swaps": "The model's own classifier"}.items():
+        shares = zip(head.head.class_names, head.get(key) or (), strict=False)
+        if failed := [
+            f"{name!r} ({whole_percent(own)})" for name, own in shares if own is not None and own < _CLASS_DRAWN
+        ]:
+            yield (
+                f"The decoder cannot draw every class{head.of_head}. {judge} sees few of the drawings of these as "
+                f"asked: {_some(failed)}. {advice}"
+            )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def _poorly_redrawn(head: HeadScores) -> Iterator[str]:

@@ -42,6 +42,8 @@ def scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
         found |= _own_factor_scores(experiment, model)
     if settings.swap and is_supervised:
         found |= _swap_scores(experiment, model)
+    if not model.backbone:
+        found |= _own_class_swaps(experiment, model)
     if is_supervised and (labels >= 0).any():
         found |= _errors("regression_error", experiment, model, _regression(experiment))
         if model.backbone:
@@ -107,6 +109,15 @@ def _swap_scores(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
     found = {head_key(name, head): value for head, own in by_head.items() for name, value in own.items()}
     swaps = [own["swap"] for own in by_head.values() if own]
     return found | ({"swap": float(np.mean(swaps))} if swaps else {})
+
+
+def _own_class_swaps(experiment: Experiment, model: IVVAE) -> dict[str, Any]:
+    """For each head. A class that no label has taught is not expected to be drawn."""
+    found = {}
+    for index, (head, learnt) in enumerate(zip(model.latents.heads, experiment.learnt_classes.values(), strict=True)):
+        shares = judge.own_class_swaps(model, experiment.images_of("test"), index)
+        found[head_key("own_class_swaps", head)] = [own if i in learnt else None for i, own in enumerate(shares)]
+    return found
 
 
 def _swap_of_pixels(experiment: Experiment, model: IVVAE, head: int) -> dict[str, Any]:
