@@ -48,7 +48,9 @@ def test_a_stored_model_classifies_generates_and_exports_as_it_did(run):
     command("export", f"--workdir={run}", "--output=served")
     served = tf.saved_model.load("served/1")
     answer = served.signatures["serving_default"](images=IMAGES[:6, ..., None].repeat(model.image_shape[2], -1))
-    np.testing.assert_allclose(np.hstack([answer[key] for key in sorted(answer) if "probs" in key]), probs, atol=1e-5)
+    np.testing.assert_allclose(
+        np.hstack([answer[key] for key in sorted(answer) if "class_probs" in key]), probs, atol=1e-5
+    )
 
 
 @pytest.mark.slow
