@@ -8,6 +8,8 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+import tiny_backbone
+from helpers import DISCS, disc_photos, write_photos
 
 from ivvae_tf.runs import layers
 
@@ -68,3 +70,34 @@ def test_the_notebook_learns_draws_and_exports(tmp_path, monkeypatch):
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     assert float(outputs[-1].text) < 0.15
     assert (tmp_path / "serving/1/saved_model.pb").exists()
+
+
+# Stands in for the download.
+SMALL_FLOWERS = """
+import types
+from pathlib import Path
+
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+files, label = sorted(Path("discs").glob("*/*")), tfds.features.ClassLabel(names=["blue", "green", "red"])
+columns = {"image": [file.read_bytes() for file in files], "label": [label.str2int(file.parent.name) for file in files]}
+about = types.SimpleNamespace(features={"label": label})
+tfds.load = lambda *_, **__: (tf.data.Dataset.from_tensor_slices(columns), about)
+BACKBONE, SETTINGS = "backbone", {"training.epochs": 2, "model.image_shape": [16, 16, 3], "evaluation.redrawings": 0}
+"""
+
+
+@pytest.mark.slow
+def test_the_photo_notebook_labels_trains_audits_redraws_and_serves(tmp_path):
+    photos, names, _ = disc_photos(120)
+    write_photos(photos, [tmp_path / f"discs/{name}/{row}.jpg" for row, name in enumerate(names)])
+    tiny_backbone.save(tmp_path / "backbone")
+    notebook = nbformat.read(ROOT / "examples/photos.ipynb", nbformat.NO_CONVERT)
+    notebook.cells[1].source += SMALL_FLOWERS
+    nbclient.execute(notebook, cwd=tmp_path)
+    outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output for output in outputs) == 2
+    assert outputs[-1]["text/plain"] == repr(list(DISCS))
+    assert len((tmp_path / "flowers/labels.csv").read_text().splitlines()) == 51
+    assert (tmp_path / "redrawn.png").exists()
