@@ -215,7 +215,7 @@ def test_only_patches_are_pooled_as_patches(family, tmp_path):
         pytest.skip("This KerasHub has no Swin.")
     model.set_weights([np.random.default_rng(0).normal(size=weight.shape) for weight in model.get_weights()])
     model.save_to_preset(str(tmp_path))
-    images, (mean, stddev, _) = noise(2, (16, 16, 3)), input_ranges.NAMED["imagenet"]
+    images, (mean, stddev, _) = noise(2, (16, 16, 3)), input_ranges.RANGES["imagenet"]
     tokens = np.array(model(keras.tree.pack_sequence_as(model.input, [np.float32((images / 255 - mean) / stddev)])))
     parts = [tokens.mean(1)] if family == "swin" else [unit(tokens[:, 0]), 0.6 * unit(tokens[:, 5:].mean(1))]
     np.testing.assert_allclose(backbones.load(tmp_path).features(images), unit(np.hstack(parts)), atol=1e-4)

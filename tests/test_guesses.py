@@ -43,6 +43,14 @@ def test_a_few_right_answers_prove_nothing():
     assert [chains.are_reliable(first_labels(truth, count)) for count in (3, 6, 30)] == [False, False, True]
 
 
+@pytest.mark.parametrize("copies", [3, 8, 10])
+def test_copies_do_not_vouch_for_each_other(copies):
+    generator = np.random.default_rng(0)
+    rows = generator.permutation(2400) // copies
+    points = generator.normal(size=(2400, 8))[rows] + generator.normal(0, 0.001, (2400, 8))
+    assert not Chains(points).are_reliable(first_labels(generator.integers(3, size=2400)[rows], 600))
+
+
 def test_digits_are_guessed_by_their_outlines_but_not_a_head_that_outlines_do_not_show():
     train = data.load("mnist_sample").train
     truth = np.stack([train.labels, np.random.default_rng(0).integers(2, size=len(train.labels))], 1)[:2500]
@@ -59,7 +67,7 @@ def test_of_many_images_a_sample_is_guessed_which_has_the_labelled_ones(monkeypa
     monkeypatch.setattr(outline_guesses, "_MOST_IMAGES", 600)
     images, truth = toy_images(900)
     noisy = images ^ np.random.default_rng(0).integers(64, size=images.shape, dtype=np.uint8)
-    guesses = outline_guesses.of(SETTINGS, Observed(noisy[..., None]), first_labels(truth, 120)[:, None])[:, 0]
+    guesses = outline_guesses.of(SETTINGS, Observed(np.stack([noisy] * 4, -1)), first_labels(truth, 45)[:, None])[:, 0]
     assert 500 < (guesses >= 0).sum() <= 600
     np.testing.assert_array_equal(guesses[guesses >= 0], truth[guesses >= 0])
 

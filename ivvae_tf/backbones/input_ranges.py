@@ -21,7 +21,7 @@ class InputRange(NamedTuple):
     bgr: bool = False
 
 
-NAMED = {
+RANGES = {
     "imagenet": InputRange([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
     "caffe": InputRange(np.array([123.68, 116.779, 103.939]) / 255, 1 / 255, bgr=True),
 }
@@ -45,12 +45,12 @@ _HOW_TO_SAY = (
 
 
 def given(input_range: str | Sequence[float]) -> InputRange:
-    """From a name in `NAMED`, or from the values that the network takes for black and for white."""
-    if isinstance(input_range, str) and input_range in NAMED:
-        return NAMED[input_range]
+    """From a name in `RANGES`, or from the values that the network takes for black and for white."""
+    if isinstance(input_range, str) and input_range in RANGES:
+        return RANGES[input_range]
     ends = np.asarray(input_range)
     if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not ends[0] < ends[1]:
-        raise InputError(f"input_range must be (black, white), {' or '.join(NAMED)}; received {input_range!r}.")
+        raise InputError(f"input_range must be (black, white), {' or '.join(RANGES)}; received {input_range!r}.")
     return InputRange(-ends[0] / (ends[1] - ends[0]), 1 / (ends[1] - ends[0]))
 
 
@@ -68,7 +68,7 @@ def of_folder(folder: Path, config: Mapping[str, Any]) -> InputRange:
         return InputRange(transformers["image_mean"], transformers["image_std"])
     family = config.get("model_type") or config.get("class_name", "")
     if family.lower().startswith(_IMAGENET_FAMILIES):
-        return NAMED["imagenet"]
+        return RANGES["imagenet"]
     file = "image_converter.json" if "class_name" in config else "preprocessor_config.json"
     raise InputError(
         f"Nothing in {folder} says how this network ({family}) wants its pixels scaled. Copy its {file} there, from "

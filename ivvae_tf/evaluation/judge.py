@@ -17,6 +17,9 @@ from ivvae_tf.model import IVVAE
 
 _STEPS, _BATCH_SIZE = 1500, 64
 _IMAGES_REDRAWN, _IMAGES_INSPECTED = 1000, 100
+# A class has a score of its own only with so many drawings.
+FEWEST_DRAWINGS = 8
+_MOST_OWN_DRAWINGS = 2000
 
 
 def train_judge(images: Any, labels: np.ndarray, classes: int, image_shape: Sequence[int]) -> keras.Model:
@@ -86,7 +89,8 @@ def own_class_swaps(model: IVVAE, images: Any, head: int = 0) -> list[float | No
     def own_judge(shown: Any) -> tf.Tensor:
         return model.posterior(shown).class_logits[head]
 
-    chosen = images[np.random.default_rng(0).permutation(len(images))[:_IMAGES_INSPECTED]]
+    count = np.clip(_MOST_OWN_DRAWINGS // model.latents.heads[head].size, 2 * FEWEST_DRAWINGS, _IMAGES_INSPECTED)
+    chosen = images[np.random.default_rng(0).permutation(len(images))[:count]]
     return _shares(_hits(model, own_judge, chosen, np.argmax(own_judge(chosen), -1), head))
 
 
@@ -102,4 +106,4 @@ def _hits(model: IVVAE, judge: Callable[[Any], Any], images: Any, labels: np.nda
 
 
 def _shares(hits: Sequence[np.ndarray]) -> list[float | None]:
-    return [float(own.mean()) if len(own) else None for own in hits]
+    return [float(own.mean()) if len(own) >= FEWEST_DRAWINGS else None for own in hits]

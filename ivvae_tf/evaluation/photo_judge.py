@@ -11,14 +11,15 @@ from ivvae_tf.batches.observed import Observed
 from ivvae_tf.data.images.image_arrays import as_bytes
 from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.data.labels import UNLABELLED
+from ivvae_tf.evaluation.judge import FEWEST_DRAWINGS
 from ivvae_tf.model import IVVAE
 
 FEWEST_A_CLASS = 3
 # Photos and drawings are both shrunk to this, so that the judge does not go by sharpness.
 _SIDE = 24
 _DRAWINGS, _FEWEST_PHOTOS, _MOST_PHOTOS, _PHOTOS_A_CLASS = 100, 120, 300, 5
-# A class has a score of its own only with so many drawings, and if the judge finds so many of its real photos.
-_FEWEST_DRAWINGS, _LEAST_RECALL = 8, 0.75
+# A class has a score of its own only if the judge finds so many of its real photos.
+_LEAST_RECALL = 0.75
 
 
 def swap_scores(
@@ -51,7 +52,7 @@ def swap_scores(
 
     def of_class(class_id: int) -> float | None:
         own = hits[asked[:, head] == class_id]
-        is_judged = len(own) >= _FEWEST_DRAWINGS and is_right[labels[rows] == class_id].mean() >= _LEAST_RECALL
+        is_judged = len(own) >= FEWEST_DRAWINGS and is_right[labels[rows] == class_id].mean() >= _LEAST_RECALL
         return float(own.mean()) if is_judged else None
 
     return {

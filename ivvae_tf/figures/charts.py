@@ -51,11 +51,11 @@ def confusion_matrix(counts: Any, class_names: Sequence[str]) -> Figure:
 
 
 def curves_of(history: Any) -> dict[str, dict[str, np.ndarray]]:
-    """By term, its values [epochs] in "training" and, where they were logged, in "validation"."""
+    """By term, its values [epochs] in "training" and in "validation", where they were logged."""
     columns: Mapping[str, Sequence[float]] = getattr(history, "history", history)
-    names = [name for name in columns if name not in _NOT_CURVES and not name.startswith("val_")]
+    names = list(dict.fromkeys(name.removeprefix("val_") for name in columns if name not in _NOT_CURVES))
     # One class head, or one style dimension, has no total correlation.
-    names = [name for name in names if not name.startswith("tc_") or np.any(columns[name])]
+    names = [name for name in names if not name.startswith("tc_") or np.any(columns.get(name, 0))]
     return {
         name: {
             split: np.asarray(columns[key], float)

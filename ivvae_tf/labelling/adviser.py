@@ -13,7 +13,7 @@ from ivvae_tf.labelling.pool import Pool
 from ivvae_tf.labelling.store import State
 from ivvae_tf.linear.learner import Learner, can_learn
 
-VIEWS = ("label", "grid", "review", "measure", "none")
+TABS = ("label", "grid", "review", "measure", "none")
 _AHEAD, _GRID, _CARDS = 6, 24, 12
 _LABELS_COMPARED = 10
 # Weighing the views takes a second or so, and waits until the labels have grown by this factor.
@@ -52,7 +52,7 @@ class Adviser:
         return np.array([ids.get(state.labels.get(path, ""), -1) for path in self._pool.paths])
 
     def advice(self, state: State, view: str, name: str | None = None) -> tuple[Offer, dict[str, Any]]:
-        """What one of `VIEWS` should show, and the signs of progress. `name` is the class of the grid."""
+        """What one of `TABS` should show, and the signs of progress. `name` is the class of the grid."""
         labels, classes = self.ids(state), state.notes.classes
         is_open = (labels < 0) & ~self._marked(state.notes.skipped)
         with self._lock:

@@ -17,7 +17,7 @@ from werkzeug import exceptions, serving
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.labelling import ending
-from ivvae_tf.labelling.adviser import VIEWS, Adviser
+from ivvae_tf.labelling.adviser import TABS, Adviser
 from ivvae_tf.labelling.pool import Pool
 from ivvae_tf.labelling.store import Outdated, Seen, State, Store
 
@@ -69,7 +69,7 @@ class Page:
         app.get("/")(self._page)
         app.get("/<any('page.js', 'page.css'):name>")(_part)
         app.get("/images/<int:row>")(self._image)
-        app.get(f"/views/<any({', '.join(VIEWS)}):view>")(self._view)
+        app.get(f"/views/<any({', '.join(TABS)}):view>")(self._view)
         app.post("/<any(label, keep, skip, unskip, undo, add, remove, rename):action>")(self._answer)
         for kind in (InputError, OSError, pydantic.ValidationError, exceptions.HTTPException):
             app.register_error_handler(kind, _problem)

@@ -11,7 +11,7 @@ from sklearn.neighbors import kneighbors_graph
 _NEIGHBOURS, _FLOW_STEPS = 10, 100
 # An image is guessed only if so many of the random walks of that length from it end in one class.
 _VOTES, _WALK_STEPS, _AGREEMENT = 2, 20, 0.8
-_FOLDS, _ENOUGH_CHECKED, _MOST_WRONG = 5, 100, 0.04
+_FOLDS, _MOST_HIDDEN, _ENOUGH_CHECKED, _MOST_WRONG = 5, 200, 100, 0.04
 _TINY = 1e-6
 
 
@@ -52,8 +52,9 @@ class Chains:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))
         rows, checked, wrong = rows[np.argsort(labels[rows], kind="stable")], 0, 0
         for fold in range(_FOLDS):
-            hidden, others = rows[fold::_FOLDS], labels.copy()
-            others[hidden] = -1
+            hidden, others = rows[fold :: max(_FOLDS, len(rows) // _MOST_HIDDEN)], labels.copy()
+            # A labelled copy among the neighbours would give the answer away.
+            others[hidden] = others[self._averaging[hidden].indices] = -1
             guessed = self.guesses(others)[hidden]
             checked += np.sum(guessed >= 0)
             wrong += np.sum((guessed >= 0) & (guessed != labels[hidden]))

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ivvae_tf.backbones import edges
 from ivvae_tf.batches.observed import Observed
-from ivvae_tf.batches.resizing import preprocess
+from ivvae_tf.batches.resizing import as_floats
 from ivvae_tf.core import schedules
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.losses.settings import LossSettings
@@ -70,7 +70,8 @@ def _outlines(images: Observed, rows: np.ndarray) -> np.ndarray:
 
     @tf.function(jit_compile=True, autograph=False)
     def histograms(pixels: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(edges.histograms(preprocess(pixels, (*pixels.shape[1:3], 3))), [_AT_ONCE, -1])
+        grey = tf.reduce_mean(as_floats(pixels), -1, keepdims=True)
+        return tf.reshape(edges.histograms(tf.image.grayscale_to_rgb(grey)), [_AT_ONCE, -1])
 
     def in_parts(chosen: np.ndarray) -> Iterator[np.ndarray]:
         for part in _parts(chosen):

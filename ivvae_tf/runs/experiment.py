@@ -141,9 +141,9 @@ class Experiment:
             "validation": max(_labelled(self._validation[1]), calibrating),
         }
 
-    def training_batches(self, first_step: int = 0) -> streams.Batches:
+    def training_batches(self, first_step: int = 0, *, with_guesses: bool = True) -> streams.Batches:
         examples, seed = (self.images_of("train"), self.training_labels()), self.config.seed
-        guesses = outline_guesses.of(self.config.model, *examples)
+        guesses = outline_guesses.of(self.config.model, *examples) if with_guesses else None
         return streams.training_batches(
             *examples, *self._batch_sizes, seed, lambda: first_step, self.style_targets, guesses=guesses
         )

@@ -82,7 +82,7 @@ class _Scan:
     """One pass over N files, which keeps of each only its place in the cache, or -1, and its digest."""
 
     def __init__(self, cache: PixelCache, paths: Sequence[str], pixel_range: PixelRange) -> None:
-        self.cache, self.survey = cache, pixel_ranges.Survey()
+        self.cache, self.survey = cache, pixel_ranges.LevelTally()
         self.places, self.digests = np.full(len(paths), -1), np.zeros((len(paths), 16), np.uint8)
         self.reasons: list[str] = []
         self.odd: dict[str, list[str]] = {"pages": [], "stack": [], "band": [], "outliers": []}

@@ -152,7 +152,7 @@ class Levels(NamedTuple):
 
 
 @dataclasses.dataclass
-class Survey:
+class LevelTally:
     """The levels of many files, gathered one file at a time."""
 
     depths: int = 0

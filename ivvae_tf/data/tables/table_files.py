@@ -16,7 +16,6 @@ from ivvae_tf.core.files import needs_guard
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.tables.file_index import normal
 
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".xml", ".parquet")
 PAGE_NAME = "labels.csv"
 # Where the labelling page, and the image folders of Hugging Face, Roboflow and FiftyOne, keep their labels.
 OWN_NAMES = (PAGE_NAME, "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.json")
@@ -178,6 +177,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 
 _RECORD_READERS = {".json": _json, ".jsonl": _json, ".ndjson": _json, ".xml": _cvat, ".parquet": _parquet}
+SUFFIXES = (".csv", ".tsv", ".xlsx", *_RECORD_READERS)
 
 
 def with_row_names(frame: pd.DataFrame) -> pd.DataFrame:

@@ -153,7 +153,7 @@ def _regression(experiment: Experiment) -> list[np.ndarray | None]:
 def _labels_only(experiment: Experiment) -> list[np.ndarray | None]:
     steps = min(experiment.steps, _MOST_LABELS_ONLY_STEPS)
     model = experiment.new_model(steps=steps, objective="vae", loss_terms=())
-    labels_only.train(model, experiment.training_batches().dataset.take(steps))
+    labels_only.train(model, experiment.training_batches(with_guesses=False).dataset.take(steps))
     return list(Answers.of(model, experiment.images_of("test"), with_novelty=False).classes.T)
 
 
