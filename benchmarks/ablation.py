@@ -17,6 +17,8 @@ from ivvae_tf.runs.request import Request
 CHANGES = [
     "model.pseudo_label_weight=0",
     "model.pseudo_label_balance=0",
+    "model.pseudo_label_lead=0",
+    "model.decoded_class=sample",
     "model.leakage_weight=0",
     "model.class_gain=1",
     "model.network=paper",

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import python
+from helpers import python, toy_images
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,3 +77,15 @@ assert state() == before
 """
     finished = python("-c", script, env={key: value for key, value in os.environ.items() if not key.startswith("TF_")})
     assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_the_pixels_teach_the_class_only_where_no_label_does(has_labels):
+    images, labels = toy_images(24)
+    # Only the reconstruction is left to move anything.
+    silent = {"classification_weight": 0.0, "pseudo_label_weight": 0.0, "leakage_weight": 0.0, "augmentation": {}}
+    model = IVVAE.from_preset("mnist", image_shape=(8, 8), classes=3, objective=lambda t, _: 0 * t.kl_style, **silent)
+    model.compile("sgd")
+    before = model.encoder.linear.bias.numpy()
+    model.fit(images, labels if has_labels else None, 24, verbose=0)
+    assert np.array_equal(model.encoder.linear.bias.numpy()[:3], before[:3]) == has_labels

@@ -169,7 +169,9 @@ class Loss:
         present = tf.ones([share.count], tf.bool)
         penalty, kl_terms = self.penalty(whole, sample, share.rows, present, batch.stream_size, taken, weights)
         own = share.of(sample)
-        classes = own.classes if self.settings.decoded_class == "sample" else clean.likeliest_classes
+        # With neither labels nor a backbone's start, only the pixels can teach the class.
+        is_untaught = training and not batch.labelled and images.features is None
+        classes = own.classes if self.settings.decoded_class == "sample" or is_untaught else clean.likeliest_classes
         reconstruction, drawn = networks.explain(images, own.style, classes, training)
         loss, logs = penalty - reconstruction, {"reconstruction": reconstruction, **kl_terms._asdict()}
 

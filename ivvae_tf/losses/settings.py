@@ -44,7 +44,8 @@ class LossSettings(_TermSettings):
     )
     decoded_class: Literal["sample", "likeliest"] = setting(
         "sample",
-        "What the decoder learns from: the relaxed sample, or the likeliest class, which the pixels then cannot sway.",
+        "What the decoder learns from: the relaxed sample, or the likeliest class, which the pixels then cannot sway. "
+        "With neither labels nor a backbone it is always the sample.",
     )
     labelled_elbo_weight: Weight = setting(
         1.0, "Of the labelled stream's reconstruction and KL terms. At 0 it is only classified."
