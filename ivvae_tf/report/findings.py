@@ -17,8 +17,10 @@ _SOME_LEAKAGE, _LEAKING = 0.05, 0.45
 # Near chance is to keep this share of a guess's mistakes, and to be right less than so many times as often.
 _MISTAKES_KEPT, _TIMES_CHANCE = 0.8, 3
 _LEAST_CLASS_EFFECT = 0.1
-# Shares of the way from chance to the judge's score on real images.
-_DRAWN_AS_ASKED, _CLASS_DRAWN = 0.6, 0.5
+# A share of the way from chance to the judge's score on real images.
+_DRAWN_AS_ASKED = 0.6
+# Who judges each class's drawings, and the share that must pass. A model is lenient with itself.
+_CLASS_JUDGES = {"class_swaps": ("A judge", 0.5), "own_class_swaps": ("The model's own classifier", 0.7)}
 # A judge must beat chance by this much on real photos.
 _LEAST_JUDGED = 0.15
 _MOST_NAMES = 10
@@ -195,13 +197,11 @@ def _poorly_drawn(head: HeadScores) -> Iterator[str]:
 
 
 def _undrawn_classes(head: HeadScores, advice: str) -> Iterator[str]:
-    for key, judge in {"class_swaps": "A judge", "own_class_swaps": "The model's own classifier"}.items():
+    for key, (judge, least) in _CLASS_JUDGES.items():
         shares = zip(head.head.class_names, head.get(key) or (), strict=False)
-        if failed := [
-            f"{name!r} ({whole_percent(own)})" for name, own in shares if own is not None and own < _CLASS_DRAWN
-        ]:
+        if failed := [f"{name!r} ({whole_percent(own)})" for name, own in shares if own is not None and own < least]:
             yield (
-                f"The decoder cannot draw every class{head.of_head}. {judge} sees few of the drawings of these as "
+                f"The decoder cannot draw every class{head.of_head}. {judge} sees too few of the drawings of these as "
                 f"asked: {_some(failed)}. {advice}"
             )
 
