@@ -74,10 +74,11 @@ def swaps(model: IVVAE, referee: keras.Model, split: Any) -> dict[str, float]:
 
 def plot(table: pd.DataFrame) -> Figure:
     seeds, curves = sorted(set(table["seed"])), table[table["split"] == "validation"]
-    figure = Figure((3.2 * len(seeds) + 0.8, 5.2), dpi=110, layout="constrained")
-    grid = figure.subplots(len(TITLES), len(seeds), sharex=True, sharey=True, squeeze=False)
+    objectives = [name for name in TITLES if name in set(table["objective"])]
+    figure = Figure((3.2 * len(seeds) + 0.8, 2.2 * len(objectives) + 1), dpi=110, layout="constrained")
+    grid = figure.subplots(len(objectives), len(seeds), sharex=True, sharey=True, squeeze=False)
     for (objective, seed), run in curves.groupby(["objective", "seed"]):
-        axes = grid[list(TITLES).index(objective), seeds.index(seed)]
+        axes = grid[objectives.index(objective), seeds.index(seed)]
         lines = [axes.plot(run["epoch"], run[f"swap_{digit}"], label=digit)[0] for digit in DIGITS]
         axes.set(title=f"{TITLES[objective]}, seed {seed}", ylim=(-0.03, 1.03))
         axes.grid(alpha=0.3)

@@ -31,18 +31,27 @@ def test_a_run_has_every_file_and_score(finished_run):
     assert np.isfinite([metrics["test"][name] for name in f"{names} mig_all mig_class mig_style sap".split()]).all()
 
 
-def test_the_model_is_that_of_the_best_validation_loss(sprites, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("selection", "kept"), [("loss", 1), ("objective", 0)])
+def test_the_model_is_that_of_the_best_epoch_on_validation(sprites, tmp_path, monkeypatch, selection, kept):
     from ivvae_tf.training import loop
 
     # The validation split is two batches, and the second one's logs count.
-    losses = iter([0, 5, 0, 3, 0, 4])
+    losses, objectives = iter([0, 5, 0, 3, 0, 4]), iter([1, 3, 2])
     monkeypatch.setattr(loop.Loop, "_test_step", lambda *_: {"loss": next(losses)})
+    monkeypatch.setattr(loop.Loop, "_criterion", lambda *_: next(objectives))
     monkeypatch.setattr("ivvae_tf.runs.train._finish", lambda *_: None)
     monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
-    command("train", f"--dataset={sprites}", f"--workdir={tmp_path}", "--epochs=3", *TINY_RUN)
+    command(
+        "train",
+        f"--dataset={sprites}",
+        f"--workdir={tmp_path}",
+        "--epochs=3",
+        *TINY_RUN,
+        f"--set=training.selection={selection}",
+    )
     with (tmp_path / "history.csv").open() as file:
-        second_epoch = list(csv.DictReader(file))[1]
-    assert int(keras.models.load_model(tmp_path / "model.keras").optimizer.iterations) == int(second_epoch["step"])
+        best_epoch = list(csv.DictReader(file))[kept]
+    assert int(keras.models.load_model(tmp_path / "model.keras").optimizer.iterations) == int(best_epoch["step"])
 
 
 def test_hidden_labels_never_reach_training(sprites):
