@@ -287,6 +287,17 @@ def test_the_page_reads_a_table_of_sites_and_writes_beside_it(home, tmp_path):
     assert table["predicted"].tolist() == site_photos(240)[1][numbers].tolist() and set(numbers // 3 % 2) == {0, 1}
 
 
+@pytest.mark.parametrize(
+    ("heading", "is_written"), [("label", True), ("Class Name", True), ("target", True), ("notes", False)]
+)
+def test_the_page_writes_to_a_table_of_sites_whose_header_names_labels(heading, is_written, home, tmp_path):
+    folder, table = shutil.copytree(home / "photos", tmp_path / "photos"), tmp_path / "table.csv"
+    frame = pd.read_csv(home / "sites.csv").drop(columns="notes")
+    frame.assign(**{heading: np.resize(["class", "y", ""], len(frame))}).to_csv(table, index=False)
+    start.page(folder, Options.of({"labels": table, "site_column": "lab"}), backbone=str(home / "backbone"))
+    assert (folder / "labels.csv").exists() != is_written
+
+
 @pytest.mark.parametrize(("pattern", "level"), [("{site}/{name}", 1), ("{name}/{site}", 2), ("train/{site}/{name}", 2)])
 def test_a_level_of_the_folders_is_the_site_and_never_the_class(pattern, level, tmp_path):
     photos, names, sites = site_photos(36)

@@ -9,7 +9,7 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.layout import own_tables
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.tables import table_files
-from ivvae_tf.data.tables.table_columns import has_heading
+from ivvae_tf.data.tables.table_columns import has_heading, names_labels
 from ivvae_tf.data.tables.table_files import PAGE_NAME
 from ivvae_tf.labelling import pool as pools
 from ivvae_tf.labelling import suggestions, table_file
@@ -58,5 +58,5 @@ def _has_sites_alone(table: Path, options: Options) -> bool:
     if not (options.site_column and table.is_file() and table.stat().st_size):
         return False
     grid = table_files.read(table, options.sheet)
-    headings = ("label", "class", "category", *options.label_columns)
-    return has_heading(grid, options.site_column) and not any(has_heading(grid, name) for name in headings)
+    has_labels = names_labels(grid, options.file_column) or any(has_heading(grid, n) for n in options.label_columns)
+    return has_heading(grid, options.site_column) and not has_labels

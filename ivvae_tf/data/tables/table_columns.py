@@ -88,6 +88,12 @@ def has_heading(grid: Grid, name: str | None) -> bool:
     return name is not None and any(key(cell) == key(name) for cell in grid.cells[:50].flat)
 
 
+def names_labels(grid: Grid, file_column: str | None) -> bool:
+    """Whether the header has one of the usual names for a column of labels."""
+    start = 0 if grid.has_header else _header_position(grid, file_column, is_file_name)
+    return start >= 0 and any(re.fullmatch("|".join(LABEL_HEADERS), key(cell)) for cell in grid.cells[start])
+
+
 def of_grid(grid: Grid, file_column: str | None, is_file: Callable[[str], bool] = is_file_name) -> Columns:
     """`is_file` knows the files, for tables that give neither their extensions nor a telling header."""
     start, width = 0 if grid.has_header else _header_position(grid, file_column, is_file), grid.cells.shape[1]
