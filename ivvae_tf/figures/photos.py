@@ -1,5 +1,6 @@
 """Figures made of photos at more than the decoder's size."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.figures.canvas import Figure, image_grid
 from ivvae_tf.labelling.image_set import ImageSet
 
-_SIDE, _LONGEST_NOTE, _SHOWN_SIDE = 160, 24, 448
+_SIDE, _LETTER_WIDTH, _LONGEST_NOTE, _SHOWN_SIDE = 160, 8, 36, 448
 # So much of a place's brightness is left where nothing speaks for the class.
 _DIMMED = 0.35
 
@@ -31,7 +32,7 @@ def sheet(rows: Sequence[Sequence[Tile]], title: str, columns: Sequence[str] = (
     figure = image_grid(np.array(pixels) / 255, title, columns, inches=_SIDE / 120)
     ground = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}
     for down, row in enumerate(rows, 1):
-        notes, lettering = figure.readable([tile.note[-_LONGEST_NOTE:] for tile in row])
+        notes, lettering = figure.readable([_fitted(tile.note, width) for tile in row])
         for across, note in enumerate(notes):
             place = across * (width + 2) + 3, down * (height + 2) - 5
             figure.axes[0].text(*place, note, fontsize=7, va="bottom", bbox=ground, in_layout=False, **lettering)
@@ -67,6 +68,12 @@ def shrunk(photo: np.ndarray) -> np.ndarray:
     picture = _picture(photo)
     picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     return np.asarray(picture)
+
+
+def _fitted(note: str, tile_width: int) -> str:
+    # Files' names differ at their ends.
+    ending = note if len(note) <= _LONGEST_NOTE else f"…{note[1 - _LONGEST_NOTE :]}"
+    return textwrap.fill(ending, tile_width // _LETTER_WIDTH)
 
 
 def _picture(photo: np.ndarray) -> Image.Image:
