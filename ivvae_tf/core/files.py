@@ -12,6 +12,8 @@ from typing import Any
 
 import pandas as pd
 
+from ivvae_tf.core.text import decode_file_names
+
 PARTIAL_PREFIX = ".partial-"
 _CELLS_AT_ONCE = 200_000
 # A spreadsheet takes a cell that starts with one of these for a formula.
@@ -34,9 +36,13 @@ def replacing(path: Path) -> Iterator[Path]:
         # By name, so that a mistake in a table does not wait for TensorFlow to load.
         if not isinstance(error, OSError) and type(error).__name__ != "ResourceExhaustedError":
             raise
-        raise OSError(f"Could not write {path}: {getattr(error, 'strerror', None) or error}.") from error
+        raise _write_error(path, error) from error
     finally:
         remove(partial)
+
+
+def _write_error(path: Path, error: Exception) -> OSError:
+    return OSError(f"Could not write {path}: {getattr(error, 'strerror', None) or error}.")
 
 
 def remove(path: Path) -> None:
@@ -48,7 +54,7 @@ def remove(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="replace", newline="")
+        partial.write_text(decode_file_names(text), encoding="utf-8", errors="replace", newline="")
 
 
 def needs_guard(text: str) -> bool:
@@ -73,12 +79,23 @@ def write_in_parts(path: Path, parts: Iterable[pd.DataFrame]) -> int:
     count = 0
     for part in parts:
         if count:
-            with path.open("ab", buffering=0) as file:
-                file.write(_as_csv(part, with_header=False).encode(errors="replace"))
+            append(path, _as_csv(part, with_header=False).encode(errors="replace"))
         else:
             write_table(path, part)
         count += len(part)
     return count
+
+
+def append(path: Path, content: bytes) -> None:
+    """Adds all of `content` to the file, or raises and adds none, so that a full disk leaves no half of a row."""
+    size = path.stat().st_size
+    try:
+        with path.open("ab") as file:
+            file.write(content)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.truncate(path, size)
+        raise _write_error(path, error) from error
 
 
 def _as_csv(table: pd.DataFrame, with_header: bool) -> str:
@@ -92,7 +109,7 @@ def _as_csv(table: pd.DataFrame, with_header: bool) -> str:
     writer = csv.writer(text := io.StringIO())
     writer.writerows([guarded(map(str, table.columns))] * with_header)
     writer.writerows(zip(*(cells(column) for _, column in table.items()), strict=True))
-    return text.getvalue()
+    return decode_file_names(text.getvalue())
 
 
 def read_table(path: Path) -> pd.DataFrame:

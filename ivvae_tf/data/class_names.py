@@ -33,6 +33,16 @@ def check_count(head: str, count: int) -> None:
         )
 
 
+def comparison_key(name: str) -> str:
+    """Equal for names that differ only in letter case, character width, spacing or a final stop or comma.
+
+    Other punctuation counts, as in `A+` and `A-`, or `1.2` and `12`.
+    """
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    spaced = " ".join(folded.split())
+    return spaced.rstrip(".,;:。、 ") or spaced
+
+
 def twin(name: str, others: Iterable[str]) -> str | None:
     """The one of `others` that differs from `name` only by punctuation, width, a plural or a slip of typing."""
     own = _bare(name)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, get_origin
 from absl import app, flags, logging
 
 from ivvae_tf.core.errors import InputError, NonFiniteLossError, Stopped
+from ivvae_tf.core.text import printable
 from ivvae_tf.data.options import REPEATED, DataOptions
-from ivvae_tf.shell import startup
+from ivvae_tf.shell import startup, terminal
 
 if TYPE_CHECKING:
     from ivvae_tf.runs.run import Run
@@ -93,7 +94,7 @@ def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str 
         try:
             unused = own_flags(argv)[1:]
         except flags.Error as error:
-            sys.exit(f"Error: {error}\nPass --help to see the flags.")
+            sys.exit(printable(f"Error: {error}\nPass --help to see the flags."))
         if unused:
             sys.exit(f"Error: unexpected argument {unused[0]!r}. Flags take the form --name=value; see --help.")
         return flags.FLAGS(argv[:1])
@@ -105,7 +106,8 @@ def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str 
             startup.tune_environment()
             main()
         except (InputError, NonFiniteLossError, OSError) as error:
-            sys.exit("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
+            lines = [f"Error: {error}", *getattr(error, "__notes__", [])]
+            sys.exit(printable("\n".join(lines)))
         except Stopped as stop:
             print(stop, file=sys.stderr)
             sys.exit(128 + stop.signal)
@@ -113,4 +115,5 @@ def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str 
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)
 
-    app.run(start, flags_parser=parse)
+    with terminal.escaped_output():
+        app.run(start, flags_parser=parse)
