@@ -119,12 +119,25 @@ def test_files_in_the_wrong_class_folder_are_doubted_until_answered(tmp_path):
     assert "--class_folders=outer" in summary["command"]
 
 
-def test_folders_that_the_given_classes_do_not_name_are_no_classes(tmp_path):
+def test_folders_of_days_are_no_classes_for_a_start_that_gives_others(tmp_path):
     folder = write_tints(tmp_path / "tints", lambda number: f"day{number % 2}", 20)
     with pytest.warns(match="--classes names none of the folders"):
         summary = Person(folder, tmp_path / "labels.csv").page.summary()
     assert ([entry["name"] for entry in summary["classes"]], summary["labelled"]) == (COLOURS, 0)
     assert "--class_folders=none" in summary["command"]
+    assert len(as_train_reads(folder)) == 20
+
+
+@pytest.mark.parametrize("names", [COLOURS, ["stage1", "stage2", "stage3"]])
+def test_class_folders_keep_their_labels_beside_other_given_classes(tmp_path, names):
+    folder = write_tints(tmp_path / "tints", lambda number: names[number % 3], 18)
+    labels = as_train_reads(folder)
+    with pytest.warns(match="keep their labels"):
+        person = Person(folder, None, ["ant", "bee"])
+    assert person.page.summary()["labelled"] == 18
+    (changed,) = person.post("label", images=[0], name="ant").json["summary"]["recent"]
+    assert Person(folder, None, ()).page.summary()["labelled"] == 18
+    assert as_train_reads(folder) == labels | {changed["path"]: "ant"}
 
 
 def test_requests_need_the_token_and_get_only_the_images(flat, tmp_path):

@@ -1,13 +1,17 @@
 """From a folder to the labelling page, or to a table of the images to label next."""
 
-from collections.abc import Sequence
+import re
+import warnings
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.findings import DataWarning, some
 from ivvae_tf.data.layout import own_tables
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.sources import folders
 from ivvae_tf.data.tables import table_files
 from ivvae_tf.data.tables.table_columns import has_heading, names_labels
 from ivvae_tf.data.tables.table_files import PAGE_NAME
@@ -16,23 +20,35 @@ from ivvae_tf.labelling import suggestions, table_file
 from ivvae_tf.labelling.server import Page
 from ivvae_tf.labelling.store import Store
 
+# What is left of names such as "day2", "batch_07" and "2024-05-01" without their digits.
+_SESSION_STEM = r"(?i)[\W_]*(day|week|batch|session|shoot|roll|cam|camera)[\W_]*|[-_.]{2}"
+
 
 def page(folder: Path, options: Options, classes: Sequence[str] = (), backbone: str = "auto", seed: int = 0) -> Page:
     """The page that writes to the one table of labels in `options.labels`, which need not exist yet.
 
     A table of sites alone is only read.
     """
-    of_sites = [table for table in options.labels if _has_sites_alone(table, options)]
-    if (of_labels := [table for table in options.labels if table not in of_sites])[1:]:
+    site_tables = [table for table in options.labels if _has_only_sites(table, options)]
+    label_tables = [table for table in options.labels if table not in site_tables]
+    if len(label_tables) > 1:
         raise InputError("The page writes to one table. Give --labels once, or put the rows of all in one file.")
-    path = Path(str(of_labels[0])) if of_labels else folder / PAGE_NAME
+    path = Path(str(label_tables[0])) if label_tables else folder / PAGE_NAME
     table_file.check(path)
-    is_new = not path.exists() or not path.stat().st_size
-    pool = pools.load(folder, options.changed(labels=of_sites + [path] * (not is_new)), backbone, classes)
+
+    is_new = not path.exists() or path.stat().st_size == 0
+    options = options.changed(labels=site_tables if is_new else [*site_tables, path])
+    ignores_folders = _should_ignore_folders(folder, options, classes)
+    if ignores_folders:
+        options = options.changed(class_folders="none")
+    pool = pools.load(folder, options, backbone)
+
     if is_new:
         table_file.create(path)
-    own_tables.note_level(path, pool.options.class_folders)
-    store = Store(path, folder, pool.options.changed(site_column=None) if of_sites else pool.options)
+    # What --classes suggests holds for this start alone, so it hides no folder from a later one or from `train`.
+    own_tables.note_level(path, None if ignores_folders else pool.options.class_folders)
+    store_options = pool.options.changed(site_column=None) if site_tables else pool.options
+    store = Store(path, folder, store_options)
     store.declare(classes)
     return Page(pool, store, backbone, seed)
 
@@ -41,7 +57,9 @@ def suggested(
     folder: Path, options: Options, count: int, classes: Sequence[str] = (), backbone: str = "auto", seed: int = 0
 ) -> pd.DataFrame:
     """The `count` images most worth labelling, none of them held out."""
-    pool = pools.load(folder, options, backbone, classes)
+    if _should_ignore_folders(folder, options, classes):
+        options = options.changed(class_folders="none")
+    pool = pools.load(folder, options, backbone)
     return suggestions.suggestion_table(
         pool.paths,
         pool.weighed(pool.learnt_labels),
@@ -54,9 +72,39 @@ def suggested(
     )
 
 
-def _has_sites_alone(table: Path, options: Options) -> bool:
-    if not (options.site_column and table.is_file() and table.stat().st_size):
+def _should_ignore_folders(folder: Path, options: Options, classes: Sequence[str]) -> bool:
+    """Whether the subfolders are days or batches of photos that await the `classes`. Others keep their labels."""
+    if len(classes) < 2:
+        return False
+    layout = folders.Contents.of(folder, options.changed(allow_unlabelled=True)).layout
+    names = sorted(set(layout.labels) - {""})
+    given = {name.casefold() for name in classes}
+    if not names or layout.is_chosen or any(name.casefold() in given for name in names):
+        return False
+
+    are_sessions = _are_numbered_sessions(names)
+    if are_sessions:
+        outcome = f"so those are not read as classes. To read them so: --class_folders={layout.level}."
+    else:
+        outcome = "which keep their labels. If they are no classes: --class_folders=none."
+    warnings.warn(f"--classes names none of the folders {some(names)}, {outcome}", DataWarning, stacklevel=3)
+    return are_sessions
+
+
+def _are_numbered_sessions(names: Collection[str]) -> bool:
+    for name in names:
+        stem = re.sub(r"\d+", "", name)
+        if stem == name or not re.fullmatch(_SESSION_STEM, stem):
+            return False
+    return True
+
+
+def _has_only_sites(table: Path, options: Options) -> bool:
+    if not options.site_column or not table.is_file() or table.stat().st_size == 0:
         return False
     grid = table_files.read(table, options.sheet)
-    has_labels = names_labels(grid, options.file_column) or any(has_heading(grid, n) for n in options.label_columns)
-    return has_heading(grid, options.site_column) and not has_labels
+    if names_labels(grid, options.file_column):
+        return False
+    if any(has_heading(grid, column) for column in options.label_columns):
+        return False
+    return has_heading(grid, options.site_column)
