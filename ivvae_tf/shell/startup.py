@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 import tempfile
+import warnings
 
 
 def running_as_command() -> bool:
@@ -17,6 +18,9 @@ def running_as_command() -> bool:
 
 def import_tensorflow() -> None:
     """Imports TensorFlow with the commands' kernels, so that a run from Python rounds as theirs do."""
+    if "keras" not in sys.modules:
+        # TensorFlow imports Keras, which would fail first if that backend is not installed.
+        _check_keras_backend(os.environ.get("KERAS_BACKEND") or "tensorflow")
     chosen = _kernel_choice()
     os.environ.update(chosen)
     try:
@@ -24,6 +28,21 @@ def import_tensorflow() -> None:
     finally:
         for name in chosen:
             del os.environ[name]
+    _check_keras_backend(importlib.import_module("keras").config.backend())
+    if os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True"):
+        warnings.warn(
+            "TF_USE_LEGACY_KERAS makes `tf.keras` Keras 2, whose networks, optimizers and callbacks ivvae_tf refuses. "
+            "Unset it, or make them with `import keras`.",
+            stacklevel=3,
+        )
+
+
+def _check_keras_backend(backend: str) -> None:
+    if backend != "tensorflow":
+        raise ImportError(
+            f"ivvae_tf needs Keras to run on TensorFlow, but its backend is {backend!r}. Set the environment variable "
+            "KERAS_BACKEND=tensorflow before Keras is first imported."
+        )
 
 
 def _kernel_choice() -> dict[str, str]:
@@ -33,7 +52,10 @@ def _kernel_choice() -> dict[str, str]:
 
 
 def tune_environment() -> None:
-    """Sets what TensorFlow reads as it loads. Environment variables that the user has set win."""
+    """Sets what TensorFlow reads as it loads. Environment variables that the user has set win, except Keras's."""
+    # A command runs only on Keras 3 and TensorFlow, whatever the user's other projects run on.
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.pop("TF_USE_LEGACY_KERAS", None)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.update(_kernel_choice())
     # The step is a chain of large kernels: running two at once only makes them fight for the cores.
