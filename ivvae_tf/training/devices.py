@@ -13,7 +13,7 @@ import numpy as np
 
 from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError, check_choice
-from ivvae_tf.core.lazy import tf
+from ivvae_tf.core.lazy import keras, tf
 
 STRATEGIES = ("auto", "one_device", "mirrored", "multi_worker")
 
@@ -43,6 +43,11 @@ class Devices:
         if name == "mirrored" or (name == "auto" and gpus[1:]):
             return cls(tf.distribute.MirroredStrategy([d.name for d in gpus or tf.config.list_logical_devices("CPU")]))
         return cls()
+
+    def suits_xla(self, model: keras.Model) -> bool:
+        """Whether XLA should compile the whole step. On a CPU its convolutions are slow, and it cannot span devices."""
+        is_one_gpu = bool(tf.config.get_visible_devices("GPU")) and self.strategy.num_replicas_in_sync == 1
+        return is_one_gpu and all(layer.supports_jit for layer in model._flatten_layers())
 
     def from_chief(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The chief's arrays, on every worker. All have to call this, with the same shapes and types."""

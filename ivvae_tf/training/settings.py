@@ -35,4 +35,9 @@ class TrainingSettings(Table):
         "Of the convolutional networks in training. `auto` takes bfloat16 on a CPU with AVX-512 BF16 or a GPU of "
         "compute capability 8 or more. The loss and every stored model are float32.",
     )
+    jit_compile: bool = setting(
+        True,
+        "On one GPU, compile the whole step with XLA, if every layer's `supports_jit` allows it. Turn it off for a "
+        "network of your own that XLA cannot compile.",
+    )
     checkpoint_seconds: float = setting(30.0, "The time between checkpoints.", ge=0)
