@@ -332,7 +332,9 @@ def test_backup_and_restore_goes_on_with_the_same_batches(tmp_path):
     whole = fit(noting())
     with pytest.raises(KeyboardInterrupt):
         fit(noting(), keras.callbacks.LambdaCallback(on_epoch_begin=stop))
-    assert fit(noting()) == whole[6:]
+    resumed = noting()
+    assert fit(resumed) == whole[6:]
+    assert resumed.fit(IMAGES, LAST_LABELLED, 40, epochs=3, verbose=0).epoch == [0, 1, 2]
 
 
 @pytest.mark.slow

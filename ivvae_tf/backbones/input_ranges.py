@@ -1,9 +1,10 @@
 """Finds out how a network wants its pixels scaled. With the wrong scale it runs all the same, on worse features."""
 
+import contextlib
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,7 +80,6 @@ def of_folder(folder: Path, config: Mapping[str, Any]) -> InputRange:
 def of_model(model: keras.Model) -> InputRange:
     """From the model's own scaling layer, or else from its being one of `keras.applications`."""
     operations = list(_operations(model))
-    is_foreign = any(type(operation).__module__.startswith("keras_hub") for operation in operations)
     for operation in operations:
         if isinstance(operation, keras.layers.Rescaling):
             return given((0, 255) if np.max(operation.scale) < 1 / 16 else (0, 1))
@@ -89,12 +89,67 @@ def of_model(model: keras.Model) -> InputRange:
             raise InputError(f"{model.name} starts with arithmetic on pixels of an unknown range. {_HOW_TO_SAY}")
         if operation.weights and not isinstance(operation, keras.Model):
             break
-    known = [own for name, own in _APPLICATIONS.items() if any(re.fullmatch(name, op.name) for op in operations)]
-    if is_foreign or None in known or known[1:]:
+    known = _published_ranges(operations)
+    if None in known or known[1:]:
         raise InputError(f"{model.name} does not show what range of pixels it was trained on. {_HOW_TO_SAY}")
     if not known:
         warnings.warn(f"The backbone {model.name} is given pixels from 0 to 1. {_HOW_TO_SAY}", stacklevel=2)
     return given(known[0] if known else (0, 1))
+
+
+def encoder_range(encoder: keras.Layer, image_shape: Sequence[int]) -> str | tuple[float, float]:
+    """What a user's built encoder takes, for `given`: by its own scaling, else as in `keras.applications`, else 0-1.
+
+    The scaling is measured, because an encoder may do it in a layer, in a `preprocess_input` or in its own `call`.
+    """
+    noise = np.random.default_rng(0).integers(2, size=image_shape)
+    images = np.stack([np.zeros(image_shape), np.ones(image_shape), noise]).astype(np.float32)
+    black, white, speckled = (_first_learnt_input(encoder, image[None]) for image in images)
+    contrast = max(np.abs(white - black).max(), np.abs(speckled - black).max())
+    offset = np.abs(black).max()
+    # It divides by about 255, or takes away a mean of about 128.
+    if 0 < contrast < 1 / 16 or offset > 16 * contrast > 0:
+        return (0, 255)
+    operations = list(_operations(encoder))
+    scaling_layers = keras.layers.Rescaling | keras.layers.Normalization
+    is_unchanged = offset == 0 and abs(contrast - 1) < 0.01
+    if not is_unchanged or any(isinstance(operation, scaling_layers) for operation in operations):
+        return (0, 1)
+    known = _published_ranges(operations)
+    if None in known or known[1:]:
+        raise InputError(
+            f"The encoder {encoder.name} does not show what range of pixels it was trained on. Say which it takes, "
+            'with the setting encoder_range: (0, 1), (0, 255), (-1, 1), "imagenet" or "caffe".'
+        )
+    return known[0] if known else (0, 1)
+
+
+def _published_ranges(operations: Sequence[keras.Operation]) -> list[Any]:
+    """The range of each published network among the operations, with None for one whose range is unknown."""
+    if any(type(operation).__module__.startswith("keras_hub") for operation in operations):
+        return [None]
+    return [own for name, own in _APPLICATIONS.items() if any(re.fullmatch(name, op.name) for op in operations)]
+
+
+def _first_learnt_input(network: keras.Layer, images: np.ndarray) -> np.ndarray:
+    """What has become of the images when they reach the first layer that learns, or else the network's output."""
+    seen: list[Any] = []
+
+    def noting(call: Callable[..., Any]) -> Callable[..., Any]:
+        def call_and_note(*arguments: Any, **options: Any) -> Any:
+            seen.append(keras.tree.flatten([arguments, list(options.values())])[0])
+            return call(*arguments, **options)
+
+        return call_and_note
+
+    with contextlib.ExitStack() as restoring:
+        for layer in network._flatten_layers():
+            is_innermost = len(layer._flatten_layers()) == 1
+            if is_innermost and layer.weights and not isinstance(layer, keras.layers.Normalization):
+                layer.call = noting(layer.call)
+                restoring.callback(delattr, layer, "call")
+        seen.append(network(keras.ops.convert_to_tensor(images), training=False))
+    return np.asarray(seen[0], np.float32)
 
 
 def _operations(operation: keras.Operation) -> Iterator[keras.Operation]:

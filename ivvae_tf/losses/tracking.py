@@ -1,8 +1,10 @@
 """Running means of the loss and its terms, and the check that they stay finite."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ivvae_tf.core import replicas
@@ -44,12 +46,14 @@ class Tracker(keras.metrics.Metric):
         """How many each mean is over."""
         return dict(zip(self.names, replicas.read(self.counts).tolist(), strict=True))
 
-    def measured(self, logs: Mapping[str, tf.Tensor], *, must_be_finite: bool = True) -> dict[str, float]:
+    def measured(self, logs: Mapping[str, tf.Tensor], *, must_be_finite: bool = True) -> dict[str, Any]:
         """The logs, without the means of no example. An error of 0 over no labels would pass for a result."""
         if must_be_finite:
             self.check_finite()
         examples = self.examples()
-        return {name: float(value) for name, value in logs.items() if examples.get(name, 1)}
+        arrays = {name: np.asarray(value) for name, value in logs.items() if examples.get(name, 1)}
+        # A metric such as `F1Score` has a value for each class.
+        return {name: array if array.ndim else float(array) for name, array in arrays.items()}
 
     def check_finite(self) -> None:
         """Raises if a step since the last reset was not finite."""

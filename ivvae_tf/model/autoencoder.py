@@ -14,6 +14,7 @@ from ivvae_tf.core import schedules
 from ivvae_tf.core.errors import InputError, check_seed
 from ivvae_tf.core.latents import Classes, Latents, Style
 from ivvae_tf.core.posterior import Posterior
+from ivvae_tf.data import one_hot
 from ivvae_tf.data.images.image_arrays import as_batch, checked_shape
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.likelihoods import LIKELIHOODS
@@ -24,6 +25,7 @@ from ivvae_tf.model.settings import ModelSettings
 from ivvae_tf.model.weighting import Weighting
 from ivvae_tf.networks import choice
 from ivvae_tf.networks import precision as precisions
+from ivvae_tf.networks.keras_version import refuse_keras_2
 from ivvae_tf.networks.placement import POSE_SIZE, place
 
 _NAMES_OF_SETTINGS = frozenset(ModelSettings.model_fields)
@@ -36,6 +38,8 @@ class Autoencoder(keras.Model):
     train_function: Any
     test_function: Any
     predict_function: Any
+    # The names of the heads whose labels last came one-hot.
+    one_hot_heads: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -66,6 +70,7 @@ class Autoencoder(keras.Model):
         # Keras draws its own seeds from Python's generator too, which `keras.utils.set_random_seed` sets.
         self.precision, self.seed = precision, check_seed(random.randrange(2**31) if seed is None else seed)
         self.pixel_range = None if pixel_range is None else tuple(pixel_range)
+        refuse_keras_2("backbone", backbone)
         self.observer = observers.choose(backbone, self.image_shape, decoder, sites)
 
         given = self.observer.defaults.get("model", {}) | {k: v for k, v in settings.items() if v is not None}
@@ -89,6 +94,7 @@ class Autoencoder(keras.Model):
             self.dtype_policy.name,
             self.seed,
             len(self.sites),
+            self.encoder_range,
         )
         self.encoder, self.encoder_name = choice.encoder(default_encoder if encoder is None else encoder, plan)
         self.decoder, self.decoder_name = choice.decoder(default_decoder if decoder is None else decoder, plan)
@@ -154,6 +160,19 @@ class Autoencoder(keras.Model):
     def assign_weights(self, weights: Mapping[str, Any], objective: Penalty | None = None) -> None:
         if self.weighting.assign(weights, objective):
             self.train_function = self.test_function = None
+
+    def forget_traces(self) -> None:
+        """Makes Keras trace its steps again, after a change to something that they hold as a constant."""
+        self.train_function = self.test_function = self.predict_function = None
+
+    def note_label_encoding(self, labels: Any) -> None:
+        """Remembers which heads have one-hot labels, so that the user's own metrics get them as they were given."""
+        names = frozenset(head.name for head in one_hot.one_hot_heads(labels, self.latents.heads))
+        if labels is not None and names != self.one_hot_heads:
+            self.one_hot_heads = names
+            # Only metrics read it, and a trace takes seconds.
+            if getattr(self, "_compile_metrics", None) is not None:
+                self.forget_traces()
 
     def weights_at(self, taken: tf.Tensor) -> dict[str, tf.Tensor]:
         return self.weighting.at(taken)

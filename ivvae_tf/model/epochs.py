@@ -16,11 +16,12 @@ from keras.callbacks import CallbackList
 
 from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError, check_integer
-from ivvae_tf.model import step
+from ivvae_tf.model import compiled_metrics
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.model.fit_input import Feed
+from ivvae_tf.networks.keras_version import refuse_keras_2
 
-Logs = dict[str, float]
+Logs = dict[str, float | np.ndarray]
 
 
 def listed(callbacks: Any) -> list[keras.callbacks.Callback]:
@@ -31,6 +32,8 @@ def callback_list(model: Autoencoder, callbacks: Any, verbose: Any, feed: Feed, 
     """With Keras's progress bar and, if there are `epochs`, its history."""
     if isinstance(callbacks, CallbackList):
         return callbacks
+    for callback in listed(callbacks):
+        refuse_keras_2("callback", callback)
     parameters = {"verbose": verbose, "epochs": 1 if epochs is None else epochs, "steps": feed.steps}
     return CallbackList(listed(callbacks), epochs is not None, verbose != 0, model, **parameters)
 
@@ -53,8 +56,10 @@ def fit(
 ) -> None:
     model.stop_training, logs = False, None
     callbacks.on_train_begin()
-    # That is where `BackupAndRestore` leaves its epoch.
-    for epoch in range(model._initial_epoch or epochs.start, epochs.stop):
+    # That is where `BackupAndRestore` leaves its epoch, which holds for this call alone.
+    first_epoch = model._initial_epoch or epochs.start
+    model._initial_epoch = None
+    for epoch in range(first_epoch, epochs.stop):
         model.reset_metrics()
         callbacks.on_epoch_begin(epoch)
         if not (trained := train(model, training.epoch(), callbacks, logs_every_weight)):
@@ -79,7 +84,8 @@ def train(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList, l
         callbacks.on_train_batch_begin(first)
         # A callback may have made a new trace necessary.
         model.make_train_function()
-        logs = model.tracker.measured(model.train_function(_dealt(model, group)))
+        step_logs = compiled_metrics.over_all_replicas(model, model.train_function(_dealt(model, group)))
+        logs = model.tracker.measured(step_logs)
         logs |= model.weighting.logs(int(replicas.read(model.weighting.steps)) - 1, fixed_too=logs_every_weight)
         callbacks.on_train_batch_end(last, logs)
         if model.stop_training:
@@ -88,7 +94,7 @@ def train(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList, l
 
 
 def test(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList) -> Logs:
-    step.build_compiled_metrics(model)
+    compiled_metrics.build(model)
     model.stop_evaluating = False
     callbacks.on_test_begin()
     model.reset_metrics()
@@ -96,8 +102,9 @@ def test(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList) ->
     for first, last, group in _executions(model, batches):
         callbacks.on_test_batch_begin(first)
         model.make_test_function()
+        step_logs = compiled_metrics.over_all_replicas(model, model.test_function(_dealt(model, group)))
         # A batch with no label leaves the labelled means as they were.
-        logs = logs | model.tracker.measured(model.test_function(_dealt(model, group)), must_be_finite=False)
+        logs = logs | model.tracker.measured(step_logs, must_be_finite=False)
         callbacks.on_test_batch_end(last, logs)
         if model.stop_evaluating:
             break

@@ -17,8 +17,10 @@ from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.batches.streams import Batch, Labelled
 from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError, check_choice, check_integer, check_number
+from ivvae_tf.core.latents import ONLY_HEAD, ClassHead
 from ivvae_tf.data.images.image_arrays import as_bytes
 from ivvae_tf.data.labels import UNLABELLED, as_labels
+from ivvae_tf.data.one_hot import one_hot_heads, without_one_hot
 from ivvae_tf.model import outline_guesses
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.model.pipelines import Examples, Pipeline, refuse_sample_weight
@@ -50,7 +52,11 @@ class FitInput:
         if is_batched(x):
             return _gathered(self._pipeline(x, y, None, None, "train"), 1)
         images = Reader(self.model).read(x, training=True)
-        return Examples(images, as_labels(y, self.model.latents.heads, len(images)))
+        heads = self.model.latents.heads
+        # Images that have been read, as by `split_off`, come with class ids, whatever the user gave.
+        if not isinstance(x, Observed):
+            self.model.note_label_encoding(y)
+        return Examples(images, as_labels(without_one_hot(y, heads), heads, len(images)))
 
     def for_training(self, x: Any, y: Any, batch_size: int | None, steps: int | None, shuffle: bool) -> Feed:
         share, seed = self.model.labelled_share, self.model.seed
@@ -104,6 +110,8 @@ class FitInput:
         images, labels = self.whole(x, y)
         if not 0 < (end := int(len(images) * (1 - fraction))) < len(images):
             raise InputError(f"validation_split={fraction} leaves one side of {len(images)} images empty.")
+        for head, ids in zip(self.model.latents.heads, labels.T, strict=True):
+            _check_training_keeps_every_class(head, ids, end, fraction)
         return Examples(images[:end], labels[:end]), Examples(images[end:], labels[end:])
 
     def for_one_step(self, x: Any, y: Any) -> Feed:
@@ -151,8 +159,13 @@ class FitInput:
         size, heads = tf.constant(0, tf.int64), self.model.latents.heads
         if labels is None:
             return Batch(Observed(images), size)
+        self.model.note_label_encoding(labels)
+        one_hot = one_hot_heads(labels, heads)
         if isinstance(labels, Mapping):
-            labels = tf.stack([tf.cast(labels[head.name], tf.float32) for head in heads], -1)
+            columns = [_ids_of_one_hot(labels[head.name]) if head in one_hot else labels[head.name] for head in heads]
+            labels = tf.stack([tf.cast(column, tf.float32) for column in columns], -1)
+        elif one_hot:
+            labels = _ids_of_one_hot(labels)
         labels = tf.reshape(tf.cast(labels, tf.float32), (-1, len(heads)))
         labels = tf.cast(tf.where(tf.math.is_nan(labels), float(UNLABELLED), labels), tf.int32)
         return Batch(Observed(images), size, Labelled(None, labels, size))
@@ -190,6 +203,27 @@ def validation_pair(validation_data: Any) -> tuple[Any, Any]:
     x, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(validation_data) if is_pair else (validation_data,))
     refuse_sample_weight(weights)
     return x, y
+
+
+def _check_training_keeps_every_class(head: ClassHead, ids: np.ndarray, end: int, fraction: float) -> None:
+    """Raises if the class ids [N] from `end` on hold every label of a class."""
+    lost = np.setdiff1d(ids[end:], [UNLABELLED, *np.unique(ids[:end])])
+    if not lost.size:
+        return
+    names = ", ".join(repr(head.class_names[class_id]) for class_id in lost[:10])
+    taken = f"the classes {names}" if lost.size > 1 else f"the class {names}"
+    if (ids[:end] == UNLABELLED).all():
+        taken = repr(head.name) if head.name != ONLY_HEAD else "the data"
+    raise InputError(
+        f"validation_split={fraction} takes the last {len(ids) - end:,} images, and with them every label of {taken}, "
+        "which leaves none to learn from. Shuffle the images and labels together first, or pass validation_data."
+    )
+
+
+def _ids_of_one_hot(rows: tf.Tensor) -> tf.Tensor:
+    """Class ids [B] of one-hot rows [B, C], with -1 for a row that has no class."""
+    rows = tf.cast(rows, tf.float32)
+    return tf.where(tf.reduce_any(rows > 0, -1), tf.argmax(rows, -1, tf.int32), UNLABELLED)
 
 
 def _when_needed(batches: tf.data.Dataset) -> Iterator[Batch]:

@@ -12,13 +12,15 @@ import tensorflow as tf
 from ivvae_tf import optimizers, presets, serving
 from ivvae_tf.core import schedules
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.one_hot import without_one_hot
+from ivvae_tf.model import compiled_metrics, inference, step, stored
 from ivvae_tf.model import epochs as loops
-from ivvae_tf.model import inference, step, stored
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.model.fit_input import FitInput, validation_pair
 from ivvae_tf.model.inference import Code
 from ivvae_tf.model.pipelines import Examples, refuse_sample_weight
 from ivvae_tf.model.reading import Reader, is_batched
+from ivvae_tf.networks.keras_version import refuse_keras_2
 from ivvae_tf.networks.precision import in_float32
 
 
@@ -50,7 +52,8 @@ class IVVAE(Autoencoder):
         backbone: a frozen pretrained network for photos: "dinov2_small", "hf://OWNER/NAME", a folder or a
             Keras model. It brings defaults of its own for the other settings.
         sites: with a backbone, the names of the places where the photos were taken. `adapt` learns their effects.
-        encoder: a Keras model from images in 0-1 to features; a linear output layer is added to it.
+        encoder: a Keras model from images to features; a linear output layer is added to it. It gets pixels in 0-1,
+            unless its own scaling, its being one of `keras.applications` or `encoder_range` calls for others.
         decoder: a Keras model from [z; y], of shape [B, J + C], to pixel logits [B, *image_shape].
         pixel_range: how image files become 8-bit pixels: the `pixel_range` of the data set.
         precision: of the convolutional networks: "float32", "bfloat16", "float16" or "auto". By default that of
@@ -97,6 +100,8 @@ class IVVAE(Autoencoder):
     ) -> None:
         """As in Keras, but the model has its own loss. Metrics judge the class probabilities of labelled images.
 
+        Each of Keras's metrics gets class ids or one-hot labels, as it needs. Your own get them as you gave them.
+
         Compiling again starts a new optimizer. Warm-ups, capacities and the schedules of the loss's weights go on.
         """
         for name, value in {"loss": loss, "loss_weights": loss_weights}.items():
@@ -105,6 +110,7 @@ class IVVAE(Autoencoder):
                     f"compile takes no {name}, because the model has a loss of its own. Leave it out. The "
                     "constructor's objective, classification_weight and loss_terms change that loss."
                 )
+        refuse_keras_2("optimizer", optimizer)
         self.observer.keep_frozen(self)
         self.weighting.steps.assign(int(self.steps_taken()))
         options = (run_eagerly, steps_per_execution, jit_compile, auto_scale_loss)
@@ -147,7 +153,8 @@ class IVVAE(Autoencoder):
         Args:
             x: images, or batches of images or of (images, labels). Each such batch is a step's unlabelled stream,
                 and the labelled stream is drawn from the latest 10,000 labelled examples that have gone by.
-            y: class ids or names [N], with -1, NaN or None for unlabelled; a dict of them by head; or None.
+            y: class ids or names [N], with -1, NaN or None for unlabelled; one-hot rows [N, C], with only zeros
+                for unlabelled; a dict of either by head; or None.
             batch_size: for arrays, of both streams together, 512 by default. `labelled_share` of it comes from the
                 labelled images, which cycle, and the rest from all the images, which define the epoch.
             class_weight: weighs each label in the classification term, by class id or name; a dict of such by head.
@@ -231,7 +238,7 @@ class IVVAE(Autoencoder):
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns, in order."""
-        step.build_compiled_metrics(self)
+        compiled_metrics.build(self)
         # Not from `get_metrics_result`, which older releases of Keras sort, so that the loss would not come first.
         results = ((metric.name, metric.result()) for metric in self.metrics)
         names = (name for own, result in results for name in (result if isinstance(result, dict) else [own]))
@@ -275,9 +282,9 @@ class IVVAE(Autoencoder):
             self._traced_for, self.train_function = trained, None
         self.stop_training = False
         step.build_optimizer(self)
-        step.build_compiled_metrics(self)
+        compiled_metrics.build(self)
 
-    def _as_asked(self, logs: dict[str, float], return_dict: bool) -> Any:
+    def _as_asked(self, logs: loops.Logs, return_dict: bool) -> Any:
         return logs if return_dict else [logs.get(name, np.nan) for name in self.metrics_names]
 
     # Arrays in and out.
@@ -319,8 +326,9 @@ class IVVAE(Autoencoder):
         It sets `calibration`, a temperature for each head, which `encode`, `predict`, saved models and exports
         use. A head with fewer than 30 labels keeps a temperature of 1.
         """
+        labels = without_one_hot(labels, self.latents.heads)
         self.calibration = tuple(inference.temperatures(self, Reader(self).read(images), labels))
-        self.predict_function = None
+        self.forget_traces()
 
     def generate(self, classes: Any, style: Any = None, seed: int = 0, *, sites: Any = None) -> np.ndarray:
         """Draws images [N, *image_shape].
@@ -391,6 +399,11 @@ class IVVAE(Autoencoder):
             kept = {key: value for key, value in config.items() if key not in ("loss", "loss_weights")}
             self.compile(**keras.saving.deserialize_keras_object(kept))
             step.build_optimizer(self)
+
+    def load_weights(self, filepath: str | Path, skip_mismatch: bool = False, **kwargs: Any) -> None:
+        """As in Keras. Weights of other classes, or of another order of them, are refused, and nothing changes."""
+        with stored.unchanged_if_refused(self):
+            super().load_weights(filepath, skip_mismatch, **kwargs)
 
     def save_own_variables(self, store: Any) -> None:
         stored.save_state(self, store)

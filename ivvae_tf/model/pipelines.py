@@ -19,6 +19,7 @@ from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.errors import InputError, check_integer
 from ivvae_tf.data.images.image_arrays import check_brightness
 from ivvae_tf.data.labels import as_labels
+from ivvae_tf.data.one_hot import without_one_hot
 from ivvae_tf.model.autoencoder import Autoencoder
 from ivvae_tf.model.reading import Reader
 
@@ -119,7 +120,9 @@ class Pipeline:
         check_brightness(self._brightest, training=self.mode == "train")
         pixels = preprocess(images, self.model.image_shape).numpy()
         features = self._remembered_features(images) if self.model.backbone else None
-        return Examples(Observed(pixels, features), as_labels(labels, self.model.latents.heads, len(images)))
+        heads = self.model.latents.heads
+        self.model.note_label_encoding(labels)
+        return Examples(Observed(pixels, features), as_labels(without_one_hot(labels, heads), heads, len(images)))
 
     def _remembered_features(self, images: np.ndarray) -> np.ndarray:
         """A backbone runs only on images that it has not met in an earlier epoch."""

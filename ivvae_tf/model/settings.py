@@ -15,6 +15,11 @@ class ModelSettings(LossSettings):
     network: Literal[NETWORKS] = setting(  # type: ignore[valid-type]
         "paper", "The convolutional networks. The deep ones have He's initial weights and one more layer."
     )
+    encoder_range: Literal["auto", "imagenet", "caffe"] | tuple[float, float] = setting(
+        "auto",
+        "The pixels that an encoder of your own takes: `[black, white]`, `imagenet` or `caffe`. `auto` goes by its "
+        "own scaling, or by its being one of `keras.applications`, and is otherwise 0 to 1.",
+    )
     placement: bool = setting(
         False, "The first three style dimensions move the drawn image right and down, and enlarge it."
     )

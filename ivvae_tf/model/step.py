@@ -3,15 +3,14 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import keras
 import tensorflow as tf
 
-from ivvae_tf.batches.streams import Batch, Labelled
+from ivvae_tf.batches.streams import Batch
 from ivvae_tf.core import replicas
-from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.losses.tracking import Tally
+from ivvae_tf.model import compiled_metrics
 from ivvae_tf.model.autoencoder import Autoencoder
 
 
@@ -51,20 +50,6 @@ def build_optimizer(model: Autoencoder) -> None:
             optimizer.build(model.trainable_weights)
 
 
-def build_compiled_metrics(model: Autoencoder) -> None:
-    """Makes the variables of the metrics given to `compile`. Under a strategy, a replica may not make them."""
-    ids = model.latents.by_head([tf.zeros(1, tf.int32) for _ in model.latents.heads])
-    probs = model.latents.by_head([tf.ones((1, size)) for size in model.latents.class_sizes])
-    for metrics in _compiled_metrics(model):
-        if not metrics.built:
-            with model.distribute_strategy.scope():
-                metrics.build(ids, probs)
-
-
-def _compiled_metrics(model: Autoencoder) -> list[Any]:
-    return [metric for metric in model.metrics if metric.name == "compile_metrics"]
-
-
 def _update(model: Autoencoder, gradients: list[tf.Tensor]) -> Tally:
     """Applies this replica's gradients, and returns the tally of their norm."""
     optimizer = model.optimizer
@@ -98,21 +83,10 @@ def _loss(model: Autoencoder, batch: Batch, step: tf.Tensor, training: bool) -> 
     counter = step if training else replicas.total(tf.reduce_sum(tf.cast(255 * batch.images.pixels, tf.int32)))
     seed = tf.stack([model.seed, counter])
     loss, tallies, judged = model.stream_loss(model, batch, tf.cast(step, tf.float32), seed, training)
-    if labelled and judged and _compiled_metrics(model):
-        _update_compiled_metrics(model, labelled, judged)
+    if labelled and judged:
+        compiled_metrics.update(model, labelled, judged)
     # Regularisers in a user's own networks. Every step has the unlabelled stream, so they count as part of its loss.
     for extra in model.losses:
         penalty, (total, count) = tf.reduce_sum(tf.cast(extra, tf.float32)), tallies["unlabelled_loss"]
         loss, tallies["unlabelled_loss"] = loss + penalty / replicas.count(), (total + penalty * count, count)
     return loss, tallies
-
-
-def _update_compiled_metrics(model: Autoencoder, labelled: Labelled, posterior: Posterior) -> None:
-    ids = tf.unstack(labelled.labels, axis=1)
-
-    def known(heads: list[tf.Tensor]) -> Any:
-        # Keras's metrics would count the label -1 as a mistake.
-        return model.latents.by_head([tf.boolean_mask(head, i >= 0) for head, i in zip(heads, ids, strict=True)])
-
-    weights = None if labelled.weights is None else known(tf.unstack(labelled.weights, axis=1))
-    model.compute_metrics(None, known(ids), known(posterior.class_probs), weights)

@@ -1,8 +1,10 @@
 """A model's Keras config. Reading one imports nothing: the user's objective and loss terms are needed only to train."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import keras
@@ -20,6 +22,8 @@ from ivvae_tf.networks.choice import Restored
 
 Model = TypeVar("Model", bound=Autoencoder)
 _serialize, _deserialize = keras.saving.serialize_keras_object, keras.saving.deserialize_keras_object
+# An encoder of the user's own that was stored without a range was trained on this one.
+_UNSTATED_ENCODER_RANGE = (0, 1)
 
 for _name, _class in objectives.OBJECTIVES.items():
     keras.saving.register_keras_serializable("ivvae_tf", _name)(_class)
@@ -41,6 +45,7 @@ def config_of(model: Autoencoder) -> dict[str, Any]:
         "backbone": _serialize(model.backbone),
         "sites": list(model.sites),
         "encoder": model.encoder_name or _serialize(model.encoder.backbone),
+        "encoder_range": model.encoder_range if model.encoder_name else _encoder_range(model),
         "decoder": model.decoder_name or _serialize(model.decoder),
         "pixel_range": model.pixel_range and list(model.pixel_range),
         "precision": model.precision,
@@ -71,6 +76,8 @@ def model_of(kind: Callable[..., Model], config: Mapping[str, Any]) -> Model:
     }
     arguments = {key: readers[key](value) if key in readers else value for key, value in config.items()}
     calibration, frozen = arguments.pop("calibration"), arguments.pop("frozen", {})
+    if isinstance(arguments.get("encoder"), Restored):
+        arguments.setdefault("encoder_range", _UNSTATED_ENCODER_RANGE)
     model = kind(**arguments)
     model.calibration = tuple(calibration)
     for name, indices in frozen.items():
@@ -85,14 +92,71 @@ def save_state(model: Autoencoder, store: Any) -> None:
     store["calibration"], store["steps"] = np.array(model.calibration), np.array(model.steps_taken())
     for name, value in model.weighting.state.items():
         store[name] = np.array(value)
+    meaning: dict[str, Any] = {"classes": _class_names(model), "sites": list(model.sites)}
+    if not model.encoder_name:
+        meaning["encoder_range"] = _encoder_range(model)
+    # Keras stores only numbers.
+    store["meaning"] = np.frombuffer(json.dumps(meaning).encode(), np.uint8)
 
 
 def load_state(model: Autoencoder, store: Any) -> None:
-    """Whatever the store lacks stays as it is."""
+    """Refuses weights that were learnt for other classes or sites. Any other state that the store lacks stays."""
     values = {name: np.array(store[name]).tolist() for name in store.keys()}  # noqa: SIM118
-    model.calibration, model.predict_function = tuple(values.get("calibration", model.calibration)), None
+    meaning = json.loads(bytes(values.get("meaning", b"{}")))
+    model.forget_traces()
+    if not model.encoder_name:
+        input_range = meaning.get("encoder_range", _UNSTATED_ENCODER_RANGE)
+        model.encoder.input_range = input_range if isinstance(input_range, str) else tuple(input_range)
+    if meaning:
+        _check_same_names(model, meaning["classes"], meaning["sites"])
+    model.calibration = tuple(values.get("calibration", model.calibration))
     model.weighting.steps.assign(values.get("steps", 0))
     model.assign_weights({name: values[name] for name in model.weighting.restorable if name in values})
+
+
+@contextlib.contextmanager
+def unchanged_if_refused(model: Autoencoder) -> Iterator[None]:
+    """Undoes a failed `load_weights`. Keras loads whatever fits before it reports what does not."""
+    optimizer = getattr(model, "optimizer", None)
+    variables = [*model.variables, *(optimizer.variables if optimizer else ())]
+    values = [variable.numpy() for variable in variables]
+    state: dict[str, np.ndarray] = {}
+    save_state(model, state)
+    try:
+        yield
+    except ValueError as error:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+        load_state(model, state)
+        raise InputError(f"No weights were loaded. {error}") from error
+
+
+def _encoder_range(model: Autoencoder) -> str | list[float]:
+    input_range = model.encoder.input_range
+    return input_range if isinstance(input_range, str) else list(input_range)
+
+
+def _class_names(model: Autoencoder) -> dict[str, list[str]]:
+    return {head.name: list(head.class_names) for head in model.latents.heads}
+
+
+def _check_same_names(model: Autoencoder, classes: Mapping[str, list[str]], sites: list[str]) -> None:
+    own = _class_names(model)
+    remedy = "Make the model with the same, in that order. To start a new task from them, pass skip_mismatch=True."
+    if len(own) + len(classes) > 2 and list(own) != list(classes):
+        raise InputError(f"These weights are of the class heads {list(classes)}, not {list(own)}. {remedy}")
+    for stored_names, own_names in zip(classes.values(), own.values(), strict=True):
+        if not _can_be_same_classes(stored_names, own_names):
+            raise InputError(f"These weights are of the classes {stored_names}, not {own_names}. {remedy}")
+    if sites != list(model.sites):
+        raise InputError(f"These weights are of the sites {sites}, not {list(model.sites)}. {remedy}")
+
+
+def _can_be_same_classes(first: Sequence[str], second: Sequence[str]) -> bool:
+    # Classes that were only counted have their ids for names, and may be named later.
+    ids = [str(class_id) for class_id in range(len(first))]
+    is_newly_named = ids in (first, second) and len(first) == len(second) and set(first).isdisjoint(second)
+    return first == second or is_newly_named
 
 
 def _trained_layers(model: Autoencoder) -> dict[str, list[keras.Layer]]:

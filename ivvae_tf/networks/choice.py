@@ -11,6 +11,8 @@ from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.networks.components import ComponentDecoder, FeatureEncoder
 from ivvae_tf.networks.convolutional import Decoder, Encoder, one_tensor
+from ivvae_tf.networks.decoder_check import check_reaches_black_and_white
+from ivvae_tf.networks.keras_version import refuse_keras_2
 from ivvae_tf.networks.layered import LayeredDecoder
 
 
@@ -26,6 +28,7 @@ class Blueprint(NamedTuple):
     dtype: str
     seed: int
     sites: int = 0
+    encoder_range: str | tuple[float, float] = "auto"
 
     @property
     def code_size(self) -> int:
@@ -41,7 +44,9 @@ def _convolutional_encoder(plan: Blueprint, own: keras.Layer | None = None) -> k
     if plan.feature_size is not None:
         raise InputError('A backbone needs the encoder "features". Leave the encoder out, or set the backbone to none.')
     outputs = sum(plan.latents.class_sizes) + 2 * plan.latents.style_size * plan.style_rows
-    return Encoder(plan.image_shape, outputs, own, plan.network, plan.seed, name="encoder", dtype=plan.dtype)
+    return Encoder(
+        plan.image_shape, outputs, own, plan.network, plan.seed, plan.encoder_range, name="encoder", dtype=plan.dtype
+    )
 
 
 def _feature_encoder(plan: Blueprint) -> keras.Layer:
@@ -96,11 +101,8 @@ def decoder(given: Any, plan: Blueprint) -> tuple[keras.Layer, str | None]:
     logits = np.asarray(one_tensor("decoder", choice(codes)), np.float32)
     if logits.shape[1:] != plan.image_shape:
         raise InputError(f"The decoder must return logits of shape {plan.image_shape}; it returned {logits.shape[1:]}.")
-    if 0 <= logits.min() < logits.max() <= 1 and not isinstance(given, Restored):
-        raise InputError(
-            "The decoder must return logits, but its outputs stay between 0 and 1, so every drawing would be grey. "
-            "Remove the sigmoid, or any other activation, from its last layer."
-        )
+    if not isinstance(given, Restored):
+        check_reaches_black_and_white(choice, codes)
     return choice, None
 
 
@@ -112,7 +114,9 @@ def _resolved(kind: str, given: Any, rows: Rows, plan: Blueprint) -> str | keras
     if isinstance(given, str):
         check_choice(kind, given, rows)
         return given
+    refuse_keras_2(kind, given)
     layer = given if isinstance(given, keras.Layer) or not callable(given) else given(plan)
+    refuse_keras_2(kind, layer)
     if not isinstance(layer, keras.Layer):
         raise InputError(f"The {kind} must be a name, a Keras layer, or a function that makes one; received {layer!r}.")
     return layer

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.backbones import input_ranges
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.networks.convolutions import Down, Level, Up
 from ivvae_tf.networks.names import NETWORKS
@@ -27,6 +28,7 @@ class Encoder(keras.Model):
         backbone: a Keras model or layer from images to features, to use in place of the paper's layers.
         network: "paper", or "deep" for wider layers with a 3×3 convolution among them.
         seed: of the initial weights.
+        input_range: what the `backbone` takes: (black, white), "imagenet", "caffe", or "auto" to find that out.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Encoder(keras.Model):
         backbone: keras.Layer | None = None,
         network: str = "paper",
         seed: int = 0,
+        input_range: str | Sequence[float] = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -50,6 +53,10 @@ class Encoder(keras.Model):
             features = HIDDEN_UNITS
         else:
             features = math.prod(one_tensor("encoder", backbone(probe)).shape[1:])
+            if input_range == "auto":
+                input_range = input_ranges.encoder_range(backbone, image_shape)
+            input_ranges.given(input_range)  # A mistake in it is refused here, where Keras does not reword the error.
+        self.input_range = input_range if isinstance(input_range, str) else tuple(input_range)
         self.linear = layers.dense(features, outputs, None)
         self(probe)
 
@@ -58,10 +65,17 @@ class Encoder(keras.Model):
 
     def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
         if self.backbone is not None:
-            return self.linear(_flatten(self.backbone(images, training=training)))
+            return self.linear(_flatten(self.backbone(self._in_input_range(images), training=training)))
         for convolution in self.convolutions:
             images = convolution(images, training=training)
         return self.linear(self.hidden(_flatten(images)))
+
+    def _in_input_range(self, images: tf.Tensor) -> tf.Tensor:
+        mean, stddev, bgr = input_ranges.given(self.input_range)
+        if self.image_shape[2] != 3:
+            return (images - float(np.mean(mean))) / float(np.mean(stddev))
+        images = (images - tf.cast(mean, images.dtype)) / tf.cast(stddev, images.dtype)
+        return tf.reverse(images, [3]) if bgr else images
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -69,13 +83,17 @@ class Encoder(keras.Model):
             "image_shape": self.image_shape,
             "outputs": self.output_size,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "input_range": self.input_range,
             "network": self.network,
             "seed": self.seed,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "backbone": keras.saving.deserialize_keras_object(config["backbone"])})
+        backbone = keras.saving.deserialize_keras_object(config["backbone"])
+        # An encoder that was stored without a range was trained on 0-1.
+        input_range = keras.saving.deserialize_keras_object(config.get("input_range", [0, 1]))
+        return cls(**{**config, "backbone": backbone, "input_range": input_range})
 
 
 @keras.saving.register_keras_serializable("ivvae_tf")
