@@ -9,11 +9,12 @@ import subprocess
 import sys
 import threading
 
+import filelock
 import numpy as np
 import pytest
 import tiny_backbone
 from helpers import command, folder_content, read_csv
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from PIL import Image
 from playwright.sync_api import expect
@@ -215,7 +216,7 @@ ACTIONS = st.one_of(
     st.tuples(st.just("rename"), st.dictionaries(st.integers(0, 9), NAMES, min_size=1, max_size=3)),
     st.tuples(st.sampled_from(["add", "remove"]), NAMES),
     st.tuples(st.sampled_from(["skip", "keep"]), ROWS),
-    st.tuples(st.just("undo")),
+    st.tuples(st.sampled_from(["undo", "undo and redo"])),
     st.tuples(st.just("restart"), st.sampled_from(["none", "first", "present"])),
 )
 
@@ -258,6 +259,10 @@ def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has
         elif action == "undo" and history:
             assert person.post("undo", step=person.page.summary()["undo"]["step"]).status_code == 200
             labels = history.pop()
+        elif action == "undo and redo" and history:
+            summary = person.post("undo", step=person.page.summary()["undo"]["step"]).json["summary"]
+            assert person.post("redo", step=summary["redo"]["step"]).status_code == 200
+            assert classes() == names
         elif action == "restart":
             person, history = Person(folder, None, {"none": (), "first": COLOURS, "present": names}[what[0]]), []
             assert plain(classes()[: len(names)]) == plain(names) or what[0] == "first"
@@ -326,6 +331,7 @@ def test_a_new_user_names_classes_labels_and_is_told_how_to_train(browser, tmp_p
                 tab.fill("#new-class", name)
                 tab.keyboard.press("Enter")
                 expect(tab.locator(".class")).to_have_count(count)
+            tab.keyboard.press("Escape")
             paths = [answer(tab, total) for total in range(1, 7)]
             rows = read_csv(tmp_path / "my tints/labels.csv")
             assert rows == [{"path": path, "label": truth(path)} for path in paths]
@@ -520,3 +526,157 @@ def test_a_deleted_photo_neither_stops_the_page_nor_gets_an_answer(browser, flat
         expect(tab.locator("#unskip")).to_be_visible()
         path = answer(tab, 3)
     assert saved(tmp_path) == {"000.png": "red", "001.png": "green", "002.png": "blue", path: truth(path)}
+
+
+def table_bytes(tmp_path):
+    return (tmp_path / "labels.csv").read_bytes()
+
+
+def class_names(tab):
+    return tab.locator(".class .name")
+
+
+@pytest.mark.parametrize("ending", ["Enter", "the button"])
+def test_names_typed_one_after_another_are_classes_and_no_shortcuts(browser, served, tmp_path, ending):
+    tab, trouble = opened(browser, served)
+    answer(tab, 10)
+    before, names = table_bytes(tmp_path), ["cans", "pizza boxes", "2 litre bottles", "1"]
+    tab.click("#new-class")
+    for count, name in enumerate(names, 4):
+        tab.keyboard.type(name)
+        tab.keyboard.press("Enter") if ending == "Enter" else tab.click("#add button")
+        expect(class_names(tab)).to_have_count(count)
+    expect(class_names(tab)).to_have_text(COLOURS + names)
+    expect(tab.locator("#unskip")).to_be_hidden()
+    assert (table_bytes(tmp_path), trouble) == (before, [])
+    tab.keyboard.press("Escape")
+    answer(tab, 11)
+
+
+def test_a_name_typed_outside_the_field_or_after_a_search_is_text_too(browser, served, tmp_path):
+    tab, trouble = opened(browser, served)
+    answer(tab, 10)
+    tab.keyboard.type("pizza boxes\n" + "".join(f"kind {number}\n" for number in range(7)))
+    expect(class_names(tab)).to_have_count(11)
+    expect(class_names(tab).nth(3)).to_have_text("pizza boxes")
+    tab.keyboard.press("Escape")
+    for total, typed in enumerate(["/pizza\n", "zza\n", "/pizza\n"], 11):
+        tab.keyboard.type(typed)
+        expect(tab.locator("#labelled")).to_have_text(str(total))
+    assert (list(saved(tmp_path).values())[10:], trouble) == (["pizza boxes"] * 3, [])
+
+
+# Half of the keys are shortcuts outside a field.
+TYPED = st.text(st.sampled_from("zZsS123/\n") | st.sampled_from("apé4 ,=<'0"), min_size=1, max_size=8)
+
+
+def test_no_sequence_of_typed_text_changes_a_label(browser, served, tmp_path):
+    tab, trouble = opened(browser, served)
+    answer(tab, 10)
+    before = table_bytes(tmp_path)
+
+    @seed(0)
+    @settings(max_examples=12)
+    @given(names=st.lists(st.tuples(TYPED, st.sampled_from(["Enter", "the button"])), min_size=2, max_size=3))
+    def type_names(names):
+        tab.fill("#new-class", "")
+        for name, ending in names:
+            tab.keyboard.type(name)
+            tab.keyboard.press("Enter") if ending == "Enter" else tab.click("#add button")
+            # Shortcuts are ignored during a save, which would hide a key that acts as one.
+            tab.wait_for_function("() => document.querySelector('#saved').textContent !== 'Saving…'")
+        assert table_bytes(tmp_path) == before
+        expect(tab.locator("#unskip")).to_be_hidden()
+        expect(tab.locator("#redo")).to_be_disabled()
+
+    type_names()
+    assert class_names(tab).count() > 10 and trouble == []
+
+
+def test_a_double_click_undoes_one_answer_and_redo_brings_it_back(browser, served, tmp_path):
+    tab, trouble = opened(browser, served)
+    answer(tab, 10)
+    before = table_bytes(tmp_path)
+    tab.hover("#undo")
+    for clicks in (1, 2):
+        tab.mouse.down(click_count=clicks)
+        tab.mouse.up(click_count=clicks)
+        expect(tab.locator("#labelled")).to_have_text("9")
+    settled(tab)
+    assert len(saved(tmp_path)) == 9
+    tab.keyboard.press("z")
+    expect(tab.locator("#labelled")).to_have_text("8")
+    tab.keyboard.press("Shift+Z")
+    expect(tab.locator("#labelled")).to_have_text("9")
+    tab.click("#redo")
+    expect(tab.locator("#labelled")).to_have_text("10")
+    expect(tab.locator("#redo")).to_be_disabled()
+    assert (table_bytes(tmp_path), trouble) == (before, [])
+
+
+@pytest.mark.parametrize(
+    "view,part,keys", [("label", "#picture", ["Enter", "1", "s"]), ("grid", ".tile", ["Enter"])], ids=["label", "grid"]
+)
+def test_a_key_does_not_answer_for_what_is_scrolled_out_of_view(browser, served, tmp_path, view, part, keys):
+    tab, trouble = opened(browser, f"{served}#{view}", viewport={"width": 420, "height": 260})
+    expect(tab.locator(part).first).to_be_visible()
+    for key in keys:
+        tab.evaluate("scrollTo(0, document.body.scrollHeight)")
+        expect(tab.locator(part).last).not_to_be_in_viewport()
+        tab.keyboard.press(key)
+        expect(tab.locator(part).first).to_be_in_viewport()
+        settled(tab)
+    expect(tab.locator("#unskip")).to_be_hidden()
+    assert (len(saved(tmp_path)), trouble) == (9, [])
+
+
+def test_cancel_takes_back_every_edit_of_the_classes_and_done_keeps_them(browser, served, tmp_path):
+    tab, trouble = opened(browser, served)
+    tab.fill("#new-class", "ant")
+    tab.keyboard.press("Enter")
+    expect(class_names(tab)).to_have_count(4)
+    before = table_bytes(tmp_path)
+    for ending in ("Escape", "Cancel", "Merge and Cancel", "Done"):
+        tab.click("#edit")
+        tab.get_by_role("button", name="Remove").last.click()
+        if ending == "Merge and Cancel":
+            tab.get_by_label("Name of red").fill("green")
+            tab.get_by_role("button", name="Merge").click()
+            expect(class_names(tab)).to_have_text(["green", "blue"])
+        if ending == "Escape":
+            tab.keyboard.press("Escape")
+        else:
+            tab.get_by_role("button", name=ending.split()[-1]).click()
+        expect(tab.locator("#editor")).to_be_hidden()
+        tab.reload()
+        expect(class_names(tab)).to_have_text(COLOURS if ending == "Done" else [*COLOURS, "ant"])
+    assert (table_bytes(tmp_path), trouble) == (before, [])
+
+
+def test_the_page_says_that_the_server_hangs_and_goes_on_when_it_answers(browser, served, tmp_path):
+    tab, trouble = opened(browser, served)
+    answer(tab, 10)
+    # The server waits for whoever holds the table's lock.
+    with filelock.FileLock(tmp_path / ".labels.csv.lock"):
+        tab.keyboard.press("1")
+        expect(tab.locator("#saved")).to_have_text("Saving…")
+        expect(tab.locator("#problem")).to_contain_text("Not saved yet: the label command is not answering")
+        tab.keyboard.press("2")
+    expect(tab.locator("#saved")).to_have_text("Saved: 1 image as “red”.")
+    expect(tab.locator("#problem")).to_be_hidden()
+    assert (len(saved(tmp_path)), trouble) == (11, [])
+
+
+def test_the_page_says_that_the_table_has_been_moved_and_goes_on_when_it_is_back(browser, served, tmp_path):
+    tab, trouble = opened(browser, served)
+    answer(tab, 10)
+    table = tmp_path / "labels.csv"
+    moved = table.rename(tmp_path / "elsewhere.csv")
+    tab.keyboard.press("1")
+    expect(tab.locator("#problem")).to_contain_text(f"has been moved or deleted. Put it back at {table}")
+    expect(tab.locator("#saved")).to_have_text("Your last answer was not saved.")
+    assert not table.exists()
+    moved.rename(table)
+    answer(tab, 11)
+    expect(tab.locator("#problem")).to_be_hidden()
+    assert trouble == []

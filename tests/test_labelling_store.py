@@ -211,3 +211,25 @@ def test_tables_that_cannot_be_edited_are_refused(tmp_path, text, remedy):
     with pytest.raises(InputError, match=remedy):
         opened(tmp_path, text)
     assert (tmp_path / "labels.csv").read_text() == text
+
+
+def test_redo_restores_the_bytes_and_ends_with_a_new_answer(tmp_path):
+    store = opened(tmp_path)
+    store.label(FILES[:2], "cat")
+    store.rename({"cat": "fox"})
+    text, notes = store.path.read_text(), store.state().notes
+    undo(store), undo(store)
+    for step in reversed(store.state().undone):
+        store.redo(step.number)
+    assert (store.path.read_text(), store.state().notes) == (text, notes)
+    undo(store)
+    store.skip(FILES[2:3])
+    with pytest.raises(Outdated, match="cannot be redone"):
+        store.redo(step.number)
+
+
+def test_folders_that_a_later_start_reads_as_no_classes_leave_none_behind(tmp_path):
+    store = opened(tmp_path, labelled=9, class_folders="outer")
+    assert store.state().notes.classes == ["cat", "dog", "bottom", "middle", "top"]
+    again = Store(store.path, tmp_path / "photos", Options(class_folders="none"))
+    assert again.state().notes.classes == ["cat", "dog"]

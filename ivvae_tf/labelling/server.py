@@ -6,7 +6,8 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import flask
@@ -19,18 +20,15 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.labelling import ending
 from ivvae_tf.labelling.adviser import TABS, Adviser
 from ivvae_tf.labelling.pool import Pool
-from ivvae_tf.labelling.store import Outdated, Seen, State, Store
+from ivvae_tf.labelling.store import Outdated, Seen, State, Step, Store
 
 _HOST = "127.0.0.1"
-_RECENT = 10
-_SMALLEST_SIDE, _LARGEST_SIDE = 32, 2048
+_RECENT_ANSWERS = 10
+_SMALLEST_SIDE = 32
+_LARGEST_SIDE = 2048
+_ASSETS = Path(__file__).with_name("page")
 # Flask would ask the system, and the registry of Windows may call a script plain text, which browsers do not run.
-_TYPES = {"page.js": "text/javascript", "page.css": "text/css"}
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
 
 
 class _Answer(pydantic.BaseModel, strict=True):
@@ -60,90 +58,143 @@ class Page:
     """The Flask `app` for a pool's images and a store's labels. Every request needs the `token`."""
 
     def __init__(self, pool: Pool, store: Store, backbone: str = "auto", seed: int = 0) -> None:
-        self._pool, self._store, self._backbone, self._adviser = pool, store, backbone, Adviser(pool, seed)
+        self._pool = pool
+        self._store = store
+        self._backbone = backbone
+        self._adviser = Adviser(pool, seed)
+        self._nonce = secrets.token_urlsafe(16)
         self.token = secrets.token_urlsafe(24)
-        self.app = app = flask.Flask(__name__, static_folder=None, template_folder="page")
-        app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]
-        app.before_request(self._check_token)
-        app.after_request(_with_headers)
-        app.get("/")(self._page)
-        app.get("/<any('page.js', 'page.css'):name>")(_part)
-        app.get("/images/<int:row>")(self._image)
-        app.get(f"/views/<any({', '.join(TABS)}):view>")(self._view)
-        app.post("/<any(label, keep, skip, unskip, undo, add, remove, rename):action>")(self._answer)
-        for kind in (InputError, OSError, pydantic.ValidationError, exceptions.HTTPException):
-            app.register_error_handler(kind, _problem)
+        self.app = self._build_app()
 
     def listening(self, port: int | socket.socket = 0) -> tuple[serving.BaseWSGIServer, str]:
         """A server that is ready to `serve_forever`, and the page's address. It takes over a `reserved` port."""
         # Its log of requests would bury the address, and repeat the token.
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        with reserved(port) if isinstance(port, int) else port as taken:
-            number = taken.getsockname()[1]
-            server = serving.make_server(_HOST, number, self.app, threaded=True, fd=taken.fileno())
+        listener = reserved(port) if isinstance(port, int) else port
+        with listener:
+            number = listener.getsockname()[1]
+            server = serving.make_server(_HOST, number, self.app, threaded=True, fd=listener.fileno())
         return server, f"http://{_HOST}:{number}/?token={self.token}"
 
     def summary(self, state: State | None = None) -> dict[str, Any]:
         """What the page shows in every view: the counts, the latest answers and the command to train with."""
         state = state or self._store.state()
-        labels, classes, row_of = self._adviser.ids(state), state.notes.classes, self._adviser.row_of
-        counts = dict(zip(classes, np.bincount(labels[labels >= 0], minlength=len(classes)).tolist(), strict=True))
-        answered = dict.fromkeys(row_of[path] for step in reversed(state.steps) for path in step.images)
+        classes = state.notes.classes
+        labels = self._adviser.ids(state)
+        counts = collections.Counter(classes[label] for label in labels[labels >= 0])
+        skipped = [path for path in state.notes.skipped if path in self._adviser.row_of and not state.labels.get(path)]
         return {
-            "classes": [{"name": name, "count": count} for name, count in counts.items()],
-            "labelled": sum(counts.values()),
+            "classes": [{"name": name, "count": counts[name]} for name in classes],
+            "labelled": counts.total(),
             "total": len(labels),
-            "skipped": sum(path in row_of and not state.labels.get(path) for path in state.notes.skipped),
-            "recent": [self._entry(state, row) for row in [row for row in answered if labels[row] >= 0][:_RECENT]],
-            "undo": {"step": state.steps[-1].number, "text": state.steps[-1].text} if state.steps else None,
+            "skipped": len(skipped),
+            "recent": [self._describe_image(state, row) for row in self._recent_rows(state, labels)],
+            "undo": _describe_last_step(state.steps),
+            "redo": _describe_last_step(state.undone),
             "table": str(self._store.path),
-            "command": ending.command(self._pool, [self._store.path], self._backbone, +collections.Counter(counts)),
+            "command": ending.command(self._pool, [self._store.path], self._backbone, counts),
             "cautions": ending.cautions(self._pool, classes, labels),
         }
 
+    def _build_app(self) -> flask.Flask:
+        app = flask.Flask(__name__, static_folder=None, template_folder=_ASSETS)
+        app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]
+        app.before_request(self._check_token)
+        app.after_request(self._add_headers)
+        app.get("/")(self._get_page)
+        app.get("/<name>")(_get_asset)
+        app.get("/images/<int:row>")(self._get_image)
+        app.get(f"/views/<any({', '.join(TABS)}):view>")(self._get_view)
+        app.post("/<action>")(self._post_answer)
+        for error_type in (InputError, OSError, pydantic.ValidationError, exceptions.HTTPException):
+            app.register_error_handler(error_type, _describe_error)
+        return app
+
     def _check_token(self) -> None:
-        if not secrets.compare_digest(flask.request.args.get("token", "").encode(), self.token.encode()):
+        given = flask.request.args.get("token", "")
+        if not secrets.compare_digest(given.encode(), self.token.encode()):
             flask.abort(403, "Open the address that the label command printed. It is new at each start.")
 
-    def _page(self) -> str:
-        title = self._pool.folder.resolve().name.encode(errors="replace").decode()
-        return flask.render_template("page.html", title=title, token=self.token)
+    def _add_headers(self, response: flask.Response) -> flask.Response:
+        response.headers["Content-Security-Policy"] = (
+            f"default-src 'self'; script-src 'self' 'nonce-{self._nonce}'; img-src 'self' data:; "
+            "frame-ancestors 'none'; base-uri 'none'"
+        )
+        response.headers["Referrer-Policy"] = "no-referrer"
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
 
-    def _image(self, row: int) -> flask.Response:
+    def _get_page(self) -> str:
+        title = self._pool.folder.resolve().name.encode(errors="replace").decode()
+        # An import map adds the token to the scripts' imports of one another.
+        imports = {f"./{script.name}": f"./{script.name}?token={self.token}" for script in _ASSETS.glob("*.js")}
+        return flask.render_template("page.html", title=title, token=self.token, nonce=self._nonce, imports=imports)
+
+    def _get_image(self, row: int) -> flask.Response:
         """Encoded anew, so that the browser shows what the learner sees: upright, and in any format."""
-        side = min(max(flask.request.args.get("side", _LARGEST_SIDE, int), _SMALLEST_SIDE), _LARGEST_SIDE)
-        originals, place = self._pool.sources[self._checked(row)]
-        image, encoded = Image.fromarray(originals.read(place, side // 2)), io.BytesIO()
+        self._check_row(row)
+        side = flask.request.args.get("side", _LARGEST_SIDE, int)
+        side = min(max(side, _SMALLEST_SIDE), _LARGEST_SIDE)
+        image = Image.fromarray(self._pool.photo(row, side))
         image.thumbnail((side, side))
+        encoded = io.BytesIO()
         image.save(encoded, "JPEG", quality=92)
         return flask.Response(encoded.getvalue(), 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
 
-    def _view(self, view: str) -> dict[str, Any]:
+    def _get_view(self, view: str) -> dict[str, Any]:
         state = self._store.state()
         offer, progress = self._adviser.advice(state, view, flask.request.args.get("name"))
-        images = [self._entry(state, row, guess) for row, guess in zip(*offer, strict=True)]
+        images = [self._describe_image(state, row, guess) for row, guess in zip(*offer, strict=True)]
         return {"summary": self.summary(state), "images": images, "progress": progress}
 
-    def _answer(self, action: str) -> dict[str, Any]:
-        answer, store = _Answer.model_validate(flask.request.get_json()), self._store
+    def _post_answer(self, action: str) -> dict[str, Any]:
+        answer = _Answer.model_validate(flask.request.get_json())
         images = self._paths(answer.images)
-        labels = dict(zip(images, answer.labels, strict=False))
-        seen = None if answer.classes is None else Seen(classes=answer.classes, labels=labels)
-        undone = {
-            "label": lambda: store.label(images, answer.name, self._paths(answer.rejected), seen),
-            "keep": lambda: store.keep(images, seen),
-            "skip": lambda: store.skip(images),
-            "unskip": store.unskip,
-            "undo": lambda: store.undo(answer.step),
-            "add": lambda: store.add(answer.name),
-            "remove": lambda: store.remove(answer.name),
-            "rename": lambda: store.rename(answer.names, seen),
-        }[action]()
-        state = store.state()
-        entries = [self._entry(state, self._adviser.row_of[path]) for path in undone or ()]
-        return {"summary": self.summary(state), "images": entries}
+        seen = None
+        if answer.classes is not None:
+            seen = Seen(classes=answer.classes, labels=dict(zip(images, answer.labels, strict=False)))
 
-    def _entry(self, state: State, row: int, guess: int = -1) -> dict[str, Any]:
+        undone: Sequence[str] = ()
+        match action:
+            case "label":
+                self._store.label(images, answer.name, self._paths(answer.rejected), seen)
+            case "keep":
+                self._store.keep(images, seen)
+            case "skip":
+                self._store.skip(images)
+            case "unskip":
+                self._store.unskip()
+            case "undo":
+                undone = self._store.undo(answer.step)
+            case "redo":
+                self._store.redo(answer.step)
+            case "add":
+                self._store.add(answer.name)
+            case "remove":
+                self._store.remove(answer.name)
+            case "rename":
+                self._store.rename(answer.names, seen)
+            case _:
+                flask.abort(404)
+
+        state = self._store.state()
+        undone_images = [self._describe_image(state, self._adviser.row_of[path]) for path in undone]
+        return {"summary": self.summary(state), "images": undone_images}
+
+    def _recent_rows(self, state: State, labels: np.ndarray) -> list[int]:
+        """The labelled images that were answered last, the latest first."""
+        rows: list[int] = []
+        for step in reversed(state.steps):
+            for path in step.images:
+                row = self._adviser.row_of[path]
+                if labels[row] >= 0 and row not in rows:
+                    rows.append(row)
+                if len(rows) == _RECENT_ANSWERS:
+                    return rows
+        return rows
+
+    def _describe_image(self, state: State, row: int, guess: int = -1) -> dict[str, Any]:
         path = self._pool.paths[row]
         return {
             "id": row,
@@ -154,25 +205,35 @@ class Page:
         }
 
     def _paths(self, rows: Iterable[int]) -> list[str]:
-        return [self._pool.paths[self._checked(row)] for row in rows]
+        paths = []
+        for row in rows:
+            self._check_row(row)
+            paths.append(self._pool.paths[row])
+        return paths
 
-    def _checked(self, row: int) -> int:
+    def _check_row(self, row: int) -> None:
         if not 0 <= row < len(self._pool.paths):
             flask.abort(404, f"There is no image {row}.")
-        return row
 
 
-def _part(name: str) -> flask.Response:
-    return flask.send_from_directory("page", name, mimetype=_TYPES[name])
+def _get_asset(name: str) -> flask.Response:
+    media_type = _MEDIA_TYPES.get(Path(name).suffix)
+    if media_type is None:
+        flask.abort(404)
+    return flask.send_from_directory(_ASSETS, name, mimetype=media_type)
 
 
-def _with_headers(response: flask.Response) -> flask.Response:
-    response.headers.update(_HEADERS)
-    response.headers.setdefault("Cache-Control", "no-store")
-    return response
+def _describe_last_step(steps: Sequence[Step]) -> dict[str, int | str] | None:
+    if not steps:
+        return None
+    return {"step": steps[-1].number, "text": steps[-1].text}
 
 
-def _problem(error: Exception) -> tuple[dict[str, Any], int]:
+def _describe_error(error: Exception) -> tuple[dict[str, str | None], int]:
     if isinstance(error, exceptions.HTTPException):
         return {"problem": error.description}, error.code or 500
-    return {"problem": str(error)}, 500 if isinstance(error, OSError) else 409 if isinstance(error, Outdated) else 400
+    if isinstance(error, OSError) and error.filename:
+        return {"problem": f"{error.filename} cannot be used: {error.strerror}."}, 500
+    if isinstance(error, OSError):
+        return {"problem": str(error)}, 500
+    return {"problem": str(error)}, 409 if isinstance(error, Outdated) else 400
