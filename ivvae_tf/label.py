@@ -8,6 +8,7 @@ It needs no run and no label, and never moves or changes an image.
 """
 
 import signal
+from pathlib import Path
 
 from absl import flags
 
@@ -38,30 +39,47 @@ cli.define_data_options(FLAGS, "labels", "factors", "data_dir")
 def main() -> None:
     if bool(FLAGS.suggest) != bool(FLAGS.output):
         raise InputError("--suggest and --output go together, as in --suggest=50 --output=next.csv.")
-    if not (folder := cli.path(FLAGS.dataset)).is_dir():
+    folder = cli.path(FLAGS.dataset)
+    if not folder.is_dir():
         raise InputError(f"--dataset must be a folder of image files, and {folder} is no folder.")
-    options = Options.of(cli.given(FLAGS, *set(DataOptions.model_fields) - {"classes"}))
+    # Here --classes names the classes, where the data option of that name counts them.
+    option_names = set(DataOptions.model_fields) - {"classes"}
+    options = Options.of(cli.given(FLAGS, *option_names))
     startup.start_tensorflow()
-
-    from ivvae_tf.labelling import ending, server, start, suggestions
-
     if FLAGS.suggest:
-        suggestions.check_output(output := cli.path(FLAGS.output))
-        table = start.suggested(folder, options, FLAGS.suggest, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
-        suggestions.write(table, output)
-        tables = ending.joined(f"--labels={path}" for path in dict.fromkeys([*map(str, options.labels), str(output)]))
-        print(f"Wrote {len(table):,} rows to {output}. Fill in the labels, then train or suggest again with {tables}")
-        return
+        _write_suggestions(folder, options)
+    else:
+        _serve_page(folder, options)
 
+
+def _write_suggestions(folder: Path, options: Options) -> None:
+    from ivvae_tf.labelling import start, suggestions, train_command
+
+    output = cli.path(FLAGS.output)
+    suggestions.check_output(output)
+    table = start.suggested(folder, options, FLAGS.suggest, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
+    suggestions.write(table, output)
+    tables = dict.fromkeys(str(path) for path in (*options.labels, output))
+    next_flags = train_command.shell_join(f"--labels={path}" for path in tables)
+    print(f"Wrote {len(table):,} rows to {output}. Fill in the labels, then train or suggest again with {next_flags}")
+
+
+def _serve_page(folder: Path, options: Options) -> None:
+    from ivvae_tf.labelling import server, start
+
+    # A busy port is reported before the slow reading of the images.
     port = server.reserved(FLAGS.port)
     page = start.page(folder, options, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
-    listening, address = page.listening(port)
+    http_server, address = page.listening(port)
     print(f"Open {address}\nEach answer is saved to {page.summary()['table']}. Press Ctrl+C when done.", flush=True)
-    # It returns at Ctrl+C. A shell's background jobs ignore that signal, so SIGTERM ends it in the same way.
+    # Serving ends at Ctrl+C. A shell's background jobs ignore that signal, so SIGTERM ends it in the same way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    listening.serve_forever()
+    http_server.serve_forever()
+
     summary = page.summary()
-    print(f"\n{summary['labelled']:,} of {summary['total']:,} images have a label.", *summary["cautions"], sep="\n")
+    print(f"\n{summary['labelled']:,} of {summary['total']:,} images have a label.")
+    for caution in summary["cautions"]:
+        print(caution)
     print(f"Train with:\n{summary['command']}")
 
 

@@ -17,7 +17,8 @@ from PIL import Image
 from werkzeug import exceptions, serving
 
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.labelling import ending
+from ivvae_tf.core.text import decode_file_names
+from ivvae_tf.labelling import train_command
 from ivvae_tf.labelling.adviser import TABS, Adviser
 from ivvae_tf.labelling.pool import Pool
 from ivvae_tf.labelling.store import Outdated, Seen, State, Step, Store
@@ -92,8 +93,8 @@ class Page:
             "undo": _describe_last_step(state.steps),
             "redo": _describe_last_step(state.undone),
             "table": str(self._store.path),
-            "command": ending.command(self._pool, [self._store.path], self._backbone, counts),
-            "cautions": ending.cautions(self._pool, classes, labels),
+            "command": train_command.build_command(self._pool, self._store.path, self._backbone),
+            "cautions": train_command.list_cautions(self._pool, classes, labels),
         }
 
     def _build_app(self) -> flask.Flask:
@@ -198,7 +199,7 @@ class Page:
         path = self._pool.paths[row]
         return {
             "id": row,
-            "path": path,
+            "path": decode_file_names(path),
             "label": state.labels.get(path) or None,
             "guess": state.notes.classes[guess] if guess >= 0 else None,
             "heldOut": not self._pool.learnable[row],

@@ -1,26 +1,20 @@
 """Edits the label cells of a user's CSV file, and leaves every other row exactly as it is."""
 
-import codecs
-import csv
-import io
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.core.text import decode_file_names
 from ivvae_tf.data import split_names
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.layout.own_tables import PAGE_HEADER
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.sources import folders
 from ivvae_tf.data.tables import label_table
-from ivvae_tf.data.tables.file_index import normal
-
-_HEADER = f"{PAGE_HEADER}\n"
-_SEPARATORS = ",;\t|"
-_MARK = codecs.BOM_UTF8.decode()
+from ivvae_tf.labelling.csv_lines import split_lines
 
 
 class TableFile:
@@ -31,94 +25,104 @@ class TableFile:
     """
 
     def __init__(self, path: Path, folder: Path, options: Options) -> None:
-        self._path, self._stamp = path, _stamp(path)
+        self._path = path
+        self._version = _file_version(path)
         options = options.changed(labels=[path], allow_unlabelled=True)
         contents = folders.Contents.of(folder, options)
-        given, self._index, paths = contents.records(options), contents.index, contents.index.paths
-        (table,) = label_table.read_all([path], options, self._index.has, contents.layout.labels)
-        self._file_column, self._label_column = table.source.files, _label_column(table)
-        self.labels = dict(zip(given.paths, given.labels(next(iter(given.factors))), strict=True))
-        self._paths = paths
+        records = contents.records(options)
+        self._index = contents.index
+        self._subfolder = self._index.subfolder(path)
 
-        text = path.read_bytes().decode()
-        self._start = _MARK if text.startswith(_MARK) else ""
-        self._ending = "\r\n" if "\r\n" in text else "\n"
-        self._separator, self._records = _split(text.removeprefix(_MARK), table)
+        (table,) = label_table.read_all([path], options, self._index.has, contents.layout.labels)
+        self._file_column = table.source.files
+        self._label_column = _find_label_column(table)
         self._width = len(table.source.header)
-        self._beside = self._index.subfolder(path)
-        self._records_of: dict[str, list[int]] = {}
-        self._unlabelled_split = set()
-        for row, number in zip(table.rows, table.source.numbers.tolist(), strict=True):
-            is_there = self._index.has(row.file, self._beside)
-            if not is_there or (file := self._index.file_of(row.file, row.place, self._beside)) is None:
-                continue
-            self._records_of.setdefault(paths[file], []).append(number - 1)
-            if row.part == split_names.UNLABELLED:
-                self._unlabelled_split.add(number - 1)
+        head = next(iter(records.factors))
+        self.labels = dict(zip(records.paths, records.labels(head), strict=True))
+
+        self._format, self._lines = split_lines(path.read_bytes(), table.source)
+        # Both hold positions in `_lines`.
+        self._rows_by_image: dict[str, list[int]] = {}
+        self._rows_in_unlabelled_split: set[int] = set()
+        self._locate_rows(table)
 
     @property
     def is_current(self) -> bool:
         """Whether no other program has changed the file."""
-        return self._stamp == _stamp(self._path)
+        return self._version == _file_version(self._path)
 
     def has_row(self, image: str) -> bool:
-        return image in self._records_of
+        return image in self._rows_by_image
 
-    def write(self, changes: Mapping[str, str], needless: Collection[str] = ()) -> None:
+    def write(self, changes: Mapping[str, str], rows_to_drop: Collection[str] = ()) -> None:
         """Gives each image its label, or none for "". If this raises, neither the file nor `labels` has changed.
 
-        The `needless` among them have that label without a row, so theirs goes unless it holds something else.
+        The images in `rows_to_drop` have that label without a row, so theirs goes unless it holds something else.
         """
-        records, added = self._records.copy(), {}
+        lines = self._lines.copy()
+        rows_by_image = self._rows_by_image.copy()
         for image, label in changes.items():
             if image not in self.labels:
                 raise InputError(f"{image} is no longer in the folder. Skip it.")
-            if image not in self._records_of:
-                cells = [""] * self._width
-                cells[self._file_column] = self._cell_for(image)
-                added[image] = [len(records)]
-                records.append(self._joined(cells))
-            for number in added.get(image) or self._records_of[image]:
-                records[number] = self._relabelled(records[number], label, number in self._unlabelled_split)
-        dropped = [image for image in needless if self._is_bare(records, image)]
-        for image in dropped:
-            records[self._records_of[image][0]] = ""
+            if image not in rows_by_image:
+                rows_by_image[image] = [len(lines)]
+                lines.append(self._new_line(image))
+            for row in rows_by_image[image]:
+                lines[row] = self._with_label(lines[row], label, row in self._rows_in_unlabelled_split)
+        for image in rows_to_drop:
+            rows = rows_by_image[image]
+            if len(rows) == 1 and not self._has_other_cells(lines[rows[0]]):
+                # An empty text keeps the positions of the later rows.
+                lines[rows[0]] = ""
+                del rows_by_image[image]
+
         with files.replacing(self._path) as partial:
-            partial.write_bytes((self._start + "".join(records)).encode())
+            partial.write_bytes(self._format.encode(lines))
             shutil.copymode(self._path, partial)
-            stamp = _stamp(partial)
-        self._records, self._stamp = records, stamp
-        self._records_of |= added
+            version = _file_version(partial)
+        self._lines = lines
+        self._rows_by_image = rows_by_image
+        self._version = version
         self.labels |= changes
-        for image in dropped:
-            del self._records_of[image]
 
-    def _is_bare(self, records: list[str], image: str) -> bool:
-        numbers, own = self._records_of.get(image, []), (self._file_column, self._label_column)
-        cells = _cells(records[numbers[0]], self._separator) if len(numbers) == 1 else None
-        return cells is not None and not any(cell for column, cell in enumerate(cells) if column not in own)
+    def _locate_rows(self, table: label_table.Table) -> None:
+        for row, number in zip(table.rows, table.source.numbers.tolist(), strict=True):
+            if not self._index.has(row.file, self._subfolder):
+                continue
+            file = self._index.file_of(row.file, row.place, self._subfolder)
+            if file is None:
+                continue
+            self._rows_by_image.setdefault(self._index.paths[file], []).append(number - 1)
+            if row.part == split_names.UNLABELLED:
+                self._rows_in_unlabelled_split.add(number - 1)
 
-    def _cell_for(self, image: str) -> str:
-        text = image.encode(errors="replace").decode()
-        cell = f"./{text}" if files.needs_guard(text) or text != text.lstrip() else text
-        if [self._paths[row] for row in self._index.rows_of(cell.strip(), self._beside)] != [image]:
+    def _new_line(self, image: str) -> str:
+        """A row that names the image, and has no label yet."""
+        cell = decode_file_names(image).encode(errors="replace").decode()
+        if files.needs_guard(cell) or cell != cell.lstrip():
+            cell = f"./{cell}"
+        matches = self._index.rows_of(cell.strip(), self._subfolder)
+        if [self._index.paths[file] for file in matches] != [image]:
             raise InputError(f"{self._path.name} cannot name the file {image!r} so that it is found again. Rename it.")
-        return cell
+        cells = [""] * self._width
+        cells[self._file_column] = cell
+        return self._format.format(cells)
 
-    def _relabelled(self, record: str, label: str, leaves_split: bool) -> str:
-        cells = _cells(record, self._separator)
+    def _with_label(self, line: str, label: str, is_in_unlabelled_split: bool) -> str:
+        cells = self._format.parse(line)
         cells += [""] * (self._width - len(cells))
-        if leaves_split:
-            # The label of a row in the split "unlabelled" would not be read.
-            is_split = [n != self._file_column and split_names.is_unlabelled(cell) for n, cell in enumerate(cells)]
-            cells = ["train" if marked else cell for cell, marked in zip(cells, is_split, strict=True)]
+        # The label of a row in the split "unlabelled" would not be read.
+        if is_in_unlabelled_split:
+            for column, cell in enumerate(cells):
+                if column != self._file_column and split_names.is_unlabelled(cell):
+                    cells[column] = "train"
         cells[self._label_column] = f"'{label}" if files.needs_guard(label) else label
-        return self._joined(cells)
+        return self._format.format(cells)
 
-    def _joined(self, cells: list[str]) -> str:
-        text = io.StringIO()
-        csv.writer(text, delimiter=self._separator).writerow(cells)
-        return text.getvalue().removesuffix("\r\n") + self._ending
+    def _has_other_cells(self, line: str) -> bool:
+        """Whether a row holds more than its file and its label."""
+        own_columns = (self._file_column, self._label_column)
+        return any(cell for column, cell in enumerate(self._format.parse(line)) if column not in own_columns)
 
 
 def check(path: Path) -> None:
@@ -130,20 +134,23 @@ def check(path: Path) -> None:
 
 
 def create(path: Path) -> None:
+    """Writes a table that has only its header."""
+    header = PAGE_HEADER.replace(",", "\t") if path.suffix.lower() == ".tsv" else PAGE_HEADER
     try:
-        files.write_text(path, _HEADER.replace(",", "\t") if path.suffix.lower() == ".tsv" else _HEADER)
+        files.write_text(path, f"{header}\n")
     except OSError as error:
         raise InputError(f"{error} Choose another place for the labels with --labels=FILE.csv.") from error
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
+def _file_version(path: Path) -> tuple[int, int, int]:
+    """Changes whenever the file is written or replaced."""
     status = path.stat()
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def _label_column(table: label_table.Table) -> int:
+def _find_label_column(table: label_table.Table) -> int:
     name = table.source.name
-    if table.columns[1:]:
+    if len(table.columns) > 1:
         raise InputError(
             f"The page fills in one column, and {name} has the label columns {some(table.columns)}. "
             "Choose one with --label_columns=NAME."
@@ -151,33 +158,3 @@ def _label_column(table: label_table.Table) -> int:
     if not table.columns or not table.source.has(table.columns[0]):
         raise InputError(f"The page needs a column of class names, and {name} has none. Add one called label.")
     return table.source.named(table.columns[0])
-
-
-def _split(text: str, table: label_table.Table) -> tuple[str, list[str]]:
-    """The separator under which the rows are those that were read, and the text of each row."""
-    source = table.source
-    for separator in _SEPARATORS:
-        rows = list(_rows(text, separator))
-        named = zip(source.numbers.tolist(), source.cells[:, source.files], strict=True)
-        if any(cells[1:] for cells, _ in rows) and all(
-            number <= len(rows) and _holds(rows[number - 1][0], source.files, file) for number, file in named
-        ):
-            ending = "\r\n" if "\r\n" in text else "\n"
-            return separator, [record if record.endswith(("\n", "\r")) else record + ending for _, record in rows]
-    raise InputError(f"The page cannot edit {source.name}. Save it as CSV, with commas between the cells.")
-
-
-def _holds(cells: list[str], column: int, file: str) -> bool:
-    return column < len(cells) and normal(cells[column]).strip() in (file, f"'{file}")
-
-
-def _rows(text: str, separator: str) -> Iterator[tuple[list[str], str]]:
-    lines = list(io.StringIO(text, newline=""))
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
-    for cells in reader:
-        yield cells, "".join(lines[start : reader.line_num])
-        start = reader.line_num
-
-
-def _cells(record: str, separator: str) -> list[str]:
-    return next(_rows(record, separator))[0]
