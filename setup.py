@@ -2,8 +2,6 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-TENSORFLOW_VERSIONS = ">=2.21,<2.23"
-
 setup(
     name="ivvae-tf",
     version="0.3.0",
@@ -23,7 +21,7 @@ setup(
     },
     # `.ci/run` tests the lowest releases of `.ci/lowest.txt` as well as the newest.
     install_requires=[
-        f"tensorflow{TENSORFLOW_VERSIONS}",
+        "tensorflow>=2.21,<2.23",
         "tensorflow-probability[tf]>=0.25,<0.26",
         "keras>=3.13,<3.16",  # KerasHub 0.32 does not import with Keras 3.16.
         "keras-hub>=0.26",
@@ -54,8 +52,8 @@ setup(
         "tqdm>=4.67,<5",
     ],
     extras_require={
-        # TensorFlow has CUDA builds for Linux alone.
-        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW_VERSIONS}; sys_platform == 'linux'"],
+        # TensorFlow has CUDA builds for Linux on x86-64 alone. Release 2.21.0 cannot find its own cuSOLVER.
+        "gpu": ["tensorflow[and-cuda]>=2.22.1,<2.23; sys_platform == 'linux' and platform_machine == 'x86_64'"],
         "test": [
             "pytest>=9",
             "pytest-xdist>=3.8",
