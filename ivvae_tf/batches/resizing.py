@@ -12,14 +12,16 @@ def as_floats(images: tf.Tensor) -> tf.Tensor:
     images = tf.convert_to_tensor(images)
     if images.shape.rank == 3:
         images = images[..., None]
-    return tf.cast(images, tf.float32) / 255 if images.dtype.is_integer else tf.cast(images, tf.float32)
+    if images.dtype.is_integer:
+        return tf.cast(images, tf.float32) / 255
+    return tf.cast(images, tf.float32)
 
 
 def preprocess(images: tf.Tensor, image_shape: Sequence[int], *, portable: bool = False) -> tf.Tensor:
     """Float32 [N, *image_shape] in 0-1, from integers or floats of any size."""
     images = as_floats(images)
     if images.shape[3] != image_shape[2]:
-        images = (tf.image.rgb_to_grayscale if image_shape[2] == 1 else tf.image.grayscale_to_rgb)(images)
+        images = tf.image.rgb_to_grayscale(images) if image_shape[2] == 1 else tf.image.grayscale_to_rgb(images)
     may_be_compiled = images.shape[1:3].is_fully_defined() and not tf.executing_eagerly()
     return resized(images, image_shape[:2], "bilinear", portable=portable or may_be_compiled)
 
@@ -33,21 +35,34 @@ def resized(images: tf.Tensor, size: Sequence[int], method: str, *, portable: bo
         return tf.cast(images, tf.float32)
     if not portable:
         return tf.image.resize(images, size, method, antialias=True)
-    images, (known_count, *_, channels) = tf.cast(images, tf.float32), images.shape
-    for side in size:
-        count, given, other, _ = tf.unstack(tf.shape(images))
-        rows = tf.matmul(_weights(given, side, method), tf.reshape(images, [count, given, other * channels]))
-        # Two turns leave the axes as they were.
-        images = tf.transpose(tf.reshape(rows, [count, side, other, channels]), [0, 2, 1, 3])
+    known_count, _, _, channels = images.shape
+    images = tf.cast(images, tf.float32)
+    # Each pass swaps the height and the width, so two leave the axes as they were.
+    for new_size in size:
+        count, old_size, other_size, _ = tf.unstack(tf.shape(images))
+        rows = tf.reshape(images, [count, old_size, other_size * channels])
+        rows = tf.matmul(_resampling_matrix(old_size, new_size, method), rows)
+        images = tf.transpose(tf.reshape(rows, [count, new_size, other_size, channels]), [0, 2, 1, 3])
     return tf.reshape(images, [known_count or -1, *size, channels])
 
 
-def _weights(given: tf.Tensor, size: int, method: str) -> tf.Tensor:
-    stride = tf.cast(given, tf.float32) / size
-    sources, centres = tf.cast(tf.range(given), tf.float32) + 0.5, (tf.range(size, dtype=tf.float32) + 0.5) * stride
-    gap = tf.abs(sources - centres[:, None]) / tf.maximum(stride, 1)
-    if method == "bilinear":
-        weights = tf.maximum(1 - gap, 0)
-    else:
-        weights = tf.where(gap < 1, (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * tf.minimum(gap - 2, 0) ** 2)
+def _resampling_matrix(old_size: tf.Tensor, new_size: int, method: str) -> tf.Tensor:
+    """The weight of each old pixel in each new one, [new_size, old_size]."""
+    stride = tf.cast(old_size, tf.float32) / new_size
+    old_centres = tf.cast(tf.range(old_size), tf.float32) + 0.5
+    new_centres = (tf.range(new_size, dtype=tf.float32) + 0.5) * stride
+    # Widening the filter for a smaller image is what prevents aliasing.
+    distance = tf.abs(old_centres - new_centres[:, None]) / tf.maximum(stride, 1)
+    weights = _triangle_kernel(distance) if method == "bilinear" else _cubic_kernel(distance)
     return weights / tf.reduce_sum(weights, 1, keepdims=True)
+
+
+def _triangle_kernel(distance: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(1 - distance, 0)
+
+
+def _cubic_kernel(distance: tf.Tensor) -> tf.Tensor:
+    """Keys's kernel with a = -0.5."""
+    inner = (1.5 * distance - 2.5) * distance**2 + 1
+    outer = -0.5 * (distance - 1) * tf.minimum(distance - 2, 0) ** 2
+    return tf.where(distance < 1, inner, outer)
