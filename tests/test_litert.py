@@ -17,6 +17,8 @@ from PIL import Image
 from ivvae_tf import InputError, Run, backbones
 from ivvae_tf.batches import resizing
 
+EXAMPLE = re.search(r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/serving.md").read_text(), re.DOTALL)[1]
+
 
 def images_of(*shape):
     return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
@@ -57,7 +59,7 @@ def test_the_command_writes_a_file_that_answers_as_predict_does_and_the_manual_s
     monkeypatch.chdir(tmp_path)
     shutil.copy(file, "photos.tflite")
     Image.fromarray(images_of(21, 13, 3)).save("one.jpg")
-    exec(re.search(r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/serving.md").read_text(), re.DOTALL)[1])
+    exec(EXAMPLE, {})
     (name, confidence), expected = capsys.readouterr().out.split()[-2:], run.predict("one.jpg").iloc[0]
     assert (name, float(confidence)) == (expected["class"], pytest.approx(expected["confidence"], abs=1e-4))
     with pytest.raises(InputError, match=r"end in \.tflite"):
@@ -77,6 +79,19 @@ def test_a_loaded_model_with_a_backbone_and_two_heads_converts(backbone, tmp_pat
     assert zipfile.ZipFile(tmp_path / "model.tflite").read("labels_kind.txt").decode() == "a\n猫\nc\n"
 
 
+def test_the_manual_s_example_gives_the_answers_of_a_model_with_a_backbone(backbone, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = new_model(image_shape=(8, 8, 3), backbone=backbone)
+    model.adapt(images_of(12, *backbone.size, 3), np.arange(12) % 3)
+    model.export("photos.tflite", format="litert")
+    # Hard edges show the filter. The sizes are enlarged, reduced, and decoded at a fraction.
+    for scale in (1, 4, 30):
+        Image.fromarray((images_of(21, 13, 3) // 128 * 255).repeat(scale, 0).repeat(scale, 1)).save("one.jpg")
+        example = {}
+        exec(EXAMPLE, example)
+        np.testing.assert_allclose(example["probs"], model.encode(["one.jpg"]).class_probs[0], atol=2e-4)
+
+
 def test_a_keras_backbone_with_grouped_convolutions_and_flips_converts(tmp_path):
     grouped = [keras.layers.Conv2D(8, 3, groups=groups, activation="relu") for groups in (1, 2, 8)]
     backbone = backbones.load(keras.Sequential([keras.Input((16, 20, 3)), *grouped]), (-1, 1))
@@ -86,6 +101,15 @@ def test_a_keras_backbone_with_grouped_convolutions_and_flips_converts(tmp_path)
     found = answers(tmp_path / "model.tflite", images[:, :, ::-1])["output_0"]
     np.testing.assert_allclose(found, model.predict(images), atol=2e-3)
     assert found.std(0).min() > 0.01
+
+
+def test_an_operation_that_litert_lacks_is_named(tmp_path):
+    encoder = keras.Sequential(
+        [keras.Input((8, 8, 1)), keras.layers.Lambda(tf.math.bessel_i0e), keras.layers.Flatten()]
+    )
+    with pytest.raises(InputError, match=r"(?s)cannot be converted to LiteRT.*BesselI0e"):
+        new_model(encoder=encoder).export(tmp_path / "a.tflite", format="litert")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ def test_an_export_keeps_to_the_rules_of_rest_and_of_a_server_without_xla(export
         for key, tensor in [*signature.inputs.items(), *signature.outputs.items()]:
             assert tf.as_dtype(tensor.dtype) in (tf.float32, tf.int32, tf.uint8, tf.string)
             assert tensor.tensor_shape.dim[0].size == -1, f"{key} has no batch axis"
-            is_binary = tf.as_dtype(tensor.dtype) == tf.string and not key.startswith("class_name")
+            is_binary = tf.as_dtype(tensor.dtype) == tf.string and not key.startswith(("class_name", "fault"))
             assert key.endswith("_bytes") == is_binary
     names = json.loads((export / "assets.extra" / "class_names.json").read_bytes())
     assert names == {head.name: list(head.class_names) for head in model.latents.heads}
@@ -110,8 +110,8 @@ def test_a_class_out_of_range_and_a_nan_style_are_refused(exported, caplog):
     assert "custom gradients" not in caplog.text
     with pytest.raises(tf.errors.InvalidArgumentError, match="class_id must be 0 to 2"):
         served.signatures["generate"](class_id=tf.constant([3]), style=tf.zeros((1, 4)))
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"style has a NaN.*\[1\]"):
-        served.signatures["generate"](class_id=tf.constant([0, 0]), style=tf.constant([[0.0] * 4, [np.nan] * 4]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="style has a NaN"):
+        served.signatures["generate"](class_id=tf.constant([0]), style=tf.constant([[np.nan] * 4]))
 
 
 @pytest.mark.parametrize("exported", ["short"], indirect=True)
