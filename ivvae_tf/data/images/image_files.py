@@ -7,6 +7,7 @@ import logging
 import mimetypes
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pi_heif
@@ -14,19 +15,21 @@ from PIL import ExifTags, Image
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.findings import counted
-from ivvae_tf.data.images import bands, listing, pixel_ranges
+from ivvae_tf.data.images import bands, listing, pixel_ranges, tiff
 from ivvae_tf.data.images.pixel_ranges import Depth, Levels, PixelRange, Stored
 
 pi_heif.register_heif_opener()
 Image.init()
-# These would log a line without a name for each TIFF file that they stumble on. Such files are named here.
-for _library in ("PIL.TiffImagePlugin", "tifffile"):
-    logging.getLogger(_library).setLevel(logging.CRITICAL)
+# It would log a line without a name for each file that it stumbles on. Such files are named here.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
-MOST_PIXELS, MOST_BYTES = 80_000_000, 2**30
-# A JPEG decodes many times faster at a fraction of its size. It keeps at least this many pixels for each of the
+MOST_PIXELS = 80_000_000
+MOST_BYTES = 2**30
+# A JPEG decodes many times faster at a fraction of its size. It keeps at least `MODEL_MARGIN` pixels for each of the
 # model's, and for showing sides of at least `DETAILED_SIDE`.
-REDUCTIONS, MODEL_MARGIN, DETAILED_SIDE = (1, 2, 4, 8), 4, 448
+REDUCTIONS = (1, 2, 4, 8)
+MODEL_MARGIN = 4
+DETAILED_SIDE = 448
 # Pillow only recognises these, or hands them to another program, which a stranger's file should not start.
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 # Formats without a signature come last, because trying one means parsing the file.
@@ -37,11 +40,21 @@ _OTHER_PICTURES = (".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm", ".nii
 # Python's own table, which unlike the system's is the same on every machine.
 _KNOWN_TYPES = mimetypes.MimeTypes().types_map[True]
 # EXIF's orientations, by what makes the picture upright, in this order.
-TRANSPOSED, UPSIDE_DOWN, MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)
+TRANSPOSED = (5, 6, 7, 8)
+UPSIDE_DOWN = (3, 4, 7, 8)
+MIRRORED = (2, 3, 6, 7)
+_MOST_REASONS_SHOWN = 20
 
 
 class UnreadableImage(InputError):
     """A file is broken, empty or not an image."""
+
+
+class _Decoding(NamedTuple):
+    """A file's upright samples as it stores them, and the 8-bit RGB image that shows them."""
+
+    stored: Stored
+    shown: Image.Image
 
 
 class ImageFile:
@@ -50,23 +63,29 @@ class ImageFile:
     Its pixels are upright, and have 8 bits a channel and no transparency, as `pixel_range` says.
 
     Attributes:
-        is_stack: it is a TIFF file with pages of one size, which may be bands. Known once it has been decoded.
+        is_stack: it is a TIFF file with pages of one size, which may be bands.
     """
 
     def __init__(self, path: Path, pixel_range: Sequence[float] | None = None) -> None:
         if not path.is_file():
             raise UnreadableImage(f"{path} {'is a link to nothing' if path.is_symlink() else 'is not a file'}.")
-        self.path, self.pixel_range, self.is_stack = path, pixel_ranges.restored(pixel_range), False
-        self._opened: Image.Image | None = None
+        self.path = path
+        self.pixel_range = pixel_ranges.restored(pixel_range)
+        self.is_stack = False
         self._shortest_jpeg_side = 0
-        self._by_reduction: dict[int, tuple[Stored, Image.Image]] = {}
-        with self._blamed():
+        self._by_reduction: dict[int, _Decoding] = {}
+        self._opened: Image.Image | tiff.Tiff
+        with self._naming_the_file():
             _check_size(0, path.stat().st_size)
             self._content = path.read_bytes()
-            self._tiff = self._as_tiff()
-            if self._tiff is None:
-                self._opened = self._open()
-                self._shortest_jpeg_side = min(self._opened.size) if self._opened.format in ("JPEG", "MPO") else 0
+            if self._content.startswith(tiff.SIGNATURES):
+                self._opened = tiff.Tiff(self._content, self.pixel_range.bands)
+                _check_size(self._opened.pixel_count, self._opened.byte_count)
+                self.is_stack = self._opened.is_stack
+            else:
+                self._opened = self._open_with_pillow()
+                if self._opened.format in ("JPEG", "MPO"):
+                    self._shortest_jpeg_side = min(self._opened.size)
 
     @property
     def digest(self) -> bytes:
@@ -85,64 +104,65 @@ class ImageFile:
 
     def levels(self) -> Levels:
         """Of the first decoding."""
-        with self._blamed():
-            return Levels.of(next(iter(self._by_reduction.values()))[0])
+        with self._naming_the_file():
+            return Levels.measure(self._first_stored())
 
     def check_visible(self) -> None:
         """Where the range does not say what depths a model has seen, refuses deep values that would come out blank."""
-        stored, is_usual = next(iter(self._by_reduction.values()))[0], self.pixel_range.bits == 8
-        if is_usual and not self.pixel_range.depths and isinstance(stored, np.ndarray) and self.levels().is_lost:
-            self.pixel_range._replace(depths=Depth.BYTE).check_depth(self.path, Depth.of(stored))
+        if self.pixel_range.depths or self.pixel_range.bits != 8:
+            return
+        stored = self._first_stored()
+        if isinstance(stored, np.ndarray) and self.levels().is_lost:
+            self.pixel_range._replace(depths=Depth.BYTE).check_depth(self.path, Depth.from_samples(stored))
 
-    def has_pages(self) -> bool:
+    def has_more_pages(self) -> bool:
         """Whether it holds more pages or frames than were read."""
+        if isinstance(self._opened, tiff.Tiff):
+            return self._opened.has_more_pages
         # A camera's JPEG may carry a preview as a second picture, and a drawing has layers.
-        if self._opened is None or self._opened.format in ("MPO", "PSD"):
-            return self.is_stack
-        with self._blamed():
+        if self._opened.format in ("MPO", "PSD"):
+            return False
+        with self._naming_the_file():
             return getattr(self._opened, "is_animated", False)
 
-    def _shown(self, least_side: int) -> Image.Image:
-        most = self._shortest_jpeg_side // least_side if least_side else 1
-        reduction = max(own for own in REDUCTIONS if own <= max(most, 1))
-        if reduction not in self._by_reduction:
-            with self._blamed():
-                stored = self._decoded(least_side)
-                self._by_reduction[reduction] = stored, pixel_ranges.as_8_bit(stored, self.pixel_range)
-            self.pixel_range.check_depth(self.path, Depth.of(stored))
-        return self._by_reduction[reduction][1]
+    def _first_stored(self) -> Stored:
+        return next(iter(self._by_reduction.values())).stored
 
-    def _decoded(self, least_side: int) -> Stored:
-        if self._tiff:
-            return _upright(self._tiff.samples(), self._tiff.orientation)
-        image = self._open() if self._by_reduction or not self._opened else self._opened
+    def _shown(self, least_side: int) -> Image.Image:
+        largest_reduction = max(self._shortest_jpeg_side // least_side, 1) if least_side else 1
+        reduction = max(factor for factor in REDUCTIONS if factor <= largest_reduction)
+        if reduction not in self._by_reduction:
+            with self._naming_the_file():
+                stored = self._decode(least_side)
+                self._by_reduction[reduction] = _Decoding(stored, pixel_ranges.as_8_bit(stored, self.pixel_range))
+            self.pixel_range.check_depth(self.path, Depth.from_samples(stored))
+        return self._by_reduction[reduction].shown
+
+    def _decode(self, least_side: int) -> Stored:
+        reads_full_depth = bool(self.pixel_range.depths)
+        if isinstance(self._opened, tiff.Tiff):
+            stored = self._opened.read() if reads_full_depth else self._opened.read_first_page()
+            return _upright(stored, self._opened.orientation)
+        # An image that Pillow has loaded cannot be loaded again at another size.
+        image = self._open_with_pillow() if self._by_reduction else self._opened
         if least_side and self._shortest_jpeg_side:
             image.draft(None, (least_side, least_side))
-        deep = bands.of_deep_png(self._content) if self.pixel_range.depths and image.format == "PNG" else None
-        return as_stored(image, self.pixel_range, deep)
+        samples = None
+        if reads_full_depth and image.format == "PNG":
+            samples = bands.read_16_bit_png(self._content)
+        return as_stored(image, self.pixel_range, samples)
 
-    def _as_tiff(self) -> bands.Tiff | None:
-        if not (self.pixel_range.depths and self._content.startswith(bands.TIFF_SIGNATURES)):
-            return None
-        tiff = bands.Tiff(self._content, self.pixel_range.bands)
-        self.is_stack = tiff.is_stack
-        if tiff.suits_pillow:
-            return None
-        _check_size(tiff.pixels, tiff.bytes)
-        return tiff
-
-    def _open(self) -> Image.Image:
-        # Given a path, Pillow would map an uncompressed TIFF, and scramble it if it is turned.
+    def _open_with_pillow(self) -> Image.Image:
         image = Image.open(io.BytesIO(self._content), formats=FORMATS)
         _check_size(image.width * image.height, 0)
         return image
 
     @contextlib.contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _naming_the_file(self) -> Iterator[None]:
         """Whatever goes wrong within is put down to the file."""
         try:
             yield
-        except bands.Unchosen as error:
+        except bands.BandsNotChosen as error:
             raise InputError(f"{self.path} {error}. {bands.HOW_TO_CHOOSE}") from None
         except Image.DecompressionBombError as error:
             limits = f"{MOST_PIXELS:,} pixels or {MOST_BYTES >> 30} GB"
@@ -172,10 +192,9 @@ def as_stored(image: Image.Image, pixel_range: PixelRange, samples: np.ndarray |
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if samples is None and image.mode.startswith(("I", "F")):
         samples = np.atleast_3d(np.asarray(image))
-    elif samples is None and pixel_range.bands:
-        own_bands = image.mode if image.mode in ("L", "LA") else "RGBA" if image.has_transparency_data else "RGB"
-        samples = np.atleast_3d(np.asarray(image.convert(own_bands)))
-    return _upright(image if samples is None else bands.taken(samples, pixel_range.bands), orientation)
+    if samples is None:
+        return _upright(bands.select_from_image(image, pixel_range.bands), orientation)
+    return _upright(bands.select(samples, pixel_range.bands), orientation)
 
 
 def resized(image: Image.Image, image_shape: Sequence[int]) -> np.ndarray:
@@ -208,7 +227,7 @@ def is_image(folder: Path, name: str) -> bool:
         return not (folder / name).exists()
     try:
         with (folder / name).open("rb") as file:
-            if file.read(4) not in bands.TIFF_SIGNATURES:
+            if file.read(4) not in tiff.SIGNATURES:
                 Image.open(file, formats=FORMATS)
     except Exception:
         return False
@@ -216,9 +235,10 @@ def is_image(folder: Path, name: str) -> bool:
 
 
 def describe_skipped(reasons: Sequence[str]) -> str:
-    more = f"\n  and {len(reasons) - 20:,} more" if reasons[20:] else ""
-    listed_reasons = "".join(f"\n  {reason}" for reason in reasons[:20])
-    return f"Skipped {counted(len(reasons), 'file')} that cannot be read:{listed_reasons}{more}"
+    lines = [f"Skipped {counted(len(reasons), 'file')} that cannot be read:", *reasons[:_MOST_REASONS_SHOWN]]
+    if len(reasons) > _MOST_REASONS_SHOWN:
+        lines.append(f"and {len(reasons) - _MOST_REASONS_SHOWN:,} more")
+    return "\n  ".join(lines)
 
 
 def _check_size(pixels: int, size: int) -> None:
@@ -227,13 +247,22 @@ def _check_size(pixels: int, size: int) -> None:
 
 
 def _upright(stored: Stored, orientation: int) -> Stored:
+    """Samples of 8 bits come back as an image."""
     if isinstance(stored, np.ndarray) and stored.dtype != np.uint8:
-        stored = stored.swapaxes(0, 1) if orientation in TRANSPOSED else stored
-        return stored[:: -1 if orientation in UPSIDE_DOWN else 1, :: -1 if orientation in MIRRORED else 1]
+        if orientation in TRANSPOSED:
+            stored = stored.swapaxes(0, 1)
+        if orientation in UPSIDE_DOWN:
+            stored = stored[::-1]
+        if orientation in MIRRORED:
+            stored = stored[:, ::-1]
+        return stored
     image = stored if isinstance(stored, Image.Image) else pixel_ranges.as_image(stored)
-    turns = (Image.Transpose.TRANSPOSE, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.FLIP_LEFT_RIGHT)
-    for turn, orientations in zip(turns, (TRANSPOSED, UPSIDE_DOWN, MIRRORED), strict=True):
-        image = image.transpose(turn) if orientation in orientations else image
+    if orientation in TRANSPOSED:
+        image = image.transpose(Image.Transpose.TRANSPOSE)
+    if orientation in UPSIDE_DOWN:
+        image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+    if orientation in MIRRORED:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     return image
 
 

@@ -37,8 +37,10 @@ class Depth(enum.IntFlag):
     ANY = 7
 
     @classmethod
-    def of(cls, stored: Stored) -> "Depth":
-        return cls.BYTE if isinstance(stored, Image.Image) else cls.FLOAT if stored.dtype.kind == "f" else cls.INTEGER
+    def from_samples(cls, stored: Stored) -> "Depth":
+        if isinstance(stored, Image.Image):
+            return cls.BYTE
+        return cls.FLOAT if stored.dtype.kind == "f" else cls.INTEGER
 
     def __str__(self) -> str:
         names = {Depth.BYTE: "8-bit", Depth.INTEGER: "16-bit or deeper", Depth.FLOAT: "floating-point"}
@@ -54,8 +56,8 @@ class PixelRange(NamedTuple):
         bits: 8 if those two concern 8-bit files, and 16 if they concern files of 16 bits or more, floats included.
             Files of the other kind are read as usual.
         background: the grey level behind what is transparent.
-        depths: each `Depth` that the dataset has. With 0 they are unknown, and files are read as Pillow alone reads
-            them: colour by its upper 8 bits, a fourth band as transparency, and only the first page.
+        depths: each `Depth` that the dataset has. With 0 they are unknown, and files are read with no question asked:
+            colour by its upper 8 bits, a fourth band as transparency, and only the first page.
         red: the band that is shown so, numbered from 1, or the only one; 0 if the user chose none.
         green: likewise.
         blue: likewise.
@@ -133,13 +135,13 @@ class Levels(NamedTuple):
     ink: str = ""
 
     @classmethod
-    def of(cls, stored: Stored) -> Self:
+    def measure(cls, stored: Stored) -> Self:
         if isinstance(stored, np.ndarray):
             colours, alpha = _parted(stored)
-            ink = "" if alpha is None else "band" if bands.ends_in_a_band(stored) else _ink(_usual(stored))
-            return cls(Depth.of(stored).value, *_span(colours), ink)
+            ink = "" if alpha is None else "band" if bands.last_band_is_a_picture(stored) else _ink(_usual(stored))
+            return cls(Depth.from_samples(stored).value, *_span(colours), ink)
         if stored.has_transparency_data and (ink := _ink(pixels := np.asarray(stored.convert("RGBA")))):
-            return cls(Depth.BYTE.value, 0, 255, ink="band" if bands.ends_in_a_band(pixels) else ink)
+            return cls(Depth.BYTE.value, 0, 255, ink="band" if bands.last_band_is_a_picture(pixels) else ink)
         extremes = np.array((stored if stored.mode in ("L", "RGB") else stored.convert("RGB")).getextrema())
         return cls(Depth.BYTE.value, int(extremes.min()), int(extremes.max()))
 

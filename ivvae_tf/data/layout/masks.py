@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from ivvae_tf.data.images import image_files
+from ivvae_tf.data.images import image_files, pixel_ranges, tiff
 
 _FIRST_LOOK = 48
 _PAIRS = 16
@@ -199,7 +199,7 @@ def _is_counted_through(series: _Series) -> bool:
 
 
 def _same_shape(one: tuple[int, int], other: tuple[int, int]) -> bool:
-    """At any scale and either way up. A photo that Pillow cannot open, such as one of many bands, has no size."""
+    """At any scale and either way up. A photo that cannot be opened, such as one of many bands, has no size."""
     return not all(other) or abs(max(one) / max(1, min(one)) * min(other) / max(other) - 1) < 0.03
 
 
@@ -216,12 +216,28 @@ def _follow_the_photos(pairs: list[tuple[_Look, _Look]]) -> bool:
     return bool(beaten > 0.5 + 1.1 / len(pairs) ** 0.5)
 
 
+def _open(path: Path) -> Image.Image:
+    with path.open("rb") as file:
+        is_tiff = file.read(4) in tiff.SIGNATURES
+    if not is_tiff:
+        return Image.open(path, formats=image_files.FORMATS)
+    if path.stat().st_size > image_files.MOST_BYTES:
+        raise Image.DecompressionBombError
+    opened = tiff.Tiff(path.read_bytes())
+    if opened.pixel_count > image_files.MOST_PIXELS or opened.byte_count > image_files.MOST_BYTES:
+        raise Image.DecompressionBombError
+    stored = opened.read_first_page()
+    if isinstance(stored, Image.Image):
+        return stored
+    return pixel_ranges.as_image(stored if stored.dtype == np.uint8 else stored[..., :1].astype(np.float32))
+
+
 def _look(path: Path) -> _Look:
     unseen = np.zeros((_SIDE * _SIDE, 4), np.float32)
     if not path.is_file():
         return _Look((0, 0), 0, 0, unseen)
     try:
-        with Image.open(path, formats=image_files.FORMATS) as image:
+        with _open(path) as image:
             size = image.size
             if size[0] * size[1] > image_files.MOST_PIXELS:
                 return _Look(size, 0, 0, unseen)

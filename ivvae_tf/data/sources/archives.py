@@ -13,6 +13,7 @@ from PIL import Image
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images import cache, image_files
+from ivvae_tf.data.images.file_digests import content_digests
 from ivvae_tf.data.tables import table_files
 
 # A smaller file is unpacked on the strength of its name, so that a broken image is named like any other.
@@ -40,6 +41,14 @@ def cached(cache_dir: str | Path | None, key: object, fill: Callable[[Path], Non
             files.remove(partial)
 
 
+def content_key(archive: Path, cache_dir: str | Path | None) -> bytes:
+    """The same wherever the archive is moved, so that it is unpacked once."""
+    (digest,) = content_digests(archive.parent, [archive.name], cache_dir)
+    if digest is None:
+        raise InputError(f"{archive} cannot be read. Check its permissions.")
+    return digest
+
+
 def unpacked(path: Path, cache_dir: str | Path | None) -> Path:
     """The images and the tables of a zip."""
 
@@ -61,7 +70,7 @@ def unpacked(path: Path, cache_dir: str | Path | None) -> Path:
                 f"{path} cannot be unpacked ({error}). Unpack it yourself, and give the folder."
             ) from error
 
-    return cached(cache_dir, (str(path.resolve()), cache.stamp(path)), fill)
+    return cached(cache_dir, content_key(path, cache_dir), fill)
 
 
 def _is_data(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:

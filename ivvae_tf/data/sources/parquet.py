@@ -14,7 +14,6 @@ from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import split_names
 from ivvae_tf.data.findings import some
-from ivvae_tf.data.images import cache
 from ivvae_tf.data.sources import archives
 
 _ROWS_AT_ONCE = 64
@@ -44,7 +43,8 @@ def unpacked(path: Path, shards: Sequence[Path], cache_dir: str | Path | None) -
             tables.append(table.assign(split=names[shard]) if has_splits else table)
         files.write_table(folder / "metadata.csv", pd.concat(tables))
 
-    return archives.cached(cache_dir, [(str(shard.resolve()), cache.stamp(shard)) for shard in shards], fill)
+    key = [(names[shard], archives.content_key(shard, cache_dir)) for shard in shards]
+    return archives.cached(cache_dir, key, fill)
 
 
 def _unpack(shard: Path, folder: Path, number: int) -> pd.DataFrame:
