@@ -12,8 +12,6 @@ from ivvae_tf.data.records import Records
 from ivvae_tf.data.split_names import NAMES, TEST, TRAIN, VALIDATION
 
 _FEWEST_IMAGES = 4
-# A class is taken for a slip only beside a twin with this many times its images, or if it has just one.
-_RARE = 4
 
 
 def check_images(images: storage.Images, parts: np.ndarray, is_labelled: np.ndarray, findings: Findings) -> None:
@@ -63,12 +61,21 @@ def check_labels(
                 f"data.classes is {options.classes}, but the labels have {len(names)} classes. Remove it."
             )
         ids = factors[head]
-        trained, tested, total = (
-            dict(zip(names, np.bincount(ids[rows & (ids >= 0)], minlength=len(names)).tolist(), strict=True))
-            for rows in (parts == TRAIN, parts == TEST, True)
-        )
-        _check_trained(trained, tested, total, findings)
-        _warn_of_twins(total, findings)
+        prefix = class_names.head_prefix(head, value_names)
+        trained = _class_sizes(ids[parts == TRAIN], names)
+        tested = _class_sizes(ids[parts == TEST], names)
+        total = _class_sizes(ids, names)
+        _check_trained(trained, tested, total, prefix, findings)
+        for name, twin in class_names.rare_twins(total):
+            findings.warnings.append(
+                f"{prefix}The class {name!r} has {counted(total[name], 'image')} and {twin!r} has {total[twin]:,}. "
+                "If they are one class, spell them alike."
+            )
+
+
+def _class_sizes(ids: np.ndarray, names: Sequence[str]) -> dict[str, int]:
+    sizes = np.bincount(ids[ids >= 0], minlength=len(names))
+    return dict(zip(names, sizes.tolist(), strict=True))
 
 
 def note_copies(
@@ -100,36 +107,32 @@ def note_copies(
             labels, pairs = records.labels(head), np.column_stack([rows[:-1], rows[1:]])[differ][:5]
             examples = "; ".join(" but ".join(f"{names[row]!r} is {labels[row]!r}" for row in pair) for pair in pairs)
             count = counted(len(np.unique(copies[rows[1:]][differ])), "image")
-            findings.warnings.append(f"Copies of {count} have labels that conflict: {examples}. Correct those.")
+            prefix = class_names.head_prefix(head, records.factors)
+            findings.warnings.append(f"{prefix}Copies of {count} have labels that conflict: {examples}. Correct those.")
 
 
-def _check_trained(trained: dict[str, int], tested: dict[str, int], total: dict[str, int], findings: Findings) -> None:
+def _check_trained(
+    trained: dict[str, int], tested: dict[str, int], total: dict[str, int], prefix: str, findings: Findings
+) -> None:
     learnt = [name for name in trained if trained[name]]
     unlearnt = [name for name in trained if not trained[name]]
+    # Twins that are both in the test split are meant to differ.
+    untested = [name for name in learnt if not tested[name]]
     for name in unlearnt:
-        # Twins that are both in the test split are meant to differ.
-        if total[name] and (twin := class_names.twin(name, (other for other in learnt if not tested[other]))):
+        twin = class_names.twin(name, untested)
+        if total[name] and twin:
             raise findings.refusal(
-                f"Training has the class {twin!r}, but only validation or test images have {name!r}. "
+                f"{prefix}Training has the class {twin!r}, but only validation or test images have {name!r}. "
                 "If they are one class, spell them alike. If not, label some training images with it."
             )
-    if any(tested.values()) and not any(tested[name] for name in learnt):
+    in_test = [name for name in tested if tested[name]]
+    if in_test and set(in_test).isdisjoint(learnt):
         raise findings.refusal(
-            f"The test split shares no class with training. It has {some(name for name in tested if tested[name])}, "
+            f"{prefix}The test split shares no class with training. It has {some(in_test)}, "
             f"and training has {some(learnt)}. Name the classes alike in both."
         )
     if unlearnt:
         findings.warnings.append(
-            f"No training image has the label {some(unlearnt)}, so {counted(len(unlearnt), 'class')} cannot be learnt. "
-            f"Training has {some(learnt)}."
+            f"{prefix}No training image has the label {some(unlearnt)}, so {counted(len(unlearnt), 'class')} "
+            f"cannot be learnt. Training has {some(learnt)}."
         )
-
-
-def _warn_of_twins(counts: dict[str, int], findings: Findings) -> None:
-    for name, count in counts.items():
-        least = 2 if count == 1 else _RARE * count
-        if count and (twin := class_names.twin(name, (other for other in counts if counts[other] >= least))):
-            findings.warnings.append(
-                f"The class {name!r} has {counted(count, 'image')} and {twin!r} has {counts[twin]:,}. "
-                "If they are one class, spell them alike."
-            )

@@ -1,29 +1,41 @@
 """Orders and numbers class names, and finds those that may be one name spelled in two ways."""
 
 import difflib
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ivvae_tf.core.errors import InputError
 
 MOST_CLASSES = 1000
+_LEAST_SIMILARITY = 0.83
+# A name is taken for a slip only beside a twin with this many times its images, or if it has just one.
+_RARE = 4
+_OPPOSING_PREFIXES = ("a", "ab", "dis", "im", "in", "ir", "no", "non", "not", "un")
 
 
 def numbered(head: str, labels: Sequence[str]) -> tuple[list[str], np.ndarray]:
     """The class names in natural order, and the id [N] of each of `labels`, where "" is no label."""
-
-    def natural(name: str) -> list[Any]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name.casefold()))]
-
     names = set(labels) - {""}
     check_count(head, len(names))
-    classes = sorted(names, key=lambda name: (natural(name), name))
-    ids = {name: index for index, name in enumerate(classes)} | {"": -1}
+    classes = sorted(names, key=lambda name: (_natural_order(name), name))
+    ids = {name: index for index, name in enumerate(classes)}
+    ids[""] = -1
     return classes, np.array([ids[label] for label in labels], np.int32)
+
+
+def _natural_order(name: str) -> list[str | int]:
+    """Sorts `class2` before `class10`. Text and numbers take turns in the list."""
+    parts = re.split(r"(\d{1,18})", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def head_prefix(head: str, heads: Collection[str]) -> str:
+    """Starts a message about one head's classes, where there are several heads."""
+    return f"Head {head!r}: " if len(heads) > 1 else ""
 
 
 def check_count(head: str, count: int) -> None:
@@ -45,16 +57,53 @@ def comparison_key(name: str) -> str:
 
 def twin(name: str, others: Iterable[str]) -> str | None:
     """The one of `others` that differs from `name` only by punctuation, width, a plural or a slip of typing."""
-    own = _bare(name)
-    # Names that differ in a number, as class_10 and class_11 do, are meant to differ.
-    candidates = {bare: other for other in others if (bare := _bare(other)) and _digits(bare) == _digits(own)}
-    nearest = difflib.get_close_matches(own, candidates, 1, 0.83) if own else []
-    return candidates[nearest[0]] if nearest else None
+    letters = _letters(name)
+    if not letters:
+        return None
+    candidates = {_letters(other): other for other in others if _designators(other) == _designators(name)}
+    for close in difflib.get_close_matches(letters, candidates, cutoff=_LEAST_SIMILARITY):
+        if close == letters or _differ_by_a_typo(name, candidates[close]):
+            return candidates[close]
+    return None
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"(?<=\w\w)s$", "", re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()))
+def rare_twins(sizes: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+    """Each name that is probably a misspelling, with the far more common name that it resembles."""
+    for name, size in sizes.items():
+        if not size:
+            continue
+        least_size = 2 if size == 1 else _RARE * size
+        common = twin(name, (other for other in sizes if sizes[other] >= least_size))
+        if common:
+            yield name, common
 
 
-def _digits(name: str) -> str:
-    return re.sub(r"\D", "", name)
+def _differ_by_a_typo(name: str, other: str) -> bool:
+    """Judges by the words that differ, since a long shared part makes any two names look alike."""
+    words = _words(name)
+    other_words = _words(other)
+    rest = "".join(word for word in words if word not in other_words)
+    other_rest = "".join(word for word in other_words if word not in words)
+    shorter, longer = sorted((rest, other_rest), key=len)
+    is_prefixed = longer.endswith(shorter) and longer.removesuffix(shorter) in _OPPOSING_PREFIXES
+    is_numeral = re.fullmatch("[ivx]*", longer)
+    if is_prefixed or is_numeral:
+        return False
+    return difflib.SequenceMatcher(None, shorter, longer).ratio() >= _LEAST_SIMILARITY
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
+@functools.lru_cache(2 * MOST_CLASSES)
+def _letters(name: str) -> str:
+    """The letters and digits, without a plural's s."""
+    return re.sub(r"(?<=\w\w)s$", "", "".join(_words(name)))
+
+
+@functools.lru_cache(2 * MOST_CLASSES)
+def _designators(name: str) -> str:
+    """The digits and any final sign. Names that differ in these, as `class_10` or `ER+` do, are meant to differ."""
+    return "".join(re.findall(r"\d|[-+]+$", unicodedata.normalize("NFKC", name)))

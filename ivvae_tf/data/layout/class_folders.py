@@ -10,10 +10,11 @@ from typing import TypeAlias
 import numpy as np
 
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.core.text import list_flag, pattern_flag
 from ivvae_tf.data import class_names, split_names
 from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.split_names import TEST, TRAIN, UNLABELLED, VALIDATION
+from ivvae_tf.data.split_names import TEST, TRAIN, UNLABELLED, VALIDATION, role_flag
 from ivvae_tf.data.tables.file_index import normal
 
 _LONE_CLASS_SHARE = 0.9
@@ -75,7 +76,7 @@ def infer(paths: Sequence[str], options: Options) -> Layout:
         question = question or _nested_question(places.values(), findings) or _vague_question(places.values(), options)
     if named := sorted(name for name in unlabelled if "unlabel" not in name.casefold()):
         findings.notices.append(
-            f"The images in {some(named)} have no label. If that is a class: --split_names={named[0]}=class."
+            f"The images in {some(named)} have no label. If that is a class: {role_flag(named[0], 'class')}."
         )
     depth = int(asked) if asked and asked.isdecimal() else None if asked == "deepest" else 1
     found = [places[path.rpartition("/")[0]] for path in paths]
@@ -168,10 +169,12 @@ def _question(top: Tree, roles: dict[str, int], held: dict[str, set[str]]) -> st
         inner = sorted(name for folder in roles if len(held[folder]) > 1 for name in held[folder])
     if len(inner) < 2 or _hold_splits(top):
         return None
+    names = list(top)
+    example = list_flag("split_names", [f"{names[0]}=train", f"{names[-1]}=test"])
     return (
         f"The folders can be read in two ways. With --class_folders=outer the classes are {some(top)}. "
         f"With --class_folders=inner they are {some(inner)}. If the outer folders are splits, say which is which, "
-        f"as in --split_names={next(iter(top))}=train,{list(top)[-1]}=test."
+        f"as in {example}."
     )
 
 
@@ -201,7 +204,7 @@ def _vague_question(places: Iterable[tuple[int, list[str]]], options: Options) -
         if re.fullmatch(_MAYBE_UNLABELLED, name) and name.casefold() not in said:
             return (
                 f"The folder {name!r} can be read in two ways. If its images have no label yet: "
-                f"--split_names={name}=unlabelled. If it is a class: --split_names={name}=class."
+                f"{role_flag(name, 'unlabelled')}. If it is a class: {role_flag(name, 'class')}."
             )
     return None
 
@@ -221,7 +224,7 @@ def _by_class(top: Tree, roles: dict[str, int], options: Options, findings: Find
     for name in roles:
         if roles[name] == TEST and re.fullmatch(r"test(ing)?\d*", name.casefold()) and not options.class_folders:
             findings.warnings.append(
-                f"The folder {name!r} is read as a class. If it is none: --split_names={name}=test."
+                f"The folder {name!r} is read as a class. If it is none: {role_flag(name, 'test')}."
             )
     return lambda names: (TRAIN, [] if re.fullmatch("labell?ed", names[0].casefold()) else names)
 
@@ -261,7 +264,7 @@ def _role_of_other(name: str, holds_classes: bool, options: Options, findings: F
     if not holds_classes:
         findings.warnings.append(
             f"The folder {name!r} holds none of the class folders, so its images are trained on without labels. "
-            f"To leave them out: --exclude={name}."
+            f"To leave them out: {pattern_flag('exclude', name)}."
         )
         return UNLABELLED
     if options.class_folders or options.allow_unlabelled:

@@ -2,21 +2,21 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
-from ivvae_tf.data import sites, split_names
+from ivvae_tf.data import class_names, sites, split_names
 from ivvae_tf.data.findings import Findings, counted, some
-from ivvae_tf.data.layout import own_tables
 from ivvae_tf.data.layout.class_folders import Layout
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.records import Records
 from ivvae_tf.data.split_names import IGNORED, TEST, TRAIN, UNLABELLED, VALIDATION
-from ivvae_tf.data.tables import label_table
+from ivvae_tf.data.tables import label_table, page_table
 from ivvae_tf.data.tables.file_index import FileIndex
 
 Source = Path | pd.DataFrame
@@ -32,60 +32,47 @@ def combined(
         raise InputError(
             "--split_column, --group_column and --site_column name columns of a table. Give it with --labels."
         )
-    may_lack = [options.allow_unlabelled or own_tables.is_of_page(source) for source in sources]
-    for source in (source for source, is_lenient in zip(sources, may_lack, strict=True) if not is_lenient):
-        for row in label_table.first_rows(source, options, index.has):
-            index.file_of(row.file, row.place, index.subfolder(source))
+    for source in sources:
+        if not _may_name_missing_files(source, options):
+            for row in label_table.first_rows(source, options, index.has):
+                index.file_of(row.file, row.place, index.subfolder(source))
     tables = label_table.read_all(sources, options, index.has, set(layout.labels))
-    heads, paths, findings = head_names([table.columns for table in tables]), index.paths, Findings()
-    labels = {head: [""] * len(paths) for head in heads.values() or [ONLY_HEAD]}
-    parts, groups, cleared = layout.parts.copy(), {}, set()
-    places = sites.of_folders(paths, options.site_level)[1]
-    spellings = {name.casefold(): name for name in set(layout.labels)} if len(labels) == 1 else {}
-    agreement, roles = _Agreement(paths), _roles_of(sources, any(layout.labels), options, findings)
-    for position, (source, table) in enumerate(zip(sources, tables, strict=True)):
-        beside, is_suggestions, gone = index.subfolder(source), table.is_suggestions, []
-        agreement.correctable = 0 if position < len(found) else len(found)
-        for row in table.rows:
-            if may_lack[position] and row.file and not index.has(row.file, beside):
-                gone.append(row.file)
-                continue
-            if (file := index.file_of(row.file, row.place, beside)) is None:
-                continue
-            part = roles[position] if row.part is None else row.part
-            for column, label in row.labels.items():
-                if label and part != UNLABELLED:
-                    label = spellings.get(label.casefold(), label)
-                    labels[heads[column]][file] = agreement.label(heads[column], file, label, row.place, position)
-                elif not is_suggestions:
-                    cleared.add(file)
-            if part is not None:
-                agreement.check("split", file, part, row.place)
-                # A table called train.csv may well list a test folder too.
-                if row.part is not None or part != TRAIN:
-                    parts[file] = TRAIN if part == UNLABELLED else part
-            if row.group:
-                agreement.check("group", file, row.group, row.place)
-                groups[file] = row.group
-            if row.site:
-                agreement.check("site", file, row.site.casefold(), row.place)
-                places[file] = row.site
-        findings.add(table.findings)
-        if gone:
-            findings.warnings.append(f"{table.source.name} names {counted(len(gone), 'missing file')}: {some(gone)}.")
-        if table.columns and not table.classes and not may_lack[position]:
-            findings.warnings.append(f"{table.source.name} holds no label.")
-    if agreement.corrected:
-        count, examples = counted(len(agreement.corrected), "label"), some(agreement.corrected, 3)
-        findings.warnings.append(f"A later table corrects {count} of {found[0].name}: {examples}.")
-    if count := (parts == IGNORED).sum():
-        findings.notices.append(f"The table leaves out {counted(count, 'image')}.")
-    if list(labels) == [ONLY_HEAD] and (any(layout.labels) or not heads):
-        labels[ONLY_HEAD] = _with_folders(labels[ONLY_HEAD], cleared, layout, paths, findings)
-    elif any(layout.labels):
+    heads = head_names([table.columns for table in tables])
+    has_class_folders = any(layout.labels)
+    findings = Findings()
+    table_splits = _splits_by_table_name(sources, has_class_folders, options, findings)
+
+    merged = _MergedTables(index, layout, heads, options, findings)
+    for position, source in enumerate(sources):
+        merged.add(source, tables[position], table_splits[position], is_correctable=position < len(found))
+    if merged.corrected:
+        findings.warnings.append(
+            f"A later table corrects {counted(len(merged.corrected), 'label')} of {found[0].name}: "
+            f"{some(merged.corrected, 3)}."
+        )
+    ignored_count = (merged.parts == IGNORED).sum()
+    if ignored_count:
+        findings.notices.append(f"The table leaves out {counted(ignored_count, 'image')}.")
+
+    labels = merged.labels
+    if list(labels) == [ONLY_HEAD] and (has_class_folders or not heads):
+        with_folders = _with_folders(labels[ONLY_HEAD], merged.cleared, layout, index.paths, findings)
+        labels[ONLY_HEAD] = [merged.respelled.get(label, label) for label in with_folders]
+    elif has_class_folders:
         findings.notices.append("The table has several heads, so the folders are not read as classes.")
-    known = {"groups": groups, "sites": sites.named(places, len(paths), options, findings)}
-    return Records.of_labels(labels, parts, folder=index.folder, paths=paths, findings=findings, **known)
+    return Records.of_labels(
+        labels,
+        merged.parts,
+        folder=index.folder,
+        paths=index.paths,
+        findings=findings,
+        groups=merged.groups,
+        sites=sites.named(merged.sites, len(index.paths), options, findings),
+    )
+
+
+def _may_name_missing_files(source: Source, options: Options) -> bool:
+    return options.allow_unlabelled or page_table.is_edited_by_page(source)
 
 
 def head_names(columns_by_table: Sequence[Sequence[str]]) -> dict[str, str]:
@@ -97,54 +84,144 @@ def head_names(columns_by_table: Sequence[Sequence[str]]) -> dict[str, str]:
     return heads if any(columns[1:] for columns in columns_by_table) else dict.fromkeys(heads, ONLY_HEAD)
 
 
-def _roles_of(sources: Sequence[Source], has_classes: bool, options: Options, findings: Findings) -> list[int | None]:
+def _splits_by_table_name(
+    sources: Sequence[Source], has_classes: bool, options: Options, findings: Findings
+) -> list[int | None]:
     """The split that each table is named after, as `x_test.csv` or `test/labels.csv` is."""
     files = [source.absolute() for source in sources if isinstance(source, Path)]
-    roles: list[int | None] = []
-    for source in sources:
-        names = [source.name, source.stem] if isinstance(source, Path) else []
-        if isinstance(source, Path) and len({file.parent for file in files if file.name == source.name}) > 1:
-            names.append(source.absolute().parent.name)
-        said = split_names.given(options.split_names)
-        found = [said.get(name.casefold()) for name in names] + [split_names.role_of(name) for name in names[1:]]
-        roles.append(next((role for role in found if role is not None), None))
+    roles = [_role_in_name(source, files, options) if isinstance(source, Path) else None for source in sources]
     # With nothing else to learn from, a name such as test.csv says nothing of splits.
     if not has_classes and not {None, TRAIN} & set(roles):
         return [None] * len(roles)
     for source, role in zip(sources, roles, strict=True):
         if isinstance(source, Path) and role in (VALIDATION, TEST):
-            findings.notices.append(
-                f"{source} is the {split_names.NAMES[role]} split. If it is not: --split_names={source.stem}=train."
-            )
+            remedy = split_names.role_flag(source.stem, "train")
+            findings.notices.append(f"{source} is the {split_names.NAMES[role]} split. If it is not: {remedy}.")
     return [role if role in (TRAIN, VALIDATION, TEST, IGNORED) else None for role in roles]
 
 
-class _Agreement:
-    """Refuses rows that contradict earlier ones, but for the labels of the first tables that are `correctable`."""
+def _role_in_name(table: Path, all_tables: Sequence[Path], options: Options) -> int | None:
+    names = [table.stem]
+    # Tables of one name are told apart by their folders.
+    if len({other.parent for other in all_tables if other.name == table.name}) > 1:
+        names.append(table.absolute().parent.name)
+    stated = split_names.given(options.split_names)
+    roles = [stated.get(name.casefold()) for name in [table.name, *names]]
+    roles += [split_names.role_of(name) for name in names]
+    return next((role for role in roles if role is not None), None)
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.correctable, self.corrected, self._paths = 0, list[str](), paths
-        self._labels: dict[str, dict[int, tuple[str, str, int]]] = collections.defaultdict(dict)
-        self._said: dict[str, dict[int, tuple[object, str]]] = collections.defaultdict(dict)
-        self._spellings: dict[tuple[str, str], tuple[str, str]] = {}
 
-    def label(self, head: str, file: int, label: str, place: str, table: int) -> str:
-        first, first_place = self._spellings.setdefault((head, label.casefold()), (label, place))
-        if first != label:
-            raise _differ_in_case(f"{place} has the class {label!r} and {first_place} has {first!r}")
-        earlier, earlier_place, earlier_table = self._labels[head].get(file, (label, place, table))
-        if earlier != label and earlier_table >= self.correctable:
-            raise InputError(
-                f"{place} labels {self._paths[file]} as {label!r}, but {earlier_place} has it as {earlier!r}. Keep one."
-            )
-        self.corrected += [self._paths[file]] * (earlier != label)
-        self._labels[head][file] = label, place, table
-        return label
+class _LabelOrigin(NamedTuple):
+    """The row that gave a label, and whether later tables may overrule it."""
 
-    def check(self, kind: str, file: int, value: object, place: str) -> None:
-        earlier, earlier_place = self._said[kind].setdefault(file, (value, place))
-        if earlier != value:
-            raise InputError(f"{place} puts {self._paths[file]} in another {kind} than {earlier_place} does. Keep one.")
+    place: str
+    is_correctable: bool
+
+
+class _MergedTables:
+    """What the tables say of N files, added one table at a time. A row that contradicts an earlier one is refused.
+
+    Attributes:
+        labels: by head, each file's label or "", [N].
+        parts: each file's split, [N].
+        groups: by file, for those that have one.
+        sites: likewise.
+        cleared: the files that have a row with an empty label.
+        corrected: the paths whose label in a data set's own table has been overruled.
+        respelled: by class folder, the name in another letter case that the labelling page has given it.
+    """
+
+    def __init__(
+        self, index: FileIndex, layout: Layout, heads: Mapping[str, str], options: Options, findings: Findings
+    ) -> None:
+        self.labels = {head: [""] * len(index.paths) for head in heads.values() or [ONLY_HEAD]}
+        self.parts = layout.parts.copy()
+        self.groups: dict[int, str] = {}
+        _, self.sites = sites.of_folders(index.paths, options.site_level)
+        self.cleared: set[int] = set()
+        self.corrected: list[str] = []
+        self.respelled: dict[str, str] = {}
+        self._index = index
+        self._layout = layout
+        self._heads = heads
+        self._options = options
+        self._findings = findings
+        self._folder_classes = {name.casefold(): name for name in set(layout.labels)} if len(self.labels) == 1 else {}
+        self._label_origins: dict[tuple[str, int], _LabelOrigin] = {}
+        self._first_spellings: dict[tuple[str, str], tuple[str, str]] = {}
+        self._first_values: dict[tuple[str, int], tuple[object, str]] = {}
+
+    def add(self, source: Source, table: label_table.Table, table_split: int | None, is_correctable: bool) -> None:
+        subfolder = self._index.subfolder(source)
+        may_name_missing_files = _may_name_missing_files(source, self._options)
+        is_of_page = page_table.is_edited_by_page(source)
+        empty_cells_clear = not table.is_suggestions
+        missing = []
+        for row in table.rows:
+            if may_name_missing_files and row.file and not self._index.has(row.file, subfolder):
+                missing.append(row.file)
+                continue
+            file = self._index.file_of(row.file, row.place, subfolder)
+            if file is None:
+                continue
+            part = table_split if row.part is None else row.part
+            for column, label in row.labels.items():
+                if label and part != UNLABELLED:
+                    self._set_label(self._heads[column], file, label, _LabelOrigin(row.place, is_correctable))
+                    if is_of_page:
+                        self._note_respelling(file, label)
+                elif empty_cells_clear:
+                    self.cleared.add(file)
+            self._set_split_group_and_site(file, row, part)
+
+        self._findings.add(table.findings)
+        name = table.source.name
+        if missing:
+            self._findings.warnings.append(f"{name} names {counted(len(missing), 'missing file')}: {some(missing)}.")
+        if table.columns and not table.classes and not may_name_missing_files:
+            self._findings.warnings.append(f"{name} holds no label.")
+
+    def _set_label(self, head: str, file: int, label: str, origin: _LabelOrigin) -> None:
+        label = self._folder_classes.get(label.casefold(), label)
+        spelling, spelling_place = self._first_spellings.setdefault((head, label.casefold()), (label, origin.place))
+        if spelling != label:
+            raise _differ_in_case(f"{origin.place} has the class {label!r} and {spelling_place} has {spelling!r}")
+        earlier_label = self.labels[head][file]
+        if earlier_label and earlier_label != label:
+            path = self._index.paths[file]
+            earlier = self._label_origins[head, file]
+            if origin.is_correctable or not earlier.is_correctable:
+                raise InputError(
+                    f"{origin.place} labels {path} as {label!r}, but {earlier.place} has it as {earlier_label!r}. "
+                    "Keep one."
+                )
+            self.corrected.append(path)
+        self.labels[head][file] = label
+        self._label_origins[head, file] = origin
+
+    def _note_respelling(self, file: int, label: str) -> None:
+        folder_class = self._layout.labels[file]
+        if label != folder_class and label.casefold() == folder_class.casefold():
+            self.respelled[folder_class] = label
+
+    def _set_split_group_and_site(self, file: int, row: label_table.Row, part: int | None) -> None:
+        if part is not None:
+            self._check_agreement("split", file, part, row.place)
+            # A table called train.csv may well list a test folder too.
+            if row.part is not None or part != TRAIN:
+                self.parts[file] = TRAIN if part == UNLABELLED else part
+        if row.group:
+            self._check_agreement("group", file, row.group, row.place)
+            self.groups[file] = row.group
+        if row.site:
+            self._check_agreement("site", file, class_names.comparison_key(row.site), row.place)
+            self.sites[file] = row.site
+
+    def _check_agreement(self, kind: str, file: int, value: object, place: str) -> None:
+        first_value, first_place = self._first_values.setdefault((kind, file), (value, place))
+        if first_value != value:
+            path = self._index.paths[file]
+            raise InputError(f"{place} puts {path} in another {kind} than {first_place} does. Keep one.")
 
 
 def _differ_in_case(finding: str) -> InputError:

@@ -9,15 +9,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.core.text import decode_file_names
 from ivvae_tf.data.images.image_files import SUFFIXES
 
 # Label Studio puts eight hex digits before the name of an upload.
 _UPLOAD = r".*/upload/\d+/[0-9a-f]{8}-([^/]+)"
 
 
+class ExactPath(str):
+    """A cell that names the file at just that path, or none. Another file of the same name never stands in for it."""
+
+
 def normal(text: str) -> str:
     # macOS stores "é" in file names as two characters, where a spreadsheet has one.
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", decode_file_names(text))
 
 
 class FileIndex:
@@ -65,6 +70,8 @@ class FileIndex:
         The path may start above or below the folder, have backslashes, lack its extension or its leading zeros,
         or be part of a URL. `beside` is the subfolder that holds the table, whose files come first.
         """
+        if isinstance(cell, ExactPath):
+            return self._at_exact_path(cell, beside)
         if beside and _parts(cell) and (rows := self._within(self.rows_of(f"{beside}/{cell}"), beside)):
             return rows
         rows = self._fitting(_parts(cell))
@@ -79,6 +86,13 @@ class FileIndex:
             # A spreadsheet takes the zeros off an id.
             rows = self._by_number.get(number[1], [])
         return self._within(rows, beside) or rows
+
+    def _at_exact_path(self, cell: str, beside: str) -> list[int]:
+        path = normal(cell).removeprefix("./")
+        for candidate in (normal(f"{beside}/{path}"), path):
+            if candidate in self._exact:
+                return [self._exact[candidate]]
+        return []
 
     def _within(self, rows: list[int], subfolder: str) -> list[int]:
         return [row for row in rows if self.paths[row].startswith(f"{subfolder}/")]

@@ -73,10 +73,11 @@ def look_like_classes(cells: np.ndarray) -> bool:
     return 2 * len(values) <= len(filled) and (not _are_numbers(values) or _are_ids(values))
 
 
-def objection(counts: collections.Counter[str], is_called_label: bool) -> str | None:
+def objection(counts: collections.Counter[str], is_called_label: bool, is_called_tags: bool = False) -> str | None:
     """Why a column with these counts of its labels is no column of classes, if it is none."""
     rows = counts.total()
-    if example := _several_tags(counts):
+    example = _list_of_tags(counts) or _tags_between_marks(counts) or _tags_between_spaces(counts, is_called_tags)
+    if example:
         return (
             f"has several tags in a cell, such as {some([example])}, but an image has one class a head. "
             "Give each tag a column of 0 and 1"
@@ -113,18 +114,37 @@ def _are_ids(values: Collection[str]) -> bool:
     return min(ids) <= 1 and max(ids) <= 1.25 * len(ids)
 
 
-def _several_tags(values: Collection[str]) -> str | None:
-    """A cell that lists tags. Names hold commas and spaces too, so the parts must recur as tags do."""
-    if listed := [value for value in values if re.fullmatch(r"""(\[\s*["'\d]|\{"choices").*,.*[]}]""", value)]:
-        return min(listed)
-    for separator in "|;, ":
-        parts = {value: [part.strip() for part in value.split(separator)] for value in values}
-        joined = sorted(value for value in values if parts[value][1:])
-        stand_alone = any if separator in "|;" else all
-        of_labels = [value for value in joined if stand_alone(part in values for part in parts[value])]
-        if len(of_labels) > (1 if separator == " " else 0):
-            return of_labels[0]
-        tags = {part for own in parts.values() for part in own}
-        if len(values) > len(tags) and len({len(own) for own in parts.values()}) > 1:
+def _list_of_tags(values: Collection[str]) -> str | None:
+    """A cell such as `['cat', 'dog']`."""
+    lists = [value for value in values if re.fullmatch(r"""(\[\s*["'\d]|\{"choices").*,.*[]}]""", value)]
+    return min(lists, default=None)
+
+
+def _tags_between_marks(values: Collection[str]) -> str | None:
+    """A cell such as `cat|dog`. Names hold commas too, so the parts must recur as tags do."""
+    for separator in "|;,":
+        parts_of = {value: [part.strip() for part in value.split(separator)] for value in values}
+        joined = sorted(value for value in values if len(parts_of[value]) > 1)
+        for value in joined:
+            stands_alone = [part in values for part in parts_of[value]]
+            if all(stands_alone) or (separator != "," and any(stands_alone)):
+                return value
+        tags = set().union(*parts_of.values())
+        lengths = set(map(len, parts_of.values()))
+        if len(values) > len(tags) and len(lengths) > 1:
             return joined[0]
+    return None
+
+
+def _tags_between_spaces(values: Collection[str], is_called_tags: bool) -> str | None:
+    """A cell such as `clear primary water`.
+
+    Class names share words too, as `glass` and `glass bottle` do. Only tags make many combinations of many lengths.
+    """
+    words_of = {value: value.split() for value in values}
+    tags = set().union(*words_of.values())
+    lengths = set(map(len, words_of.values()))
+    most_classes = len(tags) if is_called_tags else 2 * len(tags)
+    if len(values) > most_classes and len(lengths) > 2:
+        return min(value for value in values if len(words_of[value]) > 1)
     return None

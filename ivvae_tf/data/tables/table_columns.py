@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ivvae_tf.core.errors import InputError, check_choice
+from ivvae_tf.core.text import decode_file_names, list_flag
 from ivvae_tf.data import split_names
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.images.image_files import SUFFIXES
@@ -76,7 +77,7 @@ class Columns:
 
 
 def key(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.casefold())
+    return re.sub(r"[\W_]", "", decode_file_names(header).casefold())
 
 
 def is_file_name(cell: str) -> bool:
@@ -211,7 +212,7 @@ def _unrivalled(table: Columns, one_hot: list[int], others: list[int]) -> list[i
     if rivals:
         names = [table.header[index] for index in one_hot]
         raise InputError(
-            f"In {table.name}, {some(names)} may be the classes of one head: --label_columns={','.join(names)}. "
+            f"In {table.name}, {some(names)} may be the classes of one head: {list_flag('label_columns', names)}. "
             f"Or the labels are in {some(table.header[index] for index in rivals)}: --label_columns=NAME."
         )
     return one_hot
