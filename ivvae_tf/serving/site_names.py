@@ -1,7 +1,7 @@
 """Matches the site names of a request to the model's, inside a graph.
 
-As in training, names are the same if they differ only in letter case, character width, Unicode form, spacing or a final
-stop. TensorFlow has no operation that normalises Unicode, so the graph carries a table of the characters that matter.
+It is the twin of `class_names.comparison_key`: letter case, character width, spacing and a final stop do not count.
+TensorFlow has no operation that normalises Unicode, so the graph carries a table of the characters that matter.
 """
 
 import functools
