@@ -10,10 +10,10 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.text import decode_file_names
 from ivvae_tf.data import split_names
 from ivvae_tf.data.findings import some
-from ivvae_tf.data.layout.own_tables import PAGE_HEADER
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.sources import folders
 from ivvae_tf.data.tables import label_table
+from ivvae_tf.data.tables.page_table import PAGE_HEADER
 from ivvae_tf.labelling.csv_lines import split_lines
 
 
