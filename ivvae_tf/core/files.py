@@ -98,26 +98,35 @@ def append(path: Path, content: bytes) -> None:
         raise _write_error(path, error) from error
 
 
+def _guard(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and needs_guard(cell) else cell
+
+
+def without_guard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and needs_guard(cell) else cell
+
+
 def _as_csv(table: pd.DataFrame, with_header: bool) -> str:
-    def guarded(cells: Iterable[Any]) -> list[Any]:
-        return [f"'{cell}" if isinstance(cell, str) and needs_guard(cell) else cell for cell in cells]
+    columns = []
+    for _, column in table.items():
+        cells = column.to_numpy(object, copy=True, na_value=None).tolist()  # type: ignore[call-overload]
+        is_numeric = column.dtype.kind in "biuf"
+        columns.append(cells if is_numeric else [_guard(cell) for cell in cells])
 
-    def cells(column: pd.Series) -> list[Any]:
-        values = column.to_numpy(object, copy=True, na_value=None).tolist()  # type: ignore[call-overload]
-        return values if column.dtype.kind in "biuf" else guarded(values)
-
-    writer = csv.writer(text := io.StringIO())
-    writer.writerows([guarded(map(str, table.columns))] * with_header)
-    writer.writerows(zip(*(cells(column) for _, column in table.items()), strict=True))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    if with_header:
+        writer.writerow([_guard(str(name)) for name in table.columns])
+    writer.writerows(zip(*columns, strict=True))
     return decode_file_names(text.getvalue())
 
 
 def read_table(path: Path) -> pd.DataFrame:
     """The cells that `write_table` was given, as text."""
+    rows = []
     with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        rows = (
-            [sys.intern(cell[1:] if cell[:1] == "'" and needs_guard(cell) else cell) for cell in row]
-            for row in csv.reader(file)
-        )
-        header = next(rows, [])
-        return pd.DataFrame(list(rows), columns=header, dtype=object)
+        for row in csv.reader(file):
+            # Most cells repeat, and interning keeps each once.
+            rows.append([sys.intern(without_guard(cell)) for cell in row])
+    header = rows.pop(0) if rows else []
+    return pd.DataFrame(rows, columns=header, dtype=object)

@@ -82,33 +82,51 @@ def note_copies(
     records: Records, names: Sequence[str], copies: np.ndarray, parts: np.ndarray, findings: Findings
 ) -> None:
     """Names the copies that have left their given split for other `parts` [N], and those whose labels differ."""
-    trained = copies[records.parts == TRAIN]
-    findings.duplicates["train"] = repeated = len(trained) - len(np.unique(trained))
+    in_training = copies[records.parts == TRAIN]
+    repeated = len(in_training) - len(np.unique(in_training))
+    findings.duplicates["train"] = repeated
     if repeated:
         findings.notices.append(
             f"Copies of another training image: {repeated:,}. Copies lie on one side of each split."
         )
     for part in (VALIDATION, TEST):
-        is_given, name = records.parts == part, NAMES[part]
-        rows = np.flatnonzero(is_given & np.isin(copies, copies[records.parts < part]))
-        findings.duplicates[name] = len(rows)
-        if len(rows):
+        split = NAMES[part]
+        is_in_split = records.parts == part
+        leaked = np.flatnonzero(is_in_split & np.isin(copies, copies[records.parts < part]))
+        findings.duplicates[split] = len(leaked)
+        if len(leaked):
+            verb = "are" if len(leaked) > 1 else "is"
+            where = "training" if (parts[leaked] == TRAIN).all() else "training or validation"
+            examples = some((names[row] for row in leaked.tolist()), 10)
             findings.warnings.append(
-                f"Of {counted(is_given.sum(), f'{name} image')}, {len(rows):,} {'are' if rows[1:].size else 'is'} also "
-                f"in {'training' if (parts[rows] == TRAIN).all() else 'training or validation'}: "
-                f"{some((names[row] for row in rows.tolist()), 10)}. Such copies would flatter the {name} scores, "
-                "which leave them out."
+                f"Of {counted(is_in_split.sum(), f'{split} image')}, {len(leaked):,} {verb} also in {where}: "
+                f"{examples}. Such copies would flatter the {split} scores, which leave them out."
             )
-    for head, ids in records.factors.items():
-        rows = np.flatnonzero(ids >= 0)
-        rows = rows[np.argsort(copies[rows], kind="stable")]
-        differ = (copies[rows[1:]] == copies[rows[:-1]]) & (ids[rows[1:]] != ids[rows[:-1]])
-        if differ.any():
-            labels, pairs = records.labels(head), np.column_stack([rows[:-1], rows[1:]])[differ][:5]
-            examples = "; ".join(" but ".join(f"{names[row]!r} is {labels[row]!r}" for row in pair) for pair in pairs)
-            count = counted(len(np.unique(copies[rows[1:]][differ])), "image")
-            prefix = class_names.head_prefix(head, records.factors)
-            findings.warnings.append(f"{prefix}Copies of {count} have labels that conflict: {examples}. Correct those.")
+    for head in records.factors:
+        _warn_of_conflicting_copies(records, head, names, copies, findings)
+
+
+def _warn_of_conflicting_copies(
+    records: Records, head: str, names: Sequence[str], copies: np.ndarray, findings: Findings
+) -> None:
+    ids = records.factors[head]
+    labelled = np.flatnonzero(ids >= 0)
+    # In this order, the copies of one image are neighbours.
+    labelled = labelled[np.argsort(copies[labelled], kind="stable")]
+    firsts = labelled[:-1]
+    seconds = labelled[1:]
+    conflicts = (copies[firsts] == copies[seconds]) & (ids[firsts] != ids[seconds])
+    if not conflicts.any():
+        return
+    labels = records.labels(head)
+    examples = []
+    for first, second in np.column_stack([firsts, seconds])[conflicts][:5]:
+        examples.append(f"{names[first]!r} is {labels[first]!r} but {names[second]!r} is {labels[second]!r}")
+    count = counted(len(np.unique(copies[firsts[conflicts]])), "image")
+    prefix = class_names.head_prefix(head, records.factors)
+    findings.warnings.append(
+        f"{prefix}Copies of {count} have labels that conflict: {'; '.join(examples)}. Correct those."
+    )
 
 
 def _check_trained(

@@ -29,11 +29,14 @@ class Findings:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    """Such as "1 class" or "1,200 images"."""
+    if count != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}"
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
     """The first few, in quotes, and how many more there are."""
     names = list(names)
     shown = ", ".join(repr(name if len(name) <= 80 else f"{name[:80]}…") for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

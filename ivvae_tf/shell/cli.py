@@ -39,7 +39,8 @@ def define_data_options(own_flags: flags.FlagValues, *but: str) -> None:
         define = by_type.get(field.annotation, flags.DEFINE_string)
         text = str(field.description).replace("`", "")
         if name in REPEATED:
-            define, text = flags.DEFINE_multi_string, f"{text} May be repeated."
+            define = flags.DEFINE_multi_string
+            text += " May be repeated."
         elif get_origin(field.annotation) is tuple:
             define = flags.DEFINE_list
         if name not in ("classes", *but):
@@ -78,18 +79,18 @@ def _warn_once(message: str) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
+def _print_help(own_flags: flags.FlagValues, description: str | None) -> None:
+    print(f"{description}\nFlags:")
+    for name in own_flags:
+        print(textwrap.fill(f"--{name}: {own_flags[name].help}", 100, initial_indent="  ", subsequent_indent=" " * 6))
+
+
 def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str | None) -> None:
     """Runs a command. Its flags live apart from absl's global ones, to which TensorFlow adds hundreds."""
 
     def parse(argv: Sequence[str]) -> Sequence[str]:
         if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
-            print(f"{description}\nFlags:")
-            for name in own_flags:
-                print(
-                    textwrap.fill(
-                        f"--{name}: {own_flags[name].help}", 100, initial_indent="  ", subsequent_indent=" " * 6
-                    )
-                )
+            _print_help(own_flags, description)
             sys.exit(0)
         try:
             unused = own_flags(argv)[1:]

@@ -51,7 +51,8 @@ def as_batch(images: Any, image_shape: Sequence[int]) -> np.ndarray:
     if images.dtype.kind not in "buif":
         raise InputError(f"Images must be uint8 in 0-255 or floats in 0-1; received dtype {images.dtype}.")
     is_integer = images.dtype.kind in "ui"
-    low, high = images.min(), images.max()
+    low = images.min()
+    high = images.max()
     if np.isnan(high):
         raise InputError(f"Image {np.isnan(images).any((1, 2, 3)).argmax()} has a NaN pixel.")
     # Resizing in floats leaves rounding errors of this size.

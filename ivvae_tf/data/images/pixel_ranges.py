@@ -137,11 +137,17 @@ class Levels(NamedTuple):
     @classmethod
     def measure(cls, stored: Stored) -> Self:
         if isinstance(stored, np.ndarray):
-            colours, alpha = _parted(stored)
-            ink = "" if alpha is None else "band" if bands.last_band_is_a_picture(stored) else _ink(_usual(stored))
-            return cls(Depth.from_samples(stored).value, *_span(colours), ink)
-        if stored.has_transparency_data and (ink := _ink(pixels := np.asarray(stored.convert("RGBA")))):
-            return cls(Depth.BYTE.value, 0, 255, ink="band" if bands.last_band_is_a_picture(pixels) else ink)
+            colours, alpha = _split_alpha(stored)
+            low, high, kind = _span(colours)
+            ink = ""
+            if alpha is not None:
+                ink = "band" if bands.last_band_is_a_picture(stored) else _ink(_to_uint8(stored))
+            return cls(Depth.from_samples(stored).value, low, high, kind, ink)
+        if stored.has_transparency_data:
+            pixels = np.asarray(stored.convert("RGBA"))
+            ink = _ink(pixels)
+            if ink:
+                return cls(Depth.BYTE.value, 0, 255, ink="band" if bands.last_band_is_a_picture(pixels) else ink)
         extremes = np.array((stored if stored.mode in ("L", "RGB") else stored.convert("RGB")).getextrema())
         return cls(Depth.BYTE.value, int(extremes.min()), int(extremes.max()))
 
@@ -188,9 +194,10 @@ class LevelTally:
     def _span(self, depth: int) -> tuple[float, float]:
         files = [levels for levels in self.deep if levels.depth == depth]
         # A tile may hold nothing but the no-data value, and a whole file may be in other units.
-        ends = np.array([(own.low, own.high) for own in [own for own in files if own.kind != "few"] or files], float)
+        varied = [levels for levels in files if levels.kind != "few"]
+        ends = np.array([(levels.low, levels.high) for levels in varied or files], float)
         low, high = np.quantile(ends, [0.05, 0.95], method="nearest")
-        return _reach(np.unique(ends), low, high, gap=4)
+        return _extend_to_gaps(np.unique(ends), low, high, gap=4)
 
 
 def as_8_bit(stored: Stored, pixel_range: PixelRange) -> Image.Image:
@@ -198,9 +205,9 @@ def as_8_bit(stored: Stored, pixel_range: PixelRange) -> Image.Image:
     black, white, bits, background = pixel_range[:4]
     if isinstance(stored, np.ndarray):
         values = np.nan_to_num(stored, nan=black)
-        levels = _usual(values)
+        levels = _to_uint8(values)
         if bits == 16:
-            _parted(levels)[0][:] = stretched(_parted(values)[0], black, white)
+            _split_alpha(levels)[0][:] = stretched(_split_alpha(values)[0], black, white)
     image = as_image(levels) if isinstance(stored, np.ndarray) else stored
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, (background,) * 3), image.convert("RGBA"))
@@ -215,12 +222,12 @@ def as_image(levels: np.ndarray) -> Image.Image:
     return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
 
 
-def _parted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+def _split_alpha(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The colours, and any transparency."""
     return (values, None) if values.shape[2] % 2 else (values[..., :-1], values[..., -1])
 
 
-def _usual(values: np.ndarray) -> np.ndarray:
+def _to_uint8(values: np.ndarray) -> np.ndarray:
     # Pillow's own conversion would clip everything above 255 to white.
     levels = 255 * np.clip(np.nan_to_num(values), 0, 1) if values.dtype.kind == "f" else np.clip(values >> 8, 0, 255)
     return levels.astype(np.uint8)
@@ -234,23 +241,29 @@ def _ink(pixels: np.ndarray) -> str:
     if pixels[..., -1].min() == 255:
         return ""
     shown = pixels[pixels[..., -1] > pixels[..., -1].max() // 2][:, :-1]
-    is_light, is_dark = shown.min(initial=255) > 255 - _FAINT, shown.max(initial=0) < _FAINT
-    return "mixed" if is_light == is_dark else "light" if is_light else "dark"
+    is_light = shown.min(initial=255) > 255 - _FAINT
+    is_dark = shown.max(initial=0) < _FAINT
+    if is_light == is_dark:
+        return "mixed"
+    return "light" if is_light else "dark"
 
 
 def _span(values: np.ndarray) -> tuple[float, float, str]:
     """The least and greatest of the values [H, W, B] that are no outliers, and the `Levels.kind`."""
-    values = values[:: -(-len(values) // _SURVEYED_SIDE), :: -(-values.shape[1] // _SURVEYED_SIDE)]
+    height, width = values.shape[:2]
+    values = values[:: math.ceil(height / _SURVEYED_SIDE), :: math.ceil(width / _SURVEYED_SIDE)]
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     distinct = distinct.astype(float)
     if len(distinct) < _FEWEST_LEVELS:
         return (float(distinct[0]), float(distinct[-1]), "few") if len(distinct) else (0, 0, "few")
     # A no-data value may fill most of an image, but it is one value and lies at an end. Hot pixels are few.
-    low, high = _reach(distinct, *np.quantile(np.repeat(distinct[1:-1], counts[1:-1]), [0.01, 0.99], method="nearest"))
+    inner_values = np.repeat(distinct[1:-1], counts[1:-1])
+    low, high = np.quantile(inner_values, [0.01, 0.99], method="nearest")
+    low, high = _extend_to_gaps(distinct, low, high)
     return low, high, "" if (low, high) == (distinct[0], distinct[-1]) else "outliers"
 
 
-def _reach(distinct: np.ndarray, low: float, high: float, gap: float = 1) -> tuple[float, float]:
+def _extend_to_gaps(distinct: np.ndarray, low: float, high: float, gap: float = 1) -> tuple[float, float]:
     """How far sorted values go on beyond `low` and `high`, before a step of over `gap` times all that they span."""
 
     def farthest(outward: np.ndarray, other_end: float) -> float:

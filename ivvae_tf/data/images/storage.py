@@ -55,7 +55,8 @@ class DiskImages(_AsArray):
         return len(self.places)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        places, size = self.places[rows], math.prod(self.image_shape)
+        places = self.places[rows]
+        size = math.prod(self.image_shape)
         content = bytearray()
         with self.lock:
             for place in np.ravel(places).tolist():

@@ -2,10 +2,11 @@
 
 import collections
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,8 +22,17 @@ _LONE_CLASS_SHARE = 0.9
 _MAYBE_UNLABELLED = r"(?i)unknown|to[-_ ]?do|inbox"
 
 Tree: TypeAlias = dict[str, "Tree"]
-# From the folders above a file, starting where the tree first branches, to its part and its nested class folders.
-Rule: TypeAlias = Callable[[list[str]], tuple[int, list[str]]]
+
+
+class _Place(NamedTuple):
+    """What a folder's path says of its files: their split, and the class folders that they lie in, outermost first."""
+
+    part: int
+    class_folders: list[str]
+
+
+# Takes the folders above a file, starting where the tree first branches.
+Rule: TypeAlias = Callable[[list[str]], _Place]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,56 +56,120 @@ class Layout:
     findings: Findings
 
 
+@dataclasses.dataclass(frozen=True)
+class _TopLevel:
+    """The folders where the tree first branches.
+
+    Attributes:
+        wrappers: the folders above them, each of which holds just the next.
+        tree: by name, what each holds.
+        subfolders: by name, the names in lower case at which each branches in turn.
+        splits: the split of each whose name stands for one.
+    """
+
+    wrappers: list[str]
+    tree: Tree
+    subfolders: dict[str, set[str]]
+    splits: dict[str, int]
+
+    def path_from_top(self, names: list[str]) -> list[str]:
+        """The folders of a path from the top level on, or none if it does not pass through that level."""
+        depth = len(self.wrappers)
+        passes_through = names[:depth] == self.wrappers and len(names) > depth and names[depth] in self.tree
+        return names[depth:] if passes_through else []
+
+
 def infer(paths: Sequence[str], options: Options) -> Layout:
-    sizes, asked = collections.Counter(path.rpartition("/")[0] for path in paths), options.class_folders
-    unlabelled = _unlabelled(sizes, options)
-    wrappers, top = _unwrapped(_tree(sizes, unlabelled))
-    held = {name: set(_keys(_unwrapped(inner)[1])) for name, inner in top.items()}
-    roles = {name: split_names.role_of(name, options.split_names) for name in top}
-    splits = {name: role for name, role in roles.items() if role is not None and role != UNLABELLED}
-    level = asked if asked in ("outer", "inner") else "inner" if _are_splits(splits, held, options) else "outer"
+    """Reads the folders of N `paths` as splits and classes."""
+    chosen_level = options.class_folders
+    folder_of_file = [path.rpartition("/")[0] for path in paths]
+    folders = list(dict.fromkeys(folder_of_file))
+    unlabelled = _unlabelled_folders(folders, options)
+    top = _find_top_level(_tree(folders, unlabelled), options)
+    level = _class_level(top, options)
+
     findings = Findings()
-    if level == "inner":
-        rule = _by_split(top, splits, held, options, findings)
-    else:
-        rule = _by_class(top, splits, options, findings)
-    places = {}
-    for folder in sizes:
-        names = folder.split("/") if folder else []
-        is_inside = names[: len(wrappers)] == wrappers and names[len(wrappers) :][:1] and names[len(wrappers)] in top
-        part, nested = rule(names[len(wrappers) :]) if is_inside else (TRAIN, [])
-        has_labels = part != UNLABELLED and unlabelled.isdisjoint(names) and asked != "none"
-        places[folder] = TRAIN if part == UNLABELLED else part, list(map(label_of, nested)) if has_labels else []
-    labelled = sum(size for folder, size in sizes.items() if places[folder][1])
-    # A lone folder with nearly all the images only holds them.
-    if len(top) == 1 and level == "outer" and not asked and labelled > _LONE_CLASS_SHARE * len(paths):
-        places = {folder: (part, []) for folder, (part, _) in places.items()}
+    make_rule = _rule_for_split_folders if level == "inner" else _rule_for_class_folders
+    rule = make_rule(top, options, findings)
+    places = {folder: _place(folder, top, rule, unlabelled, options) for folder in folders}
+
     question = None
-    if not asked:
-        question = _question(top, splits, held) if level == "outer" else None
-        question = question or _nested_question(places.values(), findings) or _vague_question(places.values(), options)
-    if named := sorted(name for name in unlabelled if "unlabel" not in name.casefold()):
+    if not chosen_level:
+        labelled_count = sum(1 for folder in folder_of_file if places[folder].class_folders)
+        # A lone folder with nearly all the images only holds them.
+        if len(top.tree) == 1 and level == "outer" and labelled_count > _LONE_CLASS_SHARE * len(paths):
+            places = {folder: _Place(place.part, []) for folder, place in places.items()}
+        if level == "outer":
+            question = _outer_or_inner_question(top)
+        question = question or _depth_question(places.values(), findings)
+        question = question or _class_or_unlabelled_question(places.values(), options)
+    _note_unlabelled_folders(unlabelled, findings)
+
+    parts = np.array([places[folder].part for folder in folder_of_file])
+    labels = [_label(places[folder].class_folders, chosen_level) for folder in folder_of_file]
+    return Layout(parts, labels, chosen_level or level, bool(chosen_level), question, findings)
+
+
+def _find_top_level(tree: Tree, options: Options) -> _TopLevel:
+    wrappers, top = _unwrap(tree)
+    subfolders = {name: _subfolder_keys(inner) for name, inner in top.items()}
+    splits = {}
+    for name in top:
+        role = split_names.role_of(name, options.split_names)
+        if role is not None and role != UNLABELLED:
+            splits[name] = role
+    return _TopLevel(wrappers, top, subfolders, splits)
+
+
+def _class_level(top: _TopLevel, options: Options) -> str:
+    """The top folders are the classes for "outer", and are splits for "inner"."""
+    if options.class_folders in ("outer", "inner"):
+        return options.class_folders
+    return "inner" if _are_splits(top, options) else "outer"
+
+
+def _place(folder: str, top: _TopLevel, rule: Rule, unlabelled: set[str], options: Options) -> _Place:
+    names = folder.split("/") if folder else []
+    from_top = top.path_from_top(names)
+    if not from_top:
+        return _Place(TRAIN, [])
+    part, class_folders = rule(from_top)
+    if part == UNLABELLED:
+        return _Place(TRAIN, [])
+    if options.class_folders == "none" or not unlabelled.isdisjoint(names):
+        return _Place(part, [])
+    return _Place(part, [label_of(name) for name in class_folders])
+
+
+def _label(class_folders: list[str], chosen_level: str | None) -> str:
+    if not class_folders:
+        return ""
+    if chosen_level == "deepest":
+        return class_folders[-1]
+    depth = int(chosen_level) if chosen_level and chosen_level.isdecimal() else 1
+    return class_folders[:depth][-1]
+
+
+def _note_unlabelled_folders(unlabelled: Iterable[str], findings: Findings) -> None:
+    names = sorted(name for name in unlabelled if "unlabel" not in name.casefold())
+    if names:
         findings.notices.append(
-            f"The images in {some(named)} have no label. If that is a class: {role_flag(named[0], 'class')}."
+            f"The images in {some(names)} have no label. If that is a class: {role_flag(names[0], 'class')}."
         )
-    depth = int(asked) if asked and asked.isdecimal() else None if asked == "deepest" else 1
-    found = [places[path.rpartition("/")[0]] for path in paths]
-    labels = ["".join(nested[:depth][-1:]) for _, nested in found]
-    return Layout(np.array([part for part, _ in found]), labels, asked or level, bool(asked), question, findings)
 
 
 def label_of(folder_name: str) -> str:
     return normal(os.fsencode(folder_name).decode(errors="replace")).strip()
 
 
-def _unlabelled(folders: Iterable[str], options: Options) -> set[str]:
+def _unlabelled_folders(folders: Iterable[str], options: Options) -> set[str]:
     """The names of the folders, at any depth, whose images have no label."""
     names = {name for folder in folders for name in folder.split("/")}
     found = {name for name in names if split_names.role_of(name, options.split_names) == UNLABELLED}
     # Beside `torn_label`, the folder `no_label` holds bottles without one.
     if any(re.search("label(?!l?ed)", name.casefold()) for name in names - found):
-        said = split_names.given(options.split_names)
-        return {name for name in found if name.casefold() in said or not re.search("labels?$", name.casefold())}
+        stated = split_names.given(options.split_names)
+        return {name for name in found if name.casefold() in stated or not re.search("labels?$", name.casefold())}
     return found
 
 
@@ -111,7 +185,7 @@ def _tree(folders: Iterable[str], unlabelled: Collection[str]) -> Tree:
     return tree
 
 
-def _unwrapped(tree: Tree, classes: Collection[str] = ()) -> tuple[list[str], Tree]:
+def _unwrap(tree: Tree, classes: Collection[str] = ()) -> tuple[list[str], Tree]:
     """The folders that each hold just the next, and what the last of them holds. None of `classes` is a wrapper."""
     wrappers = []
     while len(tree) == 1:
@@ -123,85 +197,111 @@ def _unwrapped(tree: Tree, classes: Collection[str] = ()) -> tuple[list[str], Tr
     return wrappers, tree
 
 
-def _keys(names: Iterable[str]) -> list[str]:
-    return [name.casefold() for name in names]
+def _keys(names: Iterable[str]) -> set[str]:
+    return {name.casefold() for name in names}
 
 
-def _are_splits(roles: dict[str, int], held: dict[str, set[str]], options: Options) -> bool:
+def _subfolder_keys(tree: Tree) -> set[str]:
+    _, branches = _unwrap(tree)
+    return _keys(branches)
+
+
+def _are_splits(top: _TopLevel, options: Options) -> bool:
     """A name alone is weak evidence, since a train is also a vehicle and `valid` may stand beside `invalid`."""
-    plain_roles = {role for name, role in roles.items() if name.casefold() in split_names.PLAIN_NAMES}
-    if len(plain_roles) > 1 or (len(set(roles.values())) > 1 and 2 * len(roles) >= len(held)):
+    plainly_named = {role for name, role in top.splits.items() if name.casefold() in split_names.PLAIN_NAMES}
+    if len(plainly_named) > 1:
         return True
-    if split_names.given(options.split_names).keys() & set(_keys(roles)) or (roles and len(held) == 1):
+    if len(set(top.splits.values())) > 1 and 2 * len(top.splits) >= len(top.tree):
         return True
-    if any(_holds_siblings(name, held) for name in held):
+    if _keys(top.splits) & split_names.given(options.split_names).keys():
         return True
-    for name in roles:
-        others = [other for other in held if other != name]
-        if held[name] & set(_keys(others)) or any(len(held[name] & held[other]) > 1 for other in others):
+    if top.splits and len(top.tree) == 1:
+        return True
+    if any(_repeats_its_siblings(name, top) for name in top.tree):
+        return True
+    for name in top.splits:
+        inside = top.subfolders[name]
+        others = [other for other in top.tree if other != name]
+        if inside & _keys(others) or any(len(inside & top.subfolders[other]) > 1 for other in others):
             return True
     return False
 
 
-def _holds_siblings(name: str, held: dict[str, set[str]]) -> bool:
-    """Whether a folder repeats the class folders that stand beside it."""
-    beside = set(_keys(held))
-    return sum(other.casefold() in held[name] and not held[other] & beside for other in held) > 1
+def _repeats_its_siblings(name: str, top: _TopLevel) -> bool:
+    """Whether a folder holds several of the class folders that stand beside it."""
+    siblings = _keys(top.tree)
+    inside = [other for other in top.tree if other.casefold() in top.subfolders[name]]
+    class_folders = [other for other in inside if top.subfolders[other].isdisjoint(siblings)]
+    return len(class_folders) > 1
 
 
 def _is_dataset(tree: Tree) -> bool:
     """Whether it holds several splits with the same class folders."""
-    splits = [inner for name, inner in _unwrapped(tree)[1].items() if split_names.role_of(name) is not None]
-    holders = collections.Counter(name for inner in splits for name in _keys(_unwrapped(inner)[1]))
-    return sum(count > 1 for count in holders.values()) > 1
+    split_counts: collections.Counter[str] = collections.Counter()
+    _, branches = _unwrap(tree)
+    for name, inner in branches.items():
+        if split_names.role_of(name) is not None:
+            split_counts.update(_subfolder_keys(inner))
+    shared = [name for name, count in split_counts.items() if count > 1]
+    return len(shared) > 1
 
 
-def _question(top: Tree, roles: dict[str, int], held: dict[str, set[str]]) -> str | None:
+def _outer_or_inner_question(top: _TopLevel) -> str | None:
     """Asks which level holds the classes, where the tree allows two."""
-    if whole := next((name for name, inner in top.items() if _is_dataset(inner)), None):
-        return (
-            f"The folder {whole!r} holds splits with class folders of their own. To read those, give that folder as "
-            f"--dataset. With --class_folders=outer the classes are {some(top)}."
-        )
-    holders = collections.Counter(name for names in held.values() for name in names)
-    inner = sorted(name for name, count in holders.items() if count > 1 and 2 * count >= len(top))
+    outer = list(top.tree)
+    for name in outer:
+        if _is_dataset(top.tree[name]):
+            return (
+                f"The folder {name!r} holds splits with class folders of their own. To read those, give that folder "
+                f"as --dataset. With --class_folders=outer the classes are {some(outer)}."
+            )
+    holder_counts = collections.Counter(itertools.chain(*top.subfolders.values()))
+    inner = [name for name, count in holder_counts.items() if count > 1 and 2 * count >= len(outer)]
     if len(inner) < 2:
-        inner = sorted(name for folder in roles if len(held[folder]) > 1 for name in held[folder])
-    if len(inner) < 2 or _hold_splits(top):
+        inner = []
+        for split in top.splits:
+            if len(top.subfolders[split]) > 1:
+                inner += top.subfolders[split]
+    if len(inner) < 2 or _splits_lie_within_classes(top.tree):
         return None
-    names = list(top)
-    example = list_flag("split_names", [f"{names[0]}=train", f"{names[-1]}=test"])
+    example = list_flag("split_names", [f"{outer[0]}=train", f"{outer[-1]}=test"])
     return (
-        f"The folders can be read in two ways. With --class_folders=outer the classes are {some(top)}. "
-        f"With --class_folders=inner they are {some(inner)}. If the outer folders are splits, say which is which, "
-        f"as in {example}."
+        f"The folders can be read in two ways. With --class_folders=outer the classes are {some(outer)}. "
+        f"With --class_folders=inner they are {some(sorted(inner))}. If the outer folders are splits, say which is "
+        f"which, as in {example}."
     )
 
 
-def _nested_question(places: Iterable[tuple[int, list[str]]], findings: Findings) -> str | None:
+def _depth_question(places: Iterable[_Place], findings: Findings) -> str | None:
     """Names the levels within the class folders. It asks if the splits repeat them, as patients would not."""
-    parts: dict[tuple[str, ...], set[int]] = collections.defaultdict(set)
-    for part, nested in places:
-        parts[tuple(nested)].add(part)
-    parts.pop((), None)
-    levels, count = [], 0
-    for depth in range(1, max(map(len, parts), default=0) + 1):
-        names = sorted({nested[:depth][-1] for nested in parts})
-        if len({nested[:depth] for nested in parts}) > count and len(names) > 1:
-            levels.append(f"--class_folders={depth} gives {counted(len(names), 'class')}: {some(names)}.")
-        count = len({nested[:depth] for nested in parts})
-    if len(levels) < 2:
+    parts_by_path = collections.defaultdict(set)
+    for place in places:
+        if place.class_folders:
+            parts_by_path[tuple(place.class_folders)].add(place.part)
+
+    choices = []
+    count_above = 0
+    for depth in range(1, max(map(len, parts_by_path), default=0) + 1):
+        paths = {path[:depth] for path in parts_by_path}
+        names = sorted({path[-1] for path in paths})
+        if len(paths) > count_above and len(names) > 1:
+            choices.append(f"--class_folders={depth} gives {counted(len(names), 'class')}: {some(names)}.")
+        count_above = len(paths)
+    if len(choices) < 2:
         return None
-    if sum(len(nested) > 1 and len(own) > 1 for nested, own in parts.items()) > 1:
-        return " ".join(["The class folders have levels, and each could be the classes.", *levels])
-    findings.warnings.append(" ".join(["The first level of the folders is read as the classes.", *levels]))
+
+    in_several_splits = [path for path, parts in parts_by_path.items() if len(path) > 1 and len(parts) > 1]
+    if len(in_several_splits) > 1:
+        return " ".join(["The class folders have levels, and each could be the classes.", *choices])
+    findings.warnings.append(" ".join(["The first level of the folders is read as the classes.", *choices]))
     return None
 
 
-def _vague_question(places: Iterable[tuple[int, list[str]]], options: Options) -> str | None:
-    said = split_names.given(options.split_names)
-    for name in (nested[0] for _, nested in places if nested):
-        if re.fullmatch(_MAYBE_UNLABELLED, name) and name.casefold() not in said:
+def _class_or_unlabelled_question(places: Iterable[_Place], options: Options) -> str | None:
+    stated = split_names.given(options.split_names)
+    names = [place.class_folders[0] for place in places if place.class_folders]
+    for name in names:
+        if re.fullmatch(_MAYBE_UNLABELLED, name) and name.casefold() not in stated:
             return (
                 f"The folder {name!r} can be read in two ways. If its images have no label yet: "
                 f"{role_flag(name, 'unlabelled')}. If it is a class: {role_flag(name, 'class')}."
@@ -209,54 +309,74 @@ def _vague_question(places: Iterable[tuple[int, list[str]]], options: Options) -
     return None
 
 
-def _hold_splits(top: Tree, entries: Sequence[str] = ()) -> bool:
-    """Whether each class has its splits inside it."""
-    roles = {split_names.role_of(name, entries) for inner in top.values() for name in inner}
+def _splits_lie_within_classes(tree: Tree, stated_roles: Sequence[str] = ()) -> bool:
+    roles = {split_names.role_of(name, stated_roles) for name in itertools.chain(*tree.values())}
     return len(roles) > 1 and None not in roles
 
 
-def _by_class(top: Tree, roles: dict[str, int], options: Options, findings: Findings) -> Rule:
-    if _hold_splits(top, options.split_names):
-        return lambda names: (
-            split_names.role_of("/".join(names[1:2]), options.split_names) or TRAIN,
-            [names[0], *names[2:]],
-        )
-    for name in roles:
-        if roles[name] == TEST and re.fullmatch(r"test(ing)?\d*", name.casefold()) and not options.class_folders:
+def _rule_for_class_folders(top: _TopLevel, options: Options, findings: Findings) -> Rule:
+    """For a tree whose top folders are the classes."""
+
+    def class_then_split(names: list[str]) -> _Place:
+        role = split_names.role_of(names[1], options.split_names) if len(names) > 1 else None
+        return _Place(TRAIN if role is None else role, [names[0], *names[2:]])
+
+    def class_alone(names: list[str]) -> _Place:
+        is_class = names[0].casefold() not in ("labelled", "labeled")
+        return _Place(TRAIN, names if is_class else [])
+
+    if _splits_lie_within_classes(top.tree, options.split_names):
+        return class_then_split
+    for name, role in top.splits.items():
+        if role == TEST and re.fullmatch(r"test(ing)?\d*", name.casefold()) and not options.class_folders:
             findings.warnings.append(
                 f"The folder {name!r} is read as a class. If it is none: {role_flag(name, 'test')}."
             )
-    return lambda names: (TRAIN, [] if re.fullmatch("labell?ed", names[0].casefold()) else names)
+    return class_alone
 
 
-def _by_split(
-    top: Tree, roles: dict[str, int], held: dict[str, set[str]], options: Options, findings: Findings
-) -> Rule:
-    splits = [name for name, role in roles.items() if role in (TRAIN, VALIDATION, TEST)] or list(top)
-    in_splits = {name for split in splits for name in held[split]}
-    # Class folders may stand beside a test folder, with no training folder around them.
-    beside = [name for name in top if name not in roles] if in_splits & set(_keys(top.keys() - roles.keys())) else []
-    beside = [name for name in beside if not _holds_siblings(name, held)]
-    classes = {name for split in splits if len(held[split]) > 1 for name in held[split]} | set(_keys(beside))
-    roles, depths = dict(roles), dict.fromkeys(beside, 0)
-    for name in [name for name in top if name not in beside]:
-        wrappers, inner = _unwrapped(top[name], classes)
+def _rule_for_split_folders(top: _TopLevel, options: Options, findings: Findings) -> Rule:
+    """For a tree whose top folders are splits, with the classes inside them."""
+    splits = [name for name, role in top.splits.items() if role in (TRAIN, VALIDATION, TEST)] or list(top.tree)
+    top_classes = _classes_beside_splits(top, splits)
+    classes = _keys(top_classes)
+    for split in splits:
+        if len(top.subfolders[split]) > 1:
+            classes |= top.subfolders[split]
+
+    roles = dict(top.splits)
+    # By top folder, how deep its class folders lie. One that has none is left out.
+    class_depths = dict.fromkeys(top_classes, 0)
+    for name in top.tree:
+        if name in top_classes:
+            continue
+        wrappers, inner = _unwrap(top.tree[name], classes)
+        holds_a_class = not classes.isdisjoint(_keys(inner))
         if name not in roles:
-            roles[name] = _role_of_other(name, bool(classes & set(_keys(inner))), options, findings)
-        if len(inner) > 1 or any(key in classes or class_names.twin(key, classes) for key in _keys(inner)):
-            depths[name] = 1 + len(wrappers)
+            roles[name] = _role_of_other(name, holds_a_class, options, findings)
+        if len(inner) > 1 or holds_a_class or any(class_names.twin(key, classes) for key in _keys(inner)):
+            class_depths[name] = 1 + len(wrappers)
         elif inner and classes and roles[name] != UNLABELLED:
             lone = "/".join([name, *wrappers, *inner])
             findings.warnings.append(f"{lone!r} is none of the classes {some(sorted(classes))}, so it gives no label.")
-    if not (depths or options.class_folders):
+    if not class_depths and not options.class_folders:
         findings.notices.append(
-            f"The folders {some(top)} are read as splits. If they are classes: --class_folders=outer."
+            f"The folders {some(top.tree)} are read as splits. If they are classes: --class_folders=outer."
         )
 
-    def rule(names: list[str]) -> tuple[int, list[str]]:
-        return roles.get(names[0], TRAIN), names[depths.get(names[0], len(names)) :]
+    def split_then_class(names: list[str]) -> _Place:
+        class_depth = class_depths.get(names[0], len(names))
+        return _Place(roles.get(names[0], TRAIN), names[class_depth:])
 
-    return rule
+    return split_then_class
+
+
+def _classes_beside_splits(top: _TopLevel, splits: Sequence[str]) -> list[str]:
+    """Class folders may stand beside a test folder, with no training folder around them."""
+    others = [name for name in top.tree if name not in top.splits]
+    if all(top.subfolders[split].isdisjoint(_keys(others)) for split in splits):
+        return []
+    return [name for name in others if not _repeats_its_siblings(name, top)]
 
 
 def _role_of_other(name: str, holds_classes: bool, options: Options, findings: Findings) -> int:

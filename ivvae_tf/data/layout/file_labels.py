@@ -1,8 +1,9 @@
 """Adds up what the folders and the tables say of each file: its labels, its split, its group and its site."""
 
 import collections
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,11 +78,14 @@ def _may_name_missing_files(source: Source, options: Options) -> bool:
 
 def head_names(columns_by_table: Sequence[Sequence[str]]) -> dict[str, str]:
     """The head of each label column. Head names become keys of serving signatures, which take only ASCII."""
+    columns = dict.fromkeys(itertools.chain(*columns_by_table))
+    if all(len(table_columns) <= 1 for table_columns in columns_by_table):
+        return dict.fromkeys(columns, ONLY_HEAD)
     heads = {}
-    for number, column in enumerate(dict.fromkeys(column for own in columns_by_table for column in own), 1):
+    for number, column in enumerate(columns, 1):
         name = re.sub(r"[ .-]+", "_", column)
         heads[column] = name if re.fullmatch(r"[a-z]\w*", name, re.ASCII) else f"head{number}"
-    return heads if any(columns[1:] for columns in columns_by_table) else dict.fromkeys(heads, ONLY_HEAD)
+    return heads
 
 
 def _splits_by_table_name(
@@ -240,7 +244,8 @@ def _with_folders(
             f"The table has no label for {len(cleared):,} images in class folders, which keep theirs."
         )
         cleared = set()
-    added = sum(map(bool, layout.labels)) - len(in_both) - len(cleared)
+    # How many labels only the folders give.
+    added = len(layout.labels) - layout.labels.count("") - len(in_both) - len(cleared)
     if not (layout.is_chosen or _are_classes(given, in_both, added, layout)):
         findings.notices.append(
             f"The labels name none of the folders {some(sorted(set(layout.labels) - {''}))}, so those are not read as "
@@ -266,22 +271,32 @@ def _with_folders(
 def _are_classes(given: list[str], in_both: list[int], added: int, layout: Layout) -> bool:
     """Whether the folders are classes of the table's kind. It asks where the answer is open and would matter."""
     sizes = collections.Counter(filter(None, layout.labels))
-    shared, differing = set(given) & sizes.keys(), sum(given[file] != layout.labels[file] for file in in_both)
-    is_by_chance = all(map(str.isdigit, shared)) and 2 * differing > len(in_both) >= _MANY_ROWS
-    if not in_both or (shared and not is_by_chance) or (len(set(given) - {""}) == 1 and len(sizes) > 1):
+    table_classes = set(given) - {""}
+    shared = table_classes & sizes.keys()
+    differing = sum(given[file] != layout.labels[file] for file in in_both)
+    # Numbered folders and class ids can share names by chance.
+    is_by_chance = all(map(str.isdigit, shared)) and len(in_both) >= _MANY_ROWS and 2 * differing > len(in_both)
+    if not in_both or (shared and not is_by_chance):
         return True
-    pairs = collections.Counter((layout.labels[file], given[file]) for file in in_both)
-    if added and all(count == sizes[folder] for (folder, _), count in pairs.items()):
-        return True  # The table gives whole folders new names.
-    stems = {re.sub(r"\d+", "", name) for name in sizes}
-    is_serial = len(stems) == 1 and not re.fullmatch(r"(?i)((class|label|grade|type|level|c|n)\W?_?)?", min(stems))
-    if added < len(in_both) or is_serial or len(sizes) == 1:
+    if len(table_classes) == 1 and len(sizes) > 1:
+        return True
+    pair_counts = collections.Counter((layout.labels[file], given[file]) for file in in_both)
+    renames_whole_folders = all(count == sizes[folder] for (folder, _), count in pair_counts.items())
+    if added and renames_whole_folders:
+        return True
+    if added < len(in_both) or len(sizes) == 1 or _are_numbered_batches(sizes):
         return False
     raise InputError(
         f"The table gives {counted(differing, 'image')} another class than its folder's, such as "
         f"{given[in_both[0]]!r} in {layout.labels[in_both[0]]!r}. If the folders are classes too, and label the other "
         f"{added:,}, give --class_folders={layout.level}. If they are no classes, give --class_folders=none."
     )
+
+
+def _are_numbered_batches(folders: Iterable[str]) -> bool:
+    """Whether the names differ only in a number, and are not those of numbered classes."""
+    stems = {re.sub(r"\d+", "", name) for name in folders}
+    return len(stems) == 1 and not re.fullmatch(r"(?i)((class|label|grade|type|level|c|n)\W?_?)?", min(stems))
 
 
 def _accept(layout: Layout, findings: Findings) -> None:
@@ -291,5 +306,6 @@ def _accept(layout: Layout, findings: Findings) -> None:
     findings.add(layout.findings)
     spellings: dict[str, str] = {}
     for name in dict.fromkeys(layout.labels):
-        if (first := spellings.setdefault(name.casefold(), name)) != name:
+        first = spellings.setdefault(name.casefold(), name)
+        if first != name:
             raise _differ_in_case(f"There are class folders called {first!r} and {name!r}")

@@ -20,7 +20,10 @@ def kept_images(folder: Path, paths: Sequence[str], options: Options, findings: 
         raise InputError(f"--exclude and --split_names leave out every image in {folder}.")
     if options.exclude or len(kept) < len(paths):
         findings.notices.append(f"--exclude and --split_names leave out {counted(len(paths) - len(kept), 'image')}.")
-    if options.keep_masks or not (is_mask := masks.among(folder, kept)).any():
+    if options.keep_masks:
+        return kept
+    is_mask = masks.among(folder, kept)
+    if not is_mask.any():
         return kept
     findings.notices.append(
         f"Left out {counted(is_mask.sum(), 'mask')} of other images: {some(itertools.compress(kept, is_mask), 2)}. "
@@ -32,14 +35,14 @@ def kept_images(folder: Path, paths: Sequence[str], options: Options, findings: 
 def without_excluded(paths: Sequence[str], options: Options) -> list[str]:
     """A pattern may fit a file's name, a folder's name, or any run of the names in a path. Letter case is free."""
     ignored = [name for name, role in split_names.given(options.split_names).items() if role == split_names.IGNORED]
-    patterns = [f"{_expression(pattern)}(/|$)" for pattern in options.exclude]
+    patterns = [f"{_glob_to_regex(pattern)}(/|$)" for pattern in options.exclude]
     patterns += [f"{re.escape(name)}/" for name in ignored]
     if not patterns:
         return list(paths)
-    fits = re.compile(f"(^|/)({'|'.join(patterns)})", re.IGNORECASE).search
-    return [path for path in paths if not fits(normal(path))]
+    excluded = re.compile(f"(^|/)({'|'.join(patterns)})", re.IGNORECASE)
+    return [path for path in paths if not excluded.search(normal(path))]
 
 
-def _expression(pattern: str) -> str:
+def _glob_to_regex(pattern: str) -> str:
     plain = normal(pattern).replace("\\", "/").removeprefix("./").removeprefix("**/").strip("/")
     return re.sub(r"\\[Zz]$", "", fnmatch.translate(plain))

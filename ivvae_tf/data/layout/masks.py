@@ -25,6 +25,8 @@ _PAIRS = 16
 _FLAT = 0.5
 # A photo is this much less flat than its mask. Digits and sprites are all about as flat as one another.
 _LESS_FLAT = 0.25
+# A series whose first files are less flat than this is one of photos.
+_SURELY_PHOTO = 0.4
 _SIDE = 32
 # A word in fewer names than this identifies a picture, as a number does.
 _COMMON_WORD = 5
@@ -54,22 +56,31 @@ class _Series:
 
     @functools.cached_property
     def sample(self) -> list[_Key]:
-        return _some(list(self.rows), _PAIRS)
+        return _sample(list(self.rows), _PAIRS)
 
     def row_for(self, key: _Key) -> int | None:
         """The file of that name. A photo's several masks may be numbered after it."""
-        rows = self.rows.get(key) or (self.rows.get(key[:-1]) if key[1:] else None)
+        rows = self.rows.get(key)
+        if not rows and len(key) > 1:
+            rows = self.rows.get(key[:-1])
         return rows[0] if rows else None
+
+
+# The series that have a file of that name, by the name and by any folder above them.
+_Namesakes = dict[tuple[tuple[str, ...], _Key], list[_Series]]
+# A possible mask and its photo.
+_Pair = tuple[_Look, _Look]
 
 
 def among(folder: Path, paths: Sequence[str]) -> np.ndarray:
     """Which of the N files at `paths` within `folder` are masks of others, as bool [N]."""
     look = functools.lru_cache(4096)(lambda row: _look(folder / paths[row]))
-    is_mask, is_blank = np.zeros((2, len(paths)), bool)
+    is_mask = np.zeros(len(paths), bool)
+    is_blank = np.zeros(len(paths), bool)
     seen = [look(row).flatness for row in _first_look(paths)]
     if not seen or max(seen) < max(_FLAT + 0.1, min(seen) + _LESS_FLAT):
         return is_mask
-    for series, photos in _matches(_series(paths), look):
+    for series, photos in _matches(_group_into_series(paths), look):
         looks = [look(series.rows[key][0]) for key in series.sample]
         no_photo = all(one.flatness >= _LESS_FLAT for one in looks)
         found = is_mask if any(one.contrast for one in looks) else is_blank
@@ -80,21 +91,22 @@ def among(folder: Path, paths: Sequence[str]) -> np.ndarray:
     return is_mask | (is_blank & is_mask.any())
 
 
-def _matches(every: list[_Series], look: Callable[[int], _Look]) -> Iterator[tuple[_Series, _Series]]:
+def _matches(all_series: list[_Series], look: Callable[[int], _Look]) -> Iterator[tuple[_Series, _Series]]:
     """Each series of masks, with that of its photos."""
-    namesakes: dict[tuple[tuple[str, ...], _Key], list[_Series]] = defaultdict(list)
-    for series in every:
+    namesakes: _Namesakes = defaultdict(list)
+    for series in all_series:
         for depth, key in itertools.product(range(len(series.folder) + 1), series.rows):
             namesakes[series.folder[:depth], key].append(series)
-    words_of_all = frozenset.intersection(*(series.words for series in every))
+    words_of_all = frozenset.intersection(*(series.words for series in all_series))
     undecided: dict[tuple, list[tuple[_Series, _Series]]] = defaultdict(list)
-    for series in every:
-        # Most series are photos, which their first file shows.
-        if any(np.median([look(series.rows[key][0]).flatness for key in series.sample[:n]]) < 0.4 for n in (1, 3, 7)):
+    for series in all_series:
+        if _is_surely_photos(series, look):
             continue
-        paired = ((other, pairs) for other in _partners(series, namesakes) if (pairs := _pairs(series, other, look)))
         nearest = None
-        for photos, pairs in paired:
+        for photos in _partners(series, namesakes):
+            pairs = _pairs(series, photos, look)
+            if not pairs:
+                continue
             if _follow_the_photos(pairs) or _belong_together(series, photos, pairs, words_of_all):
                 yield series, photos
                 break
@@ -104,12 +116,23 @@ def _matches(every: list[_Series], look: Callable[[int], _Look]) -> Iterator[tup
                 undecided[series.folder[-1:], nearest.folder[-1:]].append((series, nearest))
     # The few masks in each of many classes prove together what they cannot alone.
     for matches in undecided.values():
-        pairs = [pair for series, photos in _some(matches, _PAIRS) for pair in _pairs(series, photos, look)]
+        pairs = []
+        for series, photos in _sample(matches, _PAIRS):
+            pairs += _pairs(series, photos, look)
         if _follow_the_photos(pairs):
             yield from matches
 
 
-def _some(items: Sequence, count: int) -> list:
+def _is_surely_photos(series: _Series, look: Callable[[int], _Look]) -> bool:
+    """Most series are photos, which their first file shows. More files are read only if it does not."""
+    for count in (1, 3, 7):
+        flatness = [look(series.rows[key][0]).flatness for key in series.sample[:count]]
+        if np.median(flatness) < _SURELY_PHOTO:
+            return True
+    return False
+
+
+def _sample(items: Sequence, count: int) -> list:
     return random.Random(0).sample(items, min(count, len(items)))
 
 
@@ -119,10 +142,10 @@ def _first_look(paths: Sequence[str]) -> list[int]:
     for row, path in enumerate(paths):
         stem, _, suffix = path.rpartition(".")
         sorts[path.rpartition("/")[0], suffix, stem[-1:].isdigit()] = row
-    return _some(range(len(paths)), _FIRST_LOOK) + _some(list(sorts.values()), 3 * _FIRST_LOOK)
+    return _sample(range(len(paths)), _FIRST_LOOK) + _sample(list(sorts.values()), 3 * _FIRST_LOOK)
 
 
-def _series(paths: Sequence[str]) -> list[_Series]:
+def _group_into_series(paths: Sequence[str]) -> list[_Series]:
     names = []
     for path in paths:
         parent, _, name = path.rpartition("/")
@@ -144,31 +167,44 @@ def _trimmed(rows: dict[_Key, list[int]]) -> dict[_Key, list[int]]:
     return rows
 
 
-def _partners(series: _Series, namesakes: dict) -> Iterator[_Series]:
+def _partners(series: _Series, namesakes: _Namesakes) -> Iterator[_Series]:
     """Other series that have the same names, the nearest and the most alike first."""
-    own, tried = {*series.folder, *series.words}, {series}
-    names = dict.fromkeys(name for key in series.sample[:3] for name in (key, key[:-1] or key))
+    words = {*series.folder, *series.words}
+    names = []
+    for key in series.sample[:3]:
+        names += [key, key[:-1] or key]
+    tried = {series}
     for depth in range(len(series.folder), -1, -1):
-        found = [namesakes.get((series.folder[:depth], name), ()) for name in names]
-        others = dict.fromkeys(o for some in found if len(some) <= _MOST_NAMESAKES for o in some if o not in tried)
-        tried.update(others)
-        yield from sorted(others, key=lambda other: -len(own & {*other.folder, *other.words}))[:6]
+        found = []
+        for name in dict.fromkeys(names):
+            with_that_name = namesakes.get((series.folder[:depth], name), [])
+            if len(with_that_name) <= _MOST_NAMESAKES:
+                found += with_that_name
+        untried = [other for other in dict.fromkeys(found) if other not in tried]
+        tried.update(untried)
+        untried.sort(key=lambda other: -len(words & {*other.folder, *other.words}))
+        yield from untried[:6]
 
 
-def _pairs(series: _Series, photos: _Series, look: Callable[[int], _Look]) -> list[tuple[_Look, _Look]]:
+def _pairs(series: _Series, photos: _Series, look: Callable[[int], _Look]) -> list[_Pair]:
     """Some files of `series` with their namesakes, or none unless most have one, and a far less flat one."""
-    rows = [(series.rows[key][0], row) for key in series.sample if (row := photos.row_for(key)) is not None]
-    if 2 * len(rows) < len(series.sample) or np.median([look(own).flatness for own, _ in rows]) < _FLAT:
+    rows = []
+    for key in series.sample:
+        photo_row = photos.row_for(key)
+        if photo_row is not None:
+            rows.append((series.rows[key][0], photo_row))
+    if 2 * len(rows) < len(series.sample):
         return []
-    pairs = [(look(own), look(other)) for own, other in rows]
+    if np.median([look(mask_row).flatness for mask_row, _ in rows]) < _FLAT:
+        return []
+    pairs = [(look(mask_row), look(photo_row)) for mask_row, photo_row in rows]
     return pairs if np.median([mask.flatness - photo.flatness for mask, photo in pairs]) >= _LESS_FLAT else []
 
 
-def _belong_together(
-    series: _Series, photos: _Series, pairs: list[tuple[_Look, _Look]], words_of_all: frozenset[str]
-) -> bool:
+def _belong_together(series: _Series, photos: _Series, pairs: list[_Pair], words_of_all: frozenset[str]) -> bool:
     """Two classes may be numbered alike, so this asks for one shape and one more thing that chance does not explain."""
-    flatness, shaped_alike = np.median([[mask.flatness, _same_shape(mask.size, own.size)] for mask, own in pairs], 0)
+    flatness = np.median([mask.flatness for mask, _ in pairs])
+    shaped_alike = np.median([_same_shape(mask.size, photo.size) for mask, photo in pairs])
     # Digits and sketches are less flat than this.
     if flatness < 0.7 or shaped_alike < 1:
         return False
@@ -203,12 +239,14 @@ def _same_shape(one: tuple[int, int], other: tuple[int, int]) -> bool:
     return not all(other) or abs(max(one) / max(1, min(one)) * min(other) / max(other) - 1) < 0.03
 
 
-def _follow_the_photos(pairs: list[tuple[_Look, _Look]]) -> bool:
+def _follow_the_photos(pairs: list[_Pair]) -> bool:
     """Whether each mask's regions explain the colours of its own photo clearly better than those of the others."""
-    pairs = _some([(mask, photo) for mask, photo in pairs if mask.pixels.any() and photo.pixels.any()], 2 * _PAIRS)
+    pairs = _sample([(mask, photo) for mask, photo in pairs if mask.pixels.any() and photo.pixels.any()], 2 * _PAIRS)
     if len(pairs) < 5:
         return False
-    masks, photos = (np.stack([one.pixels for one in side]) for side in zip(*pairs, strict=True))
+    masks = np.stack([mask.pixels for mask, _ in pairs])
+    photos = np.stack([photo.pixels for _, photo in pairs])
+    # How well each mask fits each photo, [masks, photos], beyond how well either fits any.
     fits = np.square(np.einsum("mpa,npb->mnab", masks, photos, optimize=True)).sum((2, 3)) ** 0.5
     fits -= fits.mean(0) + fits.mean(1, keepdims=True)
     beaten = (fits < np.diag(fits)[:, None]).sum() / (len(pairs) * (len(pairs) - 1))
@@ -251,7 +289,8 @@ def _look(path: Path) -> _Look:
     except Exception:
         return _Look((0, 0), 0, 0, unseen)
     pixels -= pixels.min((1, 2), keepdims=True)
-    if not (contrast := float(pixels.max())):
+    contrast = float(pixels.max())
+    if not contrast:
         return _Look(size, 1, 0, unseen)
     levels = np.zeros((*pixels.shape[1:], 4), np.uint8)
     levels[..., : len(pixels)] = np.moveaxis(pixels / contrast * 255 + 0.5, 0, -1)
@@ -260,7 +299,8 @@ def _look(path: Path) -> _Look:
     flatness = _flatness(levels)
     if is_lossy:
         # JPEG smears colour far more than brightness.
-        levels[..., 0], levels[..., 1:] = ImageOps.autocontrast(small.convert("L")), 0
+        levels[..., 0] = ImageOps.autocontrast(small.convert("L"))
+        levels[..., 1:] = 0
         flatness = max(flatness, _flatness(levels))
     return _Look(size, flatness, contrast, coarse / max(1.0, float(np.linalg.norm(coarse))))
 
@@ -283,5 +323,6 @@ def _flatness(levels: np.ndarray) -> float:
         on.append(counts[distance <= 8].sum())
         if sum(near) - sum(on) > codes.size / 2:
             return 0
-        values, counts = values.compress(distance > 64, axis=1), counts[distance > 64]
+        values = values.compress(distance > 64, axis=1)
+        counts = counts[distance > 64]
     return float(min((sum(on) / codes.size) ** 2, sum(on[1:]) / max(1, codes.size - near[0])))

@@ -56,7 +56,8 @@ def unpacked(path: Path, cache_dir: str | Path | None) -> Path:
         try:
             with zipfile.ZipFile(path) as archive:
                 wanted = [entry for entry in archive.infolist() if not entry.is_dir() and _is_data(archive, entry)]
-                size, free = sum(entry.file_size for entry in wanted), shutil.disk_usage(folder).free
+                size = sum(entry.file_size for entry in wanted)
+                free = shutil.disk_usage(folder).free
                 if size > free:
                     raise InputError(
                         f"{path} unpacks to {size / 1e9:,.1f} GB, and {folder.parent} has {free / 1e9:,.1f} GB free. "
@@ -74,7 +75,8 @@ def unpacked(path: Path, cache_dir: str | Path | None) -> Path:
 
 
 def _is_data(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:
-    name, is_small = PurePosixPath(entry.filename).name.lower(), entry.file_size <= _LARGE
+    name = PurePosixPath(entry.filename).name.lower()
+    is_small = entry.file_size <= _LARGE
     if name.endswith((".parquet", ".tif", ".tiff")) or name in table_files.OWN_NAMES:
         return True
     if name.endswith(table_files.SUFFIXES):

@@ -40,8 +40,10 @@ def of_groups(groups: Sequence[Group]) -> Records:
     if not groups:
         raise InputError("The dataset has no images.")
     check_brightness(max(group.images.max() for group in groups), training=True)
-    heads = dict.fromkeys(head for group in groups for head in group.labels)
-    labels = {head: [label for group in groups for label in _label_texts(group, head)] for head in heads}
+    labels: dict[str, list[str]] = {head: [] for group in groups for head in group.labels}
+    for head, texts in labels.items():
+        for group in groups:
+            texts += _label_texts(group, head)
     parts = np.concatenate([np.full(len(group.images), group.part) for group in groups])
     return Records.of_labels(labels, parts, arrays={group.title: group.images for group in groups})
 
@@ -61,7 +63,8 @@ def _by_head(group: Group) -> dict[str, Any]:
 
 def _label_texts(group: Group, head: str) -> list[str]:
     """Each image's label as text, or "" for none."""
-    count, labels = len(group.images), group.labels.get(head)
+    count = len(group.images)
+    labels = group.labels.get(head)
     if labels is None:
         return [""] * count
     # In a list of names, NumPy would turn NaN into the name "nan".
@@ -75,7 +78,8 @@ def _label_texts(group: Group, head: str) -> list[str]:
     labels = labels.ravel()
     if labels.dtype.kind in "biuf":
         labels = np.where(np.isnan(labels), -1, labels.astype(float))
-        if (invalid := (labels % 1 != 0) | (labels < -1)).any():
+        invalid = (labels % 1 != 0) | (labels < -1)
+        if invalid.any():
             raise InputError(
                 f"The labels of {group.name} must be class ids, or -1 for none; found {labels[invalid][0]}."
             )

@@ -1,6 +1,5 @@
 """dSprites, or any part of it: from TensorFlow Datasets or from an npz in the official layout."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ _SHAPES = ("square", "ellipse", "heart")
 
 
 def from_tfds(builder: Any) -> Records:
-    bits, factors = [], []
+    bits = []
+    factors = []
     for batch in builder.as_dataset("train", batch_size=4096).as_numpy_iterator():
         bits.append(_pack(batch["image"]))
         factors.append(np.stack([batch[f"label_{name}"] for name in FACTORS], 1))
@@ -46,13 +46,13 @@ def _pack(images: np.ndarray) -> np.ndarray:
 
 
 def _records(images: BinaryImages, factors: np.ndarray) -> Records:
-    # A part of dSprites keeps the official indices, which then have gaps.
-    columns = {name: np.unique(column, return_inverse=True) for name, column in zip(FACTORS, factors.T, strict=True)}
-    shapes: Mapping[int, str] = dict(enumerate(_SHAPES))
-    value_names = {
-        name: [shapes.get(value, str(value)) if name == "shape" else str(value) for value in values]
-        for name, (values, _) in columns.items()
-    }
-    ids = {name: ids.astype(np.int32) for name, (_, ids) in columns.items()}
+    value_names = {}
+    ids = {}
+    for name, column in zip(FACTORS, factors.T, strict=True):
+        # A part of dSprites keeps the official indices, which then have gaps.
+        values, ranks = np.unique(column, return_inverse=True)
+        known_names = dict(enumerate(_SHAPES)) if name == "shape" else {}
+        value_names[name] = [known_names.get(value, str(value)) for value in values]
+        ids[name] = ranks.astype(np.int32)
     parts, order = splits.shuffled(len(images), (10, 1, 1))
     return Records(value_names, ids, parts, arrays={"imgs": images}, preset="dsprites", order=order)

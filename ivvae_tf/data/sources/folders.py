@@ -32,21 +32,23 @@ class Contents:
 
     @classmethod
     def of(cls, folder: Path, options: Options) -> "Contents":
-        every, others = listing.of(folder, image_files.is_image)
+        all_paths, others = listing.of(folder, image_files.is_image)
         findings = Findings()
-        paths = left_out.kept_images(folder, every, options, findings)
+        paths = left_out.kept_images(folder, all_paths, options, findings)
         others = left_out.without_excluded(others, options)
-        if not options.class_folders and (level := own_tables.level_of(folder, options)):
-            options = options.changed(class_folders=level)
-        layout = class_folders.infer(sites.of_folders(paths, options.site_level)[0], options)
+        if not options.class_folders:
+            options = options.changed(class_folders=own_tables.level_of(folder, options))
+        paths_without_sites, _ = sites.of_folders(paths, options.site_level)
+        layout = class_folders.infer(paths_without_sites, options)
         tables, found = own_tables.of(folder, others, any(layout.labels), options)
         _note_others(others, bool(tables), findings)
-        index = FileIndex(folder, paths, sorted(set(every) - set(paths)))
+        index = FileIndex(folder, paths, sorted(set(all_paths) - set(paths)))
         return cls(index, layout, tables, found, findings)
 
     def records(self, options: Options) -> Records:
         given = file_labels.combined(self.index, self.layout, self.tables, self.found, options)
-        given.findings.notices[:0], given.findings.warnings[:0] = self.findings.notices, self.findings.warnings
+        given.findings.notices = self.findings.notices + given.findings.notices
+        given.findings.warnings = self.findings.warnings + given.findings.warnings
         given = dataclasses.replace(given, measured=factor_table.read(self.index, given, options))
         return given.of_files(given.parts != IGNORED)
 
@@ -66,10 +68,12 @@ def from_frame(frame: pd.DataFrame, options: Options) -> Records:
             "If its paths start from a folder, load that folder with labels=the DataFrame."
         )
     folder = Path(os.path.commonpath([Path(file).parent for file in files if file]))
-    every = sorted({Path(file).relative_to(folder).as_posix() for file in files if file})
-    options, findings = options.changed(class_folders="none", keep_masks=True), Findings()
-    paths = left_out.kept_images(folder, every, options, findings)
-    index, layout = FileIndex(folder, paths, sorted(set(every) - set(paths))), class_folders.infer(paths, options)
+    all_paths = sorted({Path(file).relative_to(folder).as_posix() for file in files if file})
+    options = options.changed(class_folders="none", keep_masks=True)
+    findings = Findings()
+    paths = left_out.kept_images(folder, all_paths, options, findings)
+    index = FileIndex(folder, paths, sorted(set(all_paths) - set(paths)))
+    layout = class_folders.infer(paths, options)
     return Contents(index, layout, [frame, *options.labels], (), findings).records(options)
 
 

@@ -45,7 +45,8 @@ def is_idx_folder(folder: Path) -> bool:
 
 def from_idx_folder(folder: Path) -> Records:
     def read(prefix: str) -> Pair:
-        images, labels = _read_idx(folder, prefix, "images", 3), _read_idx(folder, prefix, "labels", 1)
+        images = _read_idx(folder, prefix, "images", 3)
+        labels = _read_idx(folder, prefix, "labels", 1)
         if len(images) != len(labels) or not len(images):
             raise InputError(f"The {prefix} files in {folder} hold {len(images)} images and {len(labels)} labels.")
         return images, labels
@@ -58,7 +59,8 @@ def from_idx_folder(folder: Path) -> Records:
 def _with_validation(train: Pair, test: Pair, preset: str) -> Records:
     parts, order = splits.shuffled(len(train[1]), (5, 1))
     tested = len(order) + np.arange(len(test[1]))
-    parts, order = np.append(parts, np.full(len(tested), TEST)), np.append(order, tested)
+    parts = np.append(parts, np.full(len(tested), TEST))
+    order = np.append(order, tested)
     return _records({"train": train, "test": test}, parts, order, preset)
 
 

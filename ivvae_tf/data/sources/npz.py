@@ -30,12 +30,13 @@ def _records(path: Path, archive: Mapping[str, np.ndarray]) -> Records:
     keys = {key.lower(): key for key in archive}
     if {"imgs", "latents_classes"} <= keys.keys():
         return dsprites.from_arrays(path, archive["imgs"], archive["latents_classes"])
-    groups = [
-        arrays.Group(f"{keys[x]} in {path}", name, part, archive[keys[x]], archive[keys[y]] if y in keys else None)
-        for name, part in split_names.PLAIN_NAMES.items()
-        for x, y in ((f"x_{name}", f"y_{name}"), (f"{name}_images", f"{name}_labels"))
-        if x in keys
-    ]
+    groups = []
+    for split, part in split_names.PLAIN_NAMES.items():
+        for images_key, labels_key in ((f"x_{split}", f"y_{split}"), (f"{split}_images", f"{split}_labels")):
+            if images_key in keys:
+                images = archive[keys[images_key]]
+                labels = archive[keys[labels_key]] if labels_key in keys else None
+                groups.append(arrays.Group(f"{keys[images_key]} in {path}", split, part, images, labels))
     if not groups:
         raise InputError(f"{path} must have x_train, train_images or dSprites' imgs; it has {list(archive)}.")
     return arrays.of_groups(groups)

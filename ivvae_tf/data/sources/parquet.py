@@ -48,7 +48,8 @@ def unpacked(path: Path, shards: Sequence[Path], cache_dir: str | Path | None) -
 
 
 def _unpack(shard: Path, folder: Path, number: int) -> pd.DataFrame:
-    opened, paths = _opened(shard), list[str]()
+    opened = _opened(shard)
+    paths: list[str] = []
     schema = opened.schema_arrow
     columns = _image_columns(schema)
     if len(columns) > 1 and "image" not in columns:
@@ -56,16 +57,20 @@ def _unpack(shard: Path, folder: Path, number: int) -> pd.DataFrame:
     column = "image" if "image" in columns else columns[0]
     for batch in opened.iter_batches(_ROWS_AT_ONCE, columns=[column]):
         for cell in batch[column].to_pylist():
-            content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+            image = cell if isinstance(cell, dict) else {"bytes": cell}
+            content = image.get("bytes") or b""
+            name = re.sub(r"[^\w-]+", "_", Path(image.get("path") or "image").stem)[-80:]
             # The suffix only marks the file as an image. Its content says what kind it is.
-            name = re.sub(r"[^\w-]+", "_", Path(path or "image").stem)[-80:]
-            paths.append(f"{number}-{len(paths):06}-{name}{'.jpg' if (content or b'')[:1] == bytes([255]) else '.png'}")
-            (folder / paths[-1]).write_bytes(content or b"")
+            suffix = ".jpg" if content.startswith(b"\xff") else ".png"
+            path = f"{number}-{len(paths):06}-{name}{suffix}"
+            (folder / path).write_bytes(content)
+            paths.append(path)
     others = [field.name for field in schema if field.name not in columns and not pyarrow.types.is_struct(field.type)]
     table = opened.read(others).to_pandas(ignore_metadata=True)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     for name in others:
-        if isinstance(feature := features.get(name), dict) and feature.get("names"):
+        feature = features.get(name)
+        if isinstance(feature, dict) and feature.get("names"):
             table[name] = table[name].map(dict(enumerate(feature["names"])))
     return table.drop(columns="file_name", errors="ignore").assign(file_name=paths)
 

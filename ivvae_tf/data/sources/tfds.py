@@ -38,7 +38,8 @@ def _library() -> Any:
 
 def knows(name: str, data_dir: str | Path | None) -> bool:
     """Whether `name`, which may end in a config and a version, is in the catalogue or prepared in `data_dir`."""
-    if not (match := re.fullmatch(r"(\w+)(/[\w.-]+)?(:[\d.*]+)?", name)):
+    match = re.fullmatch(r"(\w+)(/[\w.-]+)?(:[\d.*]+)?", name)
+    if not match:
         return False
     tfds = _library()
     folders = [data_dir] if data_dir else tfds.core.utils.file_utils.list_data_dirs()
@@ -49,65 +50,82 @@ def knows(name: str, data_dir: str | Path | None) -> bool:
 def classification(name: str, options: Options) -> Records:
     """Any dataset with an image and a class label. Others are refused before they are downloaded."""
     builder = _builder(name, options.data_dir)
-    features, kinds = builder.info.features, _library().features
-    keys = builder.info.supervised_keys or ("image", "label")
-    found = [type(features[key]) for key in keys if isinstance(key, str) and key in features]
-    if found != [kinds.Image, kinds.ClassLabel]:
-        raise InputError(f"{builder.name} is not an image classification dataset: its features are {list(features)}.")
+    image_key, label_key = _image_and_label_keys(builder)
     _prepare(builder)
-    splits = {split: part for split, part in split_names.PLAIN_NAMES.items() if split in builder.info.splits}
-    if split_names.TRAIN not in splits.values():
-        splits = {next(iter(builder.info.splits)): split_names.TRAIN}
-    given = split_names.given(options.split_names)
-    splits |= {split: given[split.casefold()] for split in builder.info.splits if split.casefold() in given}
-    splits = {split: part for split, part in splits.items() if part != split_names.IGNORED}
+    splits = _split_roles(list(builder.info.splits), options)
     if not splits:
         raise InputError(f"--split_names leaves out all of {name}.")
-    shape, held, labels = features[keys[0]].shape, {}, {}
+    shape = builder.info.features[image_key].shape
     # Photos stay in their own files, so that a backbone sees them at their own size.
     is_small = None not in shape and max(shape) <= _LARGEST_IN_MEMORY
-    decoders = None if is_small else {keys[0]: _library().decode.SkipDecoding()}
+    decoders = None if is_small else {image_key: _library().decode.SkipDecoding()}
 
     def examples(split: str) -> Iterator[dict[str, Any]]:
         return builder.as_dataset(split, decoders=decoders).as_numpy_iterator()
 
-    def fill(folder: Path) -> None:
+    def write_files(folder: Path) -> None:
         for split in splits:
             (folder / split).mkdir()
             for row, example in enumerate(examples(split)):
-                (folder / split / f"{row:06}").write_bytes(example[keys[0]])
+                (folder / split / f"{row:06}").write_bytes(example[image_key])
 
-    for split, part in splits.items():
-        images, ids = zip(
-            *((pair[keys[0]] if is_small else None, pair[keys[1]]) for pair in examples(split)), strict=True
-        )
-        labels[split] = np.where(part == split_names.UNLABELLED, -1, ids).astype(np.int32)
+    labels = []
+    parts = []
+    paths = []
+    arrays = {}
+    for split, role in splits.items():
+        images = []
+        for row, example in enumerate(examples(split)):
+            is_unlabelled = role == split_names.UNLABELLED
+            labels.append(-1 if is_unlabelled else example[label_key])
+            parts.append(split_names.TRAIN if is_unlabelled else role)
+            if is_small:
+                images.append(example[image_key])
+            else:
+                paths.append(f"{split}/{row:06}")
         if is_small:
             # EMNIST is published with its rows and columns exchanged.
-            held[split] = np.stack(images).swapaxes(1, 2) if builder.name == "emnist" else np.stack(images)
-    place: dict[str, Any] = {"arrays": held}
-    if not is_small:
-        folder = archives.cached(options.cache_dir, (builder.data_dir, list(splits)), fill)
-        place = {"folder": folder, "paths": [f"{s}/{row:06}" for s, ids in labels.items() for row in range(len(ids))]}
-    parts = np.repeat(list(splits.values()), [len(ids) for ids in labels.values()])
+            arrays[split] = np.stack(images).swapaxes(1, 2) if builder.name == "emnist" else np.stack(images)
+    folder = None if is_small else archives.cached(options.cache_dir, (builder.data_dir, list(splits)), write_files)
+
     # Some datasets learn the names of their classes only from the download.
-    names = builder.info.features[keys[1]].names
+    names = builder.info.features[label_key].names
     class_names.check_count(ONLY_HEAD, len(names))
-    unused = [split for split in builder.info.splits if split not in splits and split.casefold() not in given]
+    findings = Findings()
+    for split in builder.info.splits:
+        if split not in splits and split.casefold() not in split_names.given(options.split_names):
+            findings.warnings.append(f"The split {split!r} is left out. {split_names.how_to_say(split)}")
+    factors = {ONLY_HEAD: np.array(labels, np.int32)}
     return Records(
-        {ONLY_HEAD: names},
-        {ONLY_HEAD: np.concatenate(list(labels.values()))},
-        np.where(parts == split_names.UNLABELLED, split_names.TRAIN, parts),
-        findings=Findings(
-            warnings=[f"The split {split!r} is left out. {split_names.how_to_say(split)}" for split in unused]
-        ),
-        **place,
+        {ONLY_HEAD: names}, factors, np.array(parts), folder=folder, paths=paths, arrays=arrays, findings=findings
     )
+
+
+def _image_and_label_keys(builder: Any) -> tuple[str, str]:
+    features = builder.info.features
+    keys = builder.info.supervised_keys or ("image", "label")
+    types = [type(features[key]) for key in keys if isinstance(key, str) and key in features]
+    if types != [_library().features.Image, _library().features.ClassLabel]:
+        raise InputError(f"{builder.name} is not an image classification dataset: its features are {list(features)}.")
+    return keys[0], keys[1]
+
+
+def _split_roles(available: list[str], options: Options) -> dict[str, int]:
+    """The role of each split that is to be read."""
+    roles = {split: role for split, role in split_names.PLAIN_NAMES.items() if split in available}
+    if split_names.TRAIN not in roles.values():
+        roles = {available[0]: split_names.TRAIN}
+    stated = split_names.given(options.split_names)
+    for split in available:
+        if split.casefold() in stated:
+            roles[split] = stated[split.casefold()]
+    return {split: role for split, role in roles.items() if role != split_names.IGNORED}
 
 
 def prepared(name: str, data_dir: str | Path | None) -> Any:
     """The builder of that dataset, downloaded first if need be."""
-    _prepare(builder := _builder(name, data_dir))
+    builder = _builder(name, data_dir)
+    _prepare(builder)
     return builder
 
 

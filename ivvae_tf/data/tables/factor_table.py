@@ -27,7 +27,8 @@ def read(index: FileIndex, records: Records, options: Options) -> dict[str, np.n
         table = table_columns.of_grid(grid, file_column, index.has)
         rows = _rows(table, index)
         for column in _factor_columns(table, options):
-            if (name := table.header[column]) in factors or name in records.value_names:
+            name = table.header[column]
+            if name in factors or name in records.value_names:
                 raise InputError(f"{table.name} has a column {name!r}, as another factor or head is called. Rename it.")
             factors[name] = np.full(len(index.paths), np.nan, np.float32)
             factors[name][rows[rows >= 0]] = _values(table, column)[rows >= 0]
@@ -43,9 +44,12 @@ def _rows(table: Columns, index: FileIndex) -> np.ndarray:
     first_place: dict[int, str] = {}
     for position, cell in enumerate(table.column(table.files)):
         place = table.place(position)
-        if (not index.has(cell) and (index.folder / cell).is_file()) or (file := index.file_of(cell, place)) is None:
+        is_other_file = not index.has(cell) and (index.folder / cell).is_file()
+        file = None if is_other_file else index.file_of(cell, place)
+        if file is None:
             continue
-        if (earlier := first_place.setdefault(file, place)) != place:
+        earlier = first_place.setdefault(file, place)
+        if earlier != place:
             raise InputError(f"{place} names {index.paths[file]}, as {earlier} does. Keep one.")
         rows[position] = file
     return rows
@@ -59,7 +63,8 @@ def _factor_columns(table: Columns, options: Options) -> list[int]:
     # In a table of factors, y is a position and no label.
     taken = [column for column in taken if table_columns.key(table.header[column]) != "y" or "y" in named]
     splits = table_columns.split_columns(table, taken)
-    if not (columns := [i for i, name in enumerate(table.header) if name and i not in (*taken, *splits)]):
+    columns = [column for column, name in enumerate(table.header) if name and column not in (*taken, *splits)]
+    if not columns:
         raise InputError(f"{table.name} has no column of a factor beside {some(table.header)}.")
     return columns
 
@@ -84,7 +89,8 @@ def _values(table: Columns, column: int) -> np.ndarray:
             raise InputError(f"{title} has {len(names):,} different texts, too many for a factor. Remove the column.")
         values = np.where(ids >= 0, ids, np.nan)
     elif is_text.any():
-        place, cell = table.place(int(is_text.argmax())), table.cells[is_text.argmax(), column]
+        place = table.place(int(is_text.argmax()))
+        cell = table.cells[is_text.argmax(), column]
         raise InputError(f"{place} has {cell!r} among the numbers of {table.header[column]!r}. Correct or empty it.")
     else:
         values = np.where(known_factors.is_known(numbers), numbers, np.nan)

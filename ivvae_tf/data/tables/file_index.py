@@ -32,7 +32,8 @@ class FileIndex:
     """
 
     def __init__(self, folder: Path, paths: Sequence[str], left_out: Sequence[str] = ()) -> None:
-        self.folder, self.paths = folder, paths
+        self.folder = folder
+        self.paths = paths
         self._left_out = FileIndex(folder, left_out) if left_out else None
         self._top = _parts(folder.resolve().as_posix())
         self._exact = {normal(path): row for row, path in enumerate(paths)}
@@ -52,14 +53,17 @@ class FileIndex:
         if not cell:
             raise InputError(f"{place} names no file. Fill it in, or delete the row.")
         files = self.rows_of(cell, beside)
-        if self._left_out and (others := self._left_out.rows_of(cell, beside)):
-            own = self._left_out.paths[others[0]]
+        left_out = self._left_out.rows_of(cell, beside) if self._left_out else []
+        if self._left_out and left_out:
+            if not files:
+                return None
+            path = self._left_out.paths[left_out[0]]
             # The cell `masks/1.png` also ends in the path of the photo `1.png`.
-            if not files or ("/".join(_parts(cell)).endswith(own) and len(own) > len(self.paths[files[0]])):
+            if "/".join(_parts(cell)).endswith(path) and len(path) > len(self.paths[files[0]]):
                 return None
         if not files:
             raise InputError(f"{place} names {cell!r}, which is no image in {self.folder}. Correct or delete the row.")
-        if files[1:]:
+        if len(files) > 1:
             fits = " and ".join(self.paths[file] for file in files[:2])
             raise InputError(f"{place} names {cell!r}, which fits both {fits}. Give its path within the folder.")
         return files[0]
@@ -72,19 +76,11 @@ class FileIndex:
         """
         if isinstance(cell, ExactPath):
             return self._at_exact_path(cell, beside)
-        if beside and _parts(cell) and (rows := self._within(self.rows_of(f"{beside}/{cell}"), beside)):
-            return rows
-        rows = self._fitting(_parts(cell))
-        if not rows:
-            address = re.sub(r".*[?&]d=|\?.*", "", cell)
-            path = urllib.parse.unquote(address)
-            upload = re.fullmatch(_UPLOAD, path)
-            rows = self._fitting(_parts(path)) or (
-                self._by_upload_name.get(_upload_name(upload[1]), []) if upload else []
-            )
-        if not rows and (number := re.fullmatch(r"0*(\d+)(\.0)?", cell)):
-            # A spreadsheet takes the zeros off an id.
-            rows = self._by_number.get(number[1], [])
+        if beside and _parts(cell):
+            rows = self._within(self.rows_of(f"{beside}/{cell}"), beside)
+            if rows:
+                return rows
+        rows = self._matching_path(cell) or self._matching_url(cell) or self._matching_number(cell)
         return self._within(rows, beside) or rows
 
     def _at_exact_path(self, cell: str, beside: str) -> list[int]:
@@ -97,41 +93,63 @@ class FileIndex:
     def _within(self, rows: list[int], subfolder: str) -> list[int]:
         return [row for row in rows if self.paths[row].startswith(f"{subfolder}/")]
 
-    def _fitting(self, asked: list[str]) -> list[int]:
-        if (exact := self._exact.get("/".join(asked))) is not None:
-            return [exact]
-        if not asked:
+    def _matching_path(self, cell: str) -> list[int]:
+        parts = _parts(cell)
+        if not parts:
             return []
-        has_suffix = asked[-1].lower().endswith(SUFFIXES)
+        exact = self._exact.get("/".join(parts))
+        if exact is not None:
+            return [exact]
+        has_suffix = parts[-1].lower().endswith(SUFFIXES)
         # Either the file's path ends in the cell, or the cell ends in the file's path.
-        rows, whole = (
-            set(self._by_ending(len(asked), has_suffix).get(_key(asked), ())),
-            self._by_ending(None, has_suffix),
-        )
-        rows.update(row for start in range(len(asked)) for row in whole.get(_key(asked[start:]), ()))
-        fits = {row: _fit(asked, [*self._top, *self._own(row, has_suffix)]) for row in sorted(rows)}
+        rows = set(self._by_ending(len(parts), has_suffix).get(_key(parts), ()))
+        by_whole_path = self._by_ending(None, has_suffix)
+        for start in range(len(parts)):
+            rows.update(by_whole_path.get(_key(parts[start:]), ()))
+        fits = {row: _fit(parts, [*self._top, *self._path_parts(row, has_suffix)]) for row in sorted(rows)}
         best = max(fits.values(), default=None)
         return [row for row, fit in fits.items() if fit == best]
 
-    def _own(self, row: int, with_suffix: bool) -> list[str]:
+    def _matching_url(self, cell: str) -> list[int]:
+        without_query = re.sub(r".*[?&]d=|\?.*", "", cell)
+        path = urllib.parse.unquote(without_query)
+        rows = self._matching_path(path)
+        upload = re.fullmatch(_UPLOAD, path)
+        if upload and not rows:
+            return self._by_upload_name.get(_upload_name(upload[1]), [])
+        return rows
+
+    def _matching_number(self, cell: str) -> list[int]:
+        """A spreadsheet takes the zeros off an id."""
+        number = re.fullmatch(r"0*(\d+)(\.0)?", cell)
+        return self._by_number.get(number[1], []) if number else []
+
+    def _path_parts(self, row: int, with_suffix: bool) -> list[str]:
         *folders, name = _parts(self.paths[row])
-        return [*folders, name if with_suffix or not name.lower().endswith(SUFFIXES) else name.rpartition(".")[0]]
+        if not with_suffix and name.lower().endswith(SUFFIXES):
+            name = name.rpartition(".")[0]
+        return [*folders, name]
 
     def _by_ending(self, length: int | None, with_suffix: bool) -> dict[str, list[int]]:
         """The files with more parts than `length` by their last `length` parts, or for None all files by all."""
         if (length, with_suffix) not in self._endings:
-            rows = self._endings[length, with_suffix] = collections.defaultdict(list)
+            rows = collections.defaultdict(list)
             for row in range(len(self.paths)):
-                own = self._own(row, with_suffix)
-                if len(own) > (length or 0):
-                    rows[_key(own[-length:] if length else own)].append(row)
+                parts = self._path_parts(row, with_suffix)
+                if length is None:
+                    rows[_key(parts)].append(row)
+                elif len(parts) > length:
+                    rows[_key(parts[-length:])].append(row)
+            self._endings[length, with_suffix] = rows
         return self._endings[length, with_suffix]
 
     @functools.cached_property
     def _by_number(self) -> dict[str, list[int]]:
         rows = collections.defaultdict(list)
         for row in range(len(self.paths)):
-            if number := re.fullmatch(r"0*(\d+)", self._own(row, False)[-1]):
+            stem = self._path_parts(row, with_suffix=False)[-1]
+            number = re.fullmatch(r"0*(\d+)", stem)
+            if number:
                 rows[number[1]].append(row)
         return rows
 
@@ -143,11 +161,16 @@ class FileIndex:
         return rows
 
 
-def _fit(asked: list[str], full: list[str]) -> tuple[int, bool]:
+def _fit(cell_parts: list[str], file_parts: list[str]) -> tuple[int, bool]:
     """How many trailing parts agree, and whether in letter case too."""
-    pairs = list(zip(reversed(asked), reversed(full), strict=False))
-    agreeing = next((count for count, (a, b) in enumerate(pairs) if a.casefold() != b.casefold()), len(pairs))
-    return agreeing, all(a == b for a, b in pairs[:agreeing])
+    agreeing = 0
+    case_agrees = True
+    for cell_part, file_part in zip(reversed(cell_parts), reversed(file_parts), strict=False):
+        if cell_part.casefold() != file_part.casefold():
+            break
+        agreeing += 1
+        case_agrees = case_agrees and cell_part == file_part
+    return agreeing, case_agrees
 
 
 def _parts(path: str) -> list[str]:

@@ -42,7 +42,8 @@ def marks(cells: np.ndarray) -> np.ndarray | None:
     for index, column in enumerate(cells.T):
         meanings = {}
         for cell in set(column):
-            if (meaning := _mark(cell)) is None:
+            meaning = _mark(cell)
+            if meaning is None:
                 return None
             meanings[cell] = meaning
         result[:, index] = [meanings[cell] for cell in column]
@@ -51,13 +52,18 @@ def marks(cells: np.ndarray) -> np.ndarray | None:
 
 def one_hot_run(cells: np.ndarray) -> range:
     """The most neighbouring columns in which every row that is not empty has exactly one 1."""
-    columns, longest = [marks(cells[:, [index]]) for index in range(cells.shape[1])], range(0)
+    columns = [marks(cells[:, [index]]) for index in range(cells.shape[1])]
+    longest = range(0)
     for start in range(len(columns)):
-        has_one, is_filled, stop = np.zeros((len(cells), 1), bool), np.zeros((len(cells), 1), bool), start
+        has_one = np.zeros((len(cells), 1), bool)
+        is_filled = np.zeros((len(cells), 1), bool)
+        stop = start
         for column in columns[start:]:
             if column is None or (has_one & (column == 1)).any():
                 break
-            has_one, is_filled, stop = has_one | (column == 1), is_filled | (column >= 0), stop + 1
+            has_one |= column == 1
+            is_filled |= column >= 0
+            stop += 1
         if has_one.any() and (has_one == is_filled).all():
             longest = max(longest, range(start, stop), key=len)
         if stop == len(columns):
@@ -97,8 +103,9 @@ def objection(counts: collections.Counter[str], is_called_label: bool, is_called
 
 
 def _mark(cell: str) -> int | None:
-    if re.fullmatch(_NUMBER, cell) and (number := float(cell.replace(",", "."))) in (0, 1):
-        return int(number)
+    if re.fullmatch(_NUMBER, cell):
+        number = float(cell.replace(",", "."))
+        return int(number) if number in (0, 1) else None
     return _MARKS.get(cell.casefold())
 
 

@@ -1,6 +1,7 @@
 """Finds a table's header, and the columns that hold its files, its splits and its labels."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Sequence
 
@@ -26,6 +27,7 @@ _MAYBE_SPLIT_HEADERS = r"(data|sub)?set|usage|phase|stage"
 # A column of yes and no, such as fastai's `is_valid`.
 _SPLIT_MARKS = r"(is|in|for)?(train(ing)?|val|valid|validation|test|holdout|heldout)(set|split|image|img)?"
 _ROWS_EXAMINED = 1000
+_ROWS_ABOVE_DATA = 50
 _FAULTS = {
     UNCOMPUTED: "a formula whose result is not stored. Open the workbook in a spreadsheet program and save it again.",
     NESTED: "a list within a list. Give one value a cell.",
@@ -86,81 +88,117 @@ def is_file_name(cell: str) -> bool:
 
 def has_heading(grid: Grid, name: str | None) -> bool:
     """Whether a cell near the top has that name, wherever the header turns out to be."""
-    return name is not None and any(key(cell) == key(name) for cell in grid.cells[:50].flat)
+    return name is not None and any(key(cell) == key(name) for cell in grid.cells[:_ROWS_ABOVE_DATA].flat)
 
 
 def names_labels(grid: Grid, file_column: str | None) -> bool:
     """Whether the header has one of the usual names for a column of labels."""
-    start = 0 if grid.has_header else _header_position(grid, file_column, is_file_name)
-    return start >= 0 and any(re.fullmatch("|".join(LABEL_HEADERS), key(cell)) for cell in grid.cells[start])
+    first_row, has_header = _find_start(grid, file_column, is_file_name)
+    return has_header and any(re.fullmatch("|".join(LABEL_HEADERS), key(cell)) for cell in grid.cells[first_row - 1])
 
 
 def of_grid(grid: Grid, file_column: str | None, is_file: Callable[[str], bool] = is_file_name) -> Columns:
     """`is_file` knows the files, for tables that give neither their extensions nor a telling header."""
-    start, width = 0 if grid.has_header else _header_position(grid, file_column, is_file), grid.cells.shape[1]
+    width = grid.cells.shape[1]
     if width < 2:
         raise InputError(f"{grid.name} needs a file column and a label column, under a header such as file,label.")
-    header = grid.cells[start].tolist() if start >= 0 else [f"column{number + 1}" for number in range(width)]
-    first = start + 1 if start >= 0 else ~start
-    table = Columns(grid.name, header, grid.cells[first:], grid.numbers[first:], 0)
-    widths = {count for number, count in grid.widths.items() if count > 1 and number in table.numbers[:_ROWS_EXAMINED]}
-    allowed = grid.widths.get(int(grid.numbers[start]), int(width)) if start >= 0 else min(widths or {width})
+    first_row, has_header = _find_start(grid, file_column, is_file)
+    header = grid.cells[first_row - 1].tolist() if has_header else [f"column{number + 1}" for number in range(width)]
+    table = Columns(grid.name, header, grid.cells[first_row:], grid.numbers[first_row:], files=0)
+
+    examined = table.numbers[:_ROWS_EXAMINED]
+    row_widths = {count for number, count in grid.widths.items() if count > 1 and number in examined}
+    if has_header:
+        allowed_width = grid.widths.get(int(grid.numbers[first_row - 1]), int(width))
+    else:
+        allowed_width = min(row_widths, default=width)
     # R and CelebA give the column of names no header.
-    if widths == {allowed + 1} and is_file(table.cells[0, 0]) and not re.fullmatch(_FILE_HEADERS, key(header[0])):
-        table, allowed = dataclasses.replace(table, header=["file", *header[:-1]]), allowed + 1
-    if len(long := np.flatnonzero((table.cells[:, allowed:] != "").any(1))):
-        last, model = [cell for cell in table.cells[long[0]] if cell][-2:], "the header" if start >= 0 else "others"
-        raise InputError(f"{table.place(long[0])} has more cells than {model}. Put quotes around {last}.")
-    return dataclasses.replace(table, files=table.named(file_column) if file_column else _files(table, is_file))
+    header_is_short = row_widths == {allowed_width + 1}
+    if header_is_short and is_file(table.cells[0, 0]) and not re.fullmatch(_FILE_HEADERS, key(header[0])):
+        table = dataclasses.replace(table, header=["file", *header[:-1]])
+        allowed_width += 1
+
+    too_wide = np.flatnonzero((table.cells[:, allowed_width:] != "").any(1))
+    if len(too_wide):
+        last_cells = [cell for cell in table.cells[too_wide[0]] if cell][-2:]
+        reference = "the header" if has_header else "others"
+        raise InputError(f"{table.place(too_wide[0])} has more cells than {reference}. Put quotes around {last_cells}.")
+    files = table.named(file_column) if file_column else _file_column(table, is_file)
+    return dataclasses.replace(table, files=files)
 
 
-def _header_position(grid: Grid, file_column: str | None, is_file: Callable[[str], bool]) -> int:
-    """Which row is the header, below any title. If there is none, ~N where N is the first row of data."""
-    rows = [[cell for cell in cells if cell] for cells in grid.cells[:_ROWS_EXAMINED]]
-    pattern = re.escape(key(file_column)) if file_column else _FILE_HEADERS
-    named = [p for p, row in enumerate(rows[:50]) if row[1:] and any(re.fullmatch(pattern, key(c)) for c in row)]
-    full = next((p for p, row in enumerate(rows) if row[1:] and any(map(is_file_name, row))), len(rows))
-    if above := [position for position in named if position < full]:
-        return full - 1 if full - 1 in above and full < len(rows) else above[0]
-    test = is_file_name if any(is_file_name(cell) for row in rows for cell in row) else is_file
-    first = next((position for position, row in enumerate(rows) if any(map(test, row))), 1)
-    has_header = first > 0 and (rows[first - 1][1:] or not grid.cells[first - 1, 0])
-    return first - 1 if has_header else ~min(first, len(rows) - 1)
+def _find_start(grid: Grid, file_column: str | None, is_file: Callable[[str], bool]) -> tuple[int, bool]:
+    """The first row of data, below any title, and whether the row above it is a header."""
+    if grid.has_header:
+        return 1, True
+    rows = [list(filter(None, cells)) for cells in grid.cells[:_ROWS_EXAMINED]]
+    heading = re.escape(key(file_column)) if file_column else _FILE_HEADERS
+    # The rows that could be the header, down to the first that names a file.
+    candidates = []
+    for position, row in enumerate(rows):
+        if len(row) < 2:
+            continue
+        if any(map(is_file_name, row)):
+            if position - 1 in candidates:
+                return position, True
+            break
+        if position < _ROWS_ABOVE_DATA and any(re.fullmatch(heading, key(cell)) for cell in row):
+            candidates.append(position)
+    if candidates:
+        return candidates[0] + 1, True
+
+    has_suffixes = any(map(is_file_name, itertools.chain(*rows)))
+    names_a_file = is_file_name if has_suffixes else is_file
+    first_row = next((position for position, row in enumerate(rows) if any(map(names_a_file, row))), 1)
+    # A lone cell at the left is a title.
+    if first_row > 0 and (len(rows[first_row - 1]) > 1 or not grid.cells[first_row - 1, 0]):
+        return first_row, True
+    return min(first_row, len(rows) - 1), False
 
 
-def _files(table: Columns, is_file: Callable[[str], bool]) -> int:
+def _file_column(table: Columns, is_file: Callable[[str], bool]) -> int:
     columns = table.cells[:_ROWS_EXAMINED].T
 
-    def holding(test: Callable[[str], bool]) -> list[int]:
+    def mostly_holding(test: Callable[[str], bool]) -> list[int]:
         return [index for index, cells in enumerate(columns) if 2 * sum(map(test, cells)) > len(cells)]
 
-    with_suffix, named = holding(is_file_name), table.matching(_FILE_HEADERS)
+    with_suffix = mostly_holding(is_file_name)
+    named = table.matching(_FILE_HEADERS)
     found = [index for index in with_suffix if index in named] or with_suffix or named
     if len(found) != 1 and not with_suffix:
         # Labels can look like files too, as 0 and 1 do beside 0.png and 1.png, but they repeat.
-        found = [index for index in holding(is_file) if 2 * len(set(columns[index])) > len(columns[index])] or found
+        distinct = [index for index in mostly_holding(is_file) if 2 * len(set(columns[index])) > len(columns[index])]
+        found = distinct or found
     return table.only(found, "the files", "--file_column=NAME")
 
 
 def split_columns(table: Columns, taken: Sequence[int]) -> list[int]:
     """The column that is called so or holds nothing but the names of splits; or those that mark a split's rows."""
-    labels = [index for pattern in LABEL_HEADERS for index in table.matching(pattern)]
+    labels = table.matching("|".join(LABEL_HEADERS))
     others = [index for index in range(len(table.header)) if index not in (table.files, *taken, *labels)]
     found = [index for index in table.matching(_SPLIT_HEADERS) if index in others]
-    for index in [] if found else others:
-        values = table.values(index)
-        roles = {split_role(value) for value in values} if len(values) < 10 else {None}
-        is_called_so = (
-            split_names.TRAIN in roles and index in table.matching(_MAYBE_SPLIT_HEADERS) and others[1:] + labels
-        )
-        if is_called_so or (None not in roles and len(roles - {split_names.UNLABELLED, split_names.IGNORED}) > 1):
-            found.append(index)
+    if not found:
+        labels_are_elsewhere = bool(labels) or len(others) > 1
+        found = [index for index in others if _holds_splits(table, index, labels_are_elsewhere)]
     if found:
         return [table.only(found, "the splits", "--split_column=NAME")]
+
+    marking = [index for index in others if marked_split(table, index) is not None]
+    if labels:
+        return marking
     # Without a prefix or a label beside it, `train` may be one of several one-hot classes.
-    marking = [i for i in others if marked_split(table, i) is not None]
-    marking = [i for i in marking if labels or re.match("is|in|for", key(table.header[i]))]
-    return marking if labels or len(others) > len(marking) else []
+    marking = [index for index in marking if key(table.header[index]).startswith(("is", "in", "for"))]
+    return marking if len(others) > len(marking) else []
+
+
+def _holds_splits(table: Columns, index: int, labels_are_elsewhere: bool) -> bool:
+    values = table.values(index)
+    if len(values) >= 10:
+        return False
+    roles = {split_role(value) for value in values}
+    if split_names.TRAIN in roles and index in table.matching(_MAYBE_SPLIT_HEADERS) and labels_are_elsewhere:
+        return True
+    return None not in roles and len(roles - {split_names.UNLABELLED, split_names.IGNORED}) > 1
 
 
 def split_role(cell: str, entries: Sequence[str] = ()) -> int | None:
@@ -184,16 +222,19 @@ def label_columns(table: Columns, taken: Sequence[int]) -> list[int]:
     one_hot = _one_hot_columns(table, others)
     for pattern in LABEL_HEADERS:
         # In a one-hot table, a column called Y or target is a class like any other.
-        if named := [index for index in table.matching(pattern) if index not in (*taken, *one_hot)]:
+        named = [index for index in table.matching(pattern) if index not in (*taken, *one_hot)]
+        if named:
             return [table.only(named, "the label", "--label_columns=NAME")]
     if one_hot:
-        return _unrivalled(table, one_hot, [index for index in others if index not in one_hot])
+        _check_no_other_labels(table, one_hot, [index for index in others if index not in one_hot])
+        return one_hot
     if not others and taken:
         return []
-    marks = label_cells.marks(table.cells[:, others]) if others[1:] else None
+    marks = label_cells.marks(table.cells[:, others]) if len(others) > 1 else None
     if marks is not None and (marks == 1).sum(1).max(initial=0) == 1:
         return others
-    if heads := [index for index in others if table.has(f"{SUGGESTION_COLUMN}_{table.header[index]}")]:
+    heads = [index for index in others if table.has(f"{SUGGESTION_COLUMN}_{table.header[index]}")]
+    if heads:
         return heads
     if not table.matching(f"{SUGGESTION_COLUMN}.*"):
         others = [index for index in others if table.values(index)] or others
@@ -201,13 +242,15 @@ def label_columns(table: Columns, taken: Sequence[int]) -> list[int]:
 
 
 def _one_hot_columns(table: Columns, candidates: list[int]) -> list[int]:
-    run = [candidates[place] for place in label_cells.one_hot_run(table.cells[:, candidates])] if candidates[1:] else []
+    if len(candidates) < 2:
+        return []
+    run = [candidates[place] for place in label_cells.one_hot_run(table.cells[:, candidates])]
     # Two columns may well be a label and its opposite.
     is_pair = len(run) == len(candidates) == 2 and not table.matching("labels?|class|target")
-    return run if run[2:] or is_pair else []
+    return run if len(run) > 2 or is_pair else []
 
 
-def _unrivalled(table: Columns, one_hot: list[int], others: list[int]) -> list[int]:
+def _check_no_other_labels(table: Columns, one_hot: list[int], others: list[int]) -> None:
     rivals = [i for i in others if len(table.values(i)) > 1 and label_cells.look_like_classes(table.cells[:, i])]
     if rivals:
         names = [table.header[index] for index in one_hot]
@@ -215,4 +258,3 @@ def _unrivalled(table: Columns, one_hot: list[int], others: list[int]) -> list[i
             f"In {table.name}, {some(names)} may be the classes of one head: {list_flag('label_columns', names)}. "
             f"Or the labels are in {some(table.header[index] for index in rivals)}: --label_columns=NAME."
         )
-    return one_hot

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ivvae_tf.core.errors import InputError, check_choice
-from ivvae_tf.core.files import needs_guard
+from ivvae_tf.core.files import without_guard
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.tables.file_index import normal
 
@@ -49,15 +49,16 @@ class Grid(NamedTuple):
 def read(source: Path | pd.DataFrame, sheet: str | None = None, most_lines: int | None = None) -> Grid:
     """`most_lines` cuts a text file short."""
     if isinstance(source, pd.DataFrame):
-        return _of_records("the DataFrame", with_row_names(source), 0)
+        return _frame_to_grid("the DataFrame", with_row_names(source), 0)
     if not source.is_file():
         raise InputError(f"The table {source} does not exist.")
     if zipfile.is_zipfile(source):
-        return _workbook(source, sheet)
+        return _read_workbook(source, sheet)
+    read_records = _RECORD_READERS.get(source.suffix.lower())
     try:
-        if records := _RECORD_READERS.get(source.suffix.lower()):
-            return _of_records(str(source), records(source), 1)
-        return _text(source, most_lines)
+        if read_records:
+            return _frame_to_grid(str(source), read_records(source), 1)
+        return _read_text(source, most_lines)
     except RecursionError as error:
         raise InputError(f"{source} has lists within lists, too deep to be labels. Give one class a row.") from error
     except UnicodeDecodeError as error:
@@ -66,7 +67,7 @@ def read(source: Path | pd.DataFrame, sheet: str | None = None, most_lines: int 
         raise InputError(_NOT_TEXT.format(source, row)) from error
 
 
-def _text(path: Path, most_lines: int | None) -> Grid:
+def _read_text(path: Path, most_lines: int | None) -> Grid:
     with path.open(encoding="utf-8-sig") as file:
         lines = [re.sub(r'"[^"]*"', "x", file.readline()) for _ in range(_LINES_EXAMINED)]
     for number, line in enumerate(lines, 1):
@@ -94,15 +95,16 @@ def _text(path: Path, most_lines: int | None) -> Grid:
         )
     except pd.errors.ParserError as error:
         cause = str(error).rpartition("error: ")[2].strip()
-        if unclosed := re.search(r"string starting at row (\d+)", cause):
+        unclosed = re.search(r"string starting at row (\d+)", cause)
+        if unclosed:
             raise InputError(
                 f"{path}, row {int(unclosed[1]) + 1}, opens a quotation mark that never closes."
             ) from error
         raise InputError(f"{path} is not CSV: {cause}. Put quotes around cells that hold {separator!r}.") from error
-    return _grid(str(path), frame.to_numpy(), 1, False, widths)
+    return _make_grid(str(path), frame.to_numpy(), 1, False, widths)
 
 
-def _workbook(path: Path, sheet: str | None) -> Grid:
+def _read_workbook(path: Path, sheet: str | None) -> Grid:
     def opened(name: str | None, **arguments: Any) -> Any:
         try:
             return pd.read_excel(path, name, header=None, dtype=object, na_filter=False, engine="openpyxl", **arguments)
@@ -114,9 +116,11 @@ def _workbook(path: Path, sheet: str | None) -> Grid:
     sheets = opened(None, engine_kwargs={"data_only": False})
     # A sheet of one column can only hold notes.
     filled = [name for name, frame in sheets.items() if frame.shape[1] > 1] or list(sheets)[:1]
-    if sheet is None and filled[1:]:
+    if sheet is None and len(filled) > 1:
         raise InputError(f"{path} has the sheets {some(filled, 10)}. Say which has the labels with --sheet=NAME.")
-    name = filled[0] if sheet is None else next((own for own in sheets if own.casefold() == sheet.casefold()), sheet)
+    name = filled[0]
+    if sheet is not None:
+        name = next((other for other in sheets if other.casefold() == sheet.casefold()), sheet)
     check_choice(f"sheet of {path}:", name, sheets)
     cells = sheets[name].to_numpy(copy=True)
     is_formula = np.vectorize(lambda cell: str(cell).startswith(("=", "<openpyxl")), otypes=[bool])(cells)
@@ -124,10 +128,10 @@ def _workbook(path: Path, sheet: str | None) -> Grid:
         results = opened(name).reindex_like(sheets[name]).fillna("").to_numpy()
         # Some formulas of a column may well give "". All do only if nothing has worked them out.
         cells = np.where(is_formula & ~(is_formula & (results != "")).any(0), UNCOMPUTED, results)
-    return _grid(str(path), cells, 1, False, {})
+    return _make_grid(str(path), cells, 1, False, {})
 
 
-def _json(path: Path) -> pd.DataFrame:
+def _read_json(path: Path) -> pd.DataFrame:
     try:
         if path.suffix.lower() != ".json":
             return pd.read_json(path, lines=True, dtype=False, convert_dates=False, encoding="utf-8-sig")
@@ -138,7 +142,7 @@ def _json(path: Path) -> pd.DataFrame:
             }
         if isinstance(content, dict) and not any(isinstance(label, dict) for label in content.values()):
             return pd.DataFrame(list(content.items()), columns=["file", "label"], dtype=object)
-        return pd.DataFrame([row for record in content for row in _rows_of(record)], dtype=object)
+        return pd.DataFrame([row for record in content for row in _record_to_rows(record)], dtype=object)
     except UnicodeDecodeError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError) as error:
@@ -155,7 +159,7 @@ def _fiftyone_label(label: Any, classes: list[str] | None) -> Any:
     return classes[int(float(label))] if classes and is_id else label
 
 
-def _cvat(path: Path) -> pd.DataFrame:
+def _read_cvat(path: Path) -> pd.DataFrame:
     try:
         images = list(ElementTree.parse(path).getroot().iter("image"))
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -168,7 +172,7 @@ def _cvat(path: Path) -> pd.DataFrame:
     return table.assign(subset=subsets) if len(set(subsets)) > 1 else table
 
 
-def _parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path) -> pd.DataFrame:
     try:
         table = pd.read_parquet(path)
     except (ValueError, OSError) as error:
@@ -176,7 +180,13 @@ def _parquet(path: Path) -> pd.DataFrame:
     return with_row_names(table)
 
 
-_RECORD_READERS = {".json": _json, ".jsonl": _json, ".ndjson": _json, ".xml": _cvat, ".parquet": _parquet}
+_RECORD_READERS = {
+    ".json": _read_json,
+    ".jsonl": _read_json,
+    ".ndjson": _read_json,
+    ".xml": _read_cvat,
+    ".parquet": _read_parquet,
+}
 SUFFIXES = (".csv", ".tsv", ".xlsx", *_RECORD_READERS)
 
 
@@ -186,36 +196,42 @@ def with_row_names(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(allow_duplicates=True) if has_named_rows else frame
 
 
-def _rows_of(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _record_to_rows(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The record itself, or a row for each annotation if it is a task of Label Studio."""
     if not (isinstance(record.get("data"), dict) and "annotations" in record):
         yield record
         return
-    for annotation in [one for one in record["annotations"] if not one.get("was_cancelled")] or [{"result": []}]:
-        results = [result for result in annotation["result"] if "choices" in result.get("value", {})]
-        yield record["data"] | {result.get("from_name", "choice"): result["value"]["choices"] for result in results}
+    annotations = [annotation for annotation in record["annotations"] if not annotation.get("was_cancelled")]
+    if not annotations:
+        yield record["data"]
+    for annotation in annotations:
+        row = dict(record["data"])
+        for result in annotation["result"]:
+            if "choices" in result.get("value", {}):
+                row[result.get("from_name", "choice")] = result["value"]["choices"]
+        yield row
 
 
-def _of_records(name: str, frame: pd.DataFrame, first_number: int) -> Grid:
+def _frame_to_grid(name: str, frame: pd.DataFrame, first_number: int) -> Grid:
     header = np.array([[str(column) for column in frame.columns]], object)
-    return _grid(name, np.concatenate([header, frame.to_numpy(object)]), first_number - 1, True, {})
+    return _make_grid(name, np.concatenate([header, frame.to_numpy(object)]), first_number - 1, True, {})
 
 
-def _grid(name: str, values: np.ndarray, first_number: int, has_header: bool, widths: dict[int, int]) -> Grid:
-    cells, is_given = np.full(values.shape, "", object), ~pd.isna(values)
+def _make_grid(name: str, values: np.ndarray, first_number: int, has_header: bool, widths: dict[int, int]) -> Grid:
+    cells = np.full(values.shape, "", object)
+    is_given = ~pd.isna(values)
     is_given[is_given] = np.array([not isinstance(cell, str) or cell != "" for cell in values[is_given]], bool)
     cells[is_given] = np.frompyfunc(_clean, 1, 1)(values[is_given])
     is_filled = cells != ""
     if not is_filled.any():
         raise InputError(f"{name} is empty.")
-    rows, width = np.flatnonzero(is_filled.any(1)), np.flatnonzero(is_filled.any(0))[-1] + 1
+    rows = np.flatnonzero(is_filled.any(1))
+    width = np.flatnonzero(is_filled.any(0))[-1] + 1
     return Grid(name, cells[rows, :width], rows + first_number, has_header, widths)
 
 
 def _clean(value: Any) -> str:
     if isinstance(value, list | tuple | np.ndarray):
         items = [NESTED if isinstance(item, list | tuple | np.ndarray) else _clean(item) for item in value]
-        return json.dumps(items, ensure_ascii=False) if items[1:] else "".join(items)
-    cell = normal(str(value)).strip()
-    # `files.write_csv` guards such text with an apostrophe.
-    return cell[1:] if cell.startswith("'") and needs_guard(cell) else cell
+        return json.dumps(items, ensure_ascii=False) if len(items) > 1 else "".join(items)
+    return without_guard(normal(str(value)).strip())
