@@ -7,12 +7,16 @@ python -m ivvae_tf.generate --workdir=runs/photos --output=redrawn --images=new_
 """
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from ivvae_tf.core.errors import InputError, check_choice
+from ivvae_tf.data.findings import counted
 from ivvae_tf.shell import cli
+
+if TYPE_CHECKING:
+    from ivvae_tf.model import IVVAE
 
 FLAGS = flags.FlagValues()
 cli.define_run(FLAGS)
@@ -39,7 +43,7 @@ flags.DEFINE_enum(
     "What to draw. Default: styles if images are chosen, else samples; traversals for a .gif.",
     FLAGS,
 )
-flags.DEFINE_bool("redraw", False, "Write each of --images as other classes, at its own size, with a table.", FLAGS)
+flags.DEFINE_bool("redraw", False, "Write each of --images as other classes, at its own size. It resumes.", FLAGS)
 flags.DEFINE_multi_string("images", [], "An image file, or a folder of them. May be repeated.", FLAGS)
 flags.DEFINE_list("indices", [], "Images of the run's test split, by position, such as 0,5,9.", FLAGS)
 flags.DEFINE_list("classes", [], "Class names, such as 3,7; with several heads, as head:name. Default: all.", FLAGS)
@@ -52,29 +56,35 @@ cli.define_moved_data(FLAGS)
 def main() -> None:
     output = cli.path(FLAGS.output)
     cli.check_exist(FLAGS.images)
-    (_redraw if FLAGS.redraw else _draw)(output)
+    if FLAGS.redraw:
+        _redraw(output)
+    else:
+        _draw(output)
 
 
 def _redraw(output: Path) -> None:
     if not FLAGS.images or FLAGS.figure or FLAGS.indices:
         raise InputError("--redraw takes its photos from --images, and goes with neither --figure nor --indices.")
     run = cli.opened_run(FLAGS)
-    from ivvae_tf.runs.results import redrawn_files
+    from ivvae_tf.core import files
+    from ivvae_tf.runs.results.redrawn_files import TABLE
 
-    redrawn_files.check_folder(output, run.data_folder)
-    table = redrawn_files.write(
-        run.redraw_in_parts(FLAGS.images, _classes(run.model), sites=FLAGS.sites or None), output
-    )
+    written = run.redraw_to_folder(FLAGS.images, output, _classes(run.model), sites=FLAGS.sites or None)
+    table = files.read_table(output / TABLE)
+    reached = table["reached"].str.lower().eq("true").sum()
+    earlier = f", beside {len(table) - written:,} that were there" if len(table) > written else ""
     print(
-        f"Wrote {len(table):,} images and {redrawn_files.TABLE} to {output}. The model takes "
-        f"{table['reached'].sum():,} of them for what was asked for."
+        f"Wrote {counted(written, 'image')} and {TABLE} to {output}{earlier}. The model takes {reached:,} of them for "
+        "what was asked for."
     )
 
 
 def _draw(output: Path) -> None:
-    kind, run = _kind(output), cli.opened_run(FLAGS)
-    from ivvae_tf.runs.results import output_files
+    kind = _kind(output)
+    run = cli.opened_run(FLAGS)
+    from ivvae_tf.runs.results import output_files, questions, replaceable
 
+    replaceable.check_picture(output, questions.files_in(FLAGS.images))
     indices = [int(text) if text.isdecimal() else text for text in FLAGS.indices]
     figure = run.draw(
         kind, FLAGS.images or None, indices=indices, classes=_classes(run.model), count=FLAGS.count, seed=FLAGS.seed
@@ -86,8 +96,10 @@ def _draw(output: Path) -> None:
 def _kind(output: Path) -> str:
     """The figure that the flags ask for. A flag that it would ignore is an error."""
     check_choice("ending of --output", output.suffix.lower(), (".png", ".gif", ".pdf", ".svg"))
-    is_animated, has_images = output.suffix.lower() == ".gif", FLAGS.images or FLAGS.indices
-    kind = FLAGS.figure or ("traversals" if is_animated else "styles" if has_images else "samples")
+    is_animated = output.suffix.lower() == ".gif"
+    has_images = FLAGS.images or FLAGS.indices
+    default_still = "styles" if has_images else "samples"
+    kind = FLAGS.figure or ("traversals" if is_animated else default_still)
     if FLAGS.sites:
         raise InputError("--sites goes with --redraw.")
     if is_animated and kind != "traversals":
@@ -99,11 +111,12 @@ def _kind(output: Path) -> str:
     return "animated_traversals" if is_animated else kind
 
 
-def _classes(model: Any) -> Any:
+def _classes(model: "IVVAE") -> list[str] | dict[str, list[str]] | None:
     if len(model.latents.heads) == 1 or not FLAGS.classes:
         return FLAGS.classes or None
     by_head: dict[str, list[str]] = {}
-    for head, _, name in (text.partition(":") for text in FLAGS.classes):
+    for text in FLAGS.classes:
+        head, _, name = text.partition(":")
         by_head.setdefault(head, []).append(name)
     return by_head
 

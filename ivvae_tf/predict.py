@@ -31,9 +31,11 @@ def main() -> None:
     from ivvae_tf.core import files
     from ivvae_tf.labelling import suggestions
 
-    suggestions.check_output(output := cli.path(FLAGS.output))
+    output = cli.path(FLAGS.output)
+    suggestions.check_output(output)
     if FLAGS.suggest:
-        suggestions.write(table := run.suggest(FLAGS.suggest, FLAGS.images), output)
+        table = run.suggest(FLAGS.suggest, FLAGS.images)
+        suggestions.write(table, output)
         count = len(table)
     else:
         count = files.write_in_parts(output, run.predict_in_parts(FLAGS.images, FLAGS.site))

@@ -6,6 +6,7 @@ from helpers import new_model, toy_images
 from PIL import Image
 
 from ivvae_tf import figures
+from ivvae_tf.data.images.provenance import Mark, read_mark
 from ivvae_tf.figures import photos
 
 IMAGES = toy_images(4)[0]
@@ -73,9 +74,15 @@ def test_names_that_look_like_formulas_are_drawn_as_text():
 @pytest.mark.parametrize("shape", [(90, 160), (160, 160), (160, 70)])
 def test_a_long_note_keeps_its_end_and_stays_on_its_photo(shape):
     name = "00fca0da-2db3-481b-b98a-9b67bb7b105c___RS_HL_7708.JPG"
-    figure = photos.sheet([[photos.Tile(np.full(shape, 90, np.uint8), name)] * 3], "Names")
+    figure = photos.contact_sheet([[photos.Tile(np.full(shape, 90, np.uint8), name)] * 3], "Names")
     figure.draw_without_rendering()
     boxes = [text.get_window_extent() for text in figure.axes[0].texts]
     assert boxes[0].x1 < boxes[1].x0 and boxes[0].y1 < figure.axes[0].get_window_extent().y1
     shown = figure.axes[0].texts[0].get_text().replace("\n", "")
     assert shown.startswith("…") and name.endswith(shown[1:])
+
+
+@pytest.mark.parametrize("suffix", ["png", "PNG", "pdf", "svg", "jpg", "webp", "tiff"])
+def test_a_saved_figure_carries_the_mark(suffix, tmp_path):
+    figures.confusion_matrix(np.eye(2, dtype=int), ["a", "b"]).savefig(tmp_path / f"figure.{suffix}")
+    assert read_mark(tmp_path / f"figure.{suffix}") == Mark()

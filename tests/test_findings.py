@@ -10,7 +10,7 @@ import pytest
 from ivvae_tf import report
 from ivvae_tf.evaluation import catalogue
 from ivvae_tf.evaluation.classes import class_scores, confidence_needed
-from ivvae_tf.report import findings, heads
+from ivvae_tf.report import diagnostics, heads
 
 TESTS = Path(__file__).parent
 LABELS = np.arange(1000) % 10
@@ -33,17 +33,27 @@ def metrics(**changes):
         ({"predicted_counts": [5, 0, *[5] * 8]}, "never predicted: 'b'"),
         ({"kl_style": 0.01}, "collapsed: it holds 0.01 nats"),
         ({"kl_style": 11.43, "active_dimensions": 0}, "not been learnt yet: it lies 11.43 nats"),
-        ({"leakage": 0.9}, "leaks into the style"),
+        ({"leakage": 0.9}, "class information in the style"),
         ({"classes_matched": True}, "no labels"),
         ({"class_effect": 0.02}, "drawings ignore the class"),
-        ({"swap": 0.2, "swap_real": 0.7}, "often do not change the class: a judge sees the asked class in 20%"),
+        (
+            {"swap": 0.2, "swap_real": 0.7},
+            "often do not change the class: an independent classifier sees the asked class in 20%",
+        ),
         ({"swap": 0.2, "swap_real": 0.2}, "can hardly be told apart"),
-        ({"swap": 0.9, "class_swaps": [1, 0.1, None, *[1] * 7]}, "cannot draw every class. A judge sees too few"),
+        ({"swap": 0.17, "swap_real": 0.6, "swap_chance": 1 / 6}, "17% of the decoder's drawings, where chance is 17%"),
+        (
+            {"swap": 0.9, "class_swaps": [1, 0.1, None, *[1] * 7]},
+            "cannot draw every class. An independent classifier sees too few",
+        ),
         (
             {"own_class_swaps": [1, 0.6, None, *[1] * 7]},
             "own classifier sees too few of the drawings of these as asked: 'b'",
         ),
-        ({"swap": 0.9, "class_swaps": [0, *[1] * 9], "own_class_swaps": [0, *[1] * 9]}, "A judge sees too few"),
+        (
+            {"swap": 0.9, "class_swaps": [0, *[1] * 9], "own_class_swaps": [0, *[1] * 9]},
+            "An independent classifier sees too few",
+        ),
         ({"class_effect": 0.02, "own_class_swaps": [0] * 10}, "drawings ignore the class"),
         ({"redrawn": 12, "redrawn_reached": 7}, "only 7 of 12 reached"),
         ({"redrawn": 12, "redrawn_reached": 12, "redrawn_whole": 9}, "9 of 12 were replaced almost whole"),
@@ -72,8 +82,8 @@ def test_a_low_error_is_no_better_than_chance_when_one_class_has_most_images():
     [(1000, 0.11, "little or none"), (1000, 0.285, "some of"), (1000, 0.6, "much of"), (20, 0.25, "too few")],
 )
 def test_the_words_for_leakage_follow_its_figure(images, leakage, words):
-    (head,) = heads.heads_of(metrics(leakage=leakage, **classifier(0, LABELS[:images])))
-    assert words in findings.leakage_in_words(head)
+    (head,) = heads.scores_by_head(metrics(leakage=leakage, **classifier(0, LABELS[:images])))
+    assert words in diagnostics.describe_class_in_style(head)
 
 
 def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
@@ -85,13 +95,14 @@ def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
         r"dinov2_small backbone",
         r"Error +2\.50% +\(95% interval 1\.70% to 3\.66%\)",
         r"Largest-class guess +90\.00%",
-        r"Regression error +2\.40%",
+        catalogue.SCORES["regression_error"].title + r" +2\.40%",
         r"'a' taken for 'b': 3 of 100",
         r"98\.0% +97\.0% +100 +a\n",
         r"and 16 other mistakes",
-        r"confidence and its thresholds were fitted to 1 validation label and 59 training labels left out in turn",
-        r"95% precision, take a confidence of 1 or more\. 1,000 of 1,000 test images reach it \(100%\), and 20\.0% of",
-        r"99% precision, no threshold: it takes 100 such labels",
+        r"confidence and its thresholds were fitted to 1 validation label and 59 cross-validated training labels",
+        r"95% accuracy of the accepted predictions, take a confidence of 1 or more\. "
+        r"1,000 of 1,000 test images reach it \(100%\), and 20\.0% of",
+        r"99% accuracy of the accepted predictions, no threshold: it takes 100 such labels",
         r"PSNR +21\.3 dB",
         r"Warning: No hub\.",
         r"Warning: Twins\.",
@@ -106,13 +117,13 @@ def test_a_run_without_labels_to_spare_says_why_it_has_no_threshold():
 
 def test_thresholds_that_a_stored_run_chose_on_its_test_labels_are_not_repeated():
     stored = json.loads((TESTS / "fixtures/run_v2/metrics.json").read_text())
-    assert "confidence_needed" in str(stored) and "% precision" not in report.summary(stored)
+    assert "confidence_needed" in str(stored) and "% accuracy" not in report.summary(stored)
 
 
 @pytest.mark.parametrize("leakage", [0.0, 1.0])
 def test_a_leakage_from_seven_images_is_not_stated(leakage):
     text = report.summary(metrics(leakage=leakage, **classifier(0, LABELS[:35])))
-    assert re.search(r"Leakage +unknown", text) and "leaks" not in text
+    assert re.search(catalogue.SCORES["leakage"].title + " +unknown", text) and "Warning" not in text
     assert "1,000 test images (35 with a label)" in text
 
 

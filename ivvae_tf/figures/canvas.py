@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import functools
 import io
+import os
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,9 +17,14 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from ivvae_tf.data.images import provenance
+
 DPI = 120
+# The white pixels around each image of a grid.
+TILE_GAP = 1
 _TILE_INCHES = 0.55
-_LONGEST_NAME = 28
+_MAX_NAME_LENGTH = 28
+_MAX_UPRIGHT_NAME_LENGTH = 6
 
 
 class Figure(matplotlib.figure.Figure):
@@ -27,13 +33,21 @@ class Figure(matplotlib.figure.Figure):
     def __init__(self, width: float, height: float) -> None:
         super().__init__((width, height), DPI, layout="constrained")
         FigureCanvasAgg(self)
-        self._numbers: dict[str, str] = {}
+        self._placeholders: dict[str, str] = {}
 
     @property
     def key(self) -> str:
         """The names that no installed font could draw, each with the number that stands for it."""
-        entries = [f"{number} is {name}" for name, number in self._numbers.items()]
+        entries = [f"{placeholder} is {name}" for name, placeholder in self._placeholders.items()]
         return f"{', '.join(entries)}." if entries else ""
+
+    def savefig(self, fname: str | os.PathLike[str] | IO[Any], **options: Any) -> None:
+        """Matplotlib's `savefig`, which also names ivvae_tf as the software in the file's metadata."""
+        suffix = Path(fname).suffix[1:] if isinstance(fname, str | os.PathLike) else ""
+        file_format = options.get("format") or suffix or matplotlib.rcParams["savefig.format"]
+        for name, mark in provenance.savefig_options(file_format.lower()).items():
+            options[name] = mark | (options.get(name) or {})
+        super().savefig(fname, **options)
 
     def readable(self, names: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         """Users' names as they can be drawn, and the text properties to draw them with.
@@ -41,23 +55,26 @@ class Figure(matplotlib.figure.Figure):
         A name that no installed font can draw gets a number, and a line in a key under the figure.
         A `$` in a name starts no formula.
         """
-        families, texts = dict.fromkeys(matplotlib.rcParams["font.family"]), []
+        families = list(matplotlib.rcParams["font.family"])
+        texts = []
         for name in names:
-            needed = [_family_with(character) for character in name if not character.isascii()]
-            if None in needed:
-                texts.append(self._numbers.setdefault(name, f"[{len(self._numbers) + 1}]"))
+            needed_families = [_font_family_with(character) for character in name if not character.isascii()]
+            if None in needed_families:
+                texts.append(self._placeholders.setdefault(name, f"[{len(self._placeholders) + 1}]"))
             else:
-                families |= dict.fromkeys(needed)
+                families += needed_families
                 texts.append(name)
-        if self._numbers:
+        if self._placeholders:
             self._draw_key()
-        return texts, {"fontfamily": list(families), "parse_math": False}
+        return texts, {"fontfamily": list(dict.fromkeys(families)), "parse_math": False}
 
     def _draw_key(self) -> None:
-        entries = "   ".join(f"{number} {ascii(name)[1:-1]}" for name, number in self._numbers.items())
-        lines = textwrap.wrap(f"No installed font has these names: {entries}", int(15 * self.get_figwidth()))
-        drawn = self.get_supxlabel().splitlines()
-        self.set_figheight(self.get_figheight() + 0.13 * (len(lines) - len(drawn)))
+        entries = [f"{placeholder} {ascii(name)[1:-1]}" for name, placeholder in self._placeholders.items()]
+        lines = textwrap.wrap(
+            f"No installed font has these names: {'   '.join(entries)}", int(15 * self.get_figwidth())
+        )
+        added_lines = len(lines) - len(self.get_supxlabel().splitlines())
+        self.set_figheight(self.get_figheight() + 0.13 * added_lines)
         self.supxlabel("\n".join(lines), fontsize=7, parse_math=False)
 
     def _repr_png_(self) -> bytes:
@@ -75,14 +92,22 @@ class Animation:
     key: ClassVar[str] = ""
 
     def savefig(self, path: str | Path | IO[bytes]) -> None:
+        frames = [frame.convert("RGB") for frame in self.frames]
         # Choosing a palette for each frame would take many seconds, and would make the colours flicker.
-        ends = np.concatenate(
-            [np.asarray(frame.convert("RGB"))[::3, ::3] for frame in (self.frames[0], self.frames[-1])]
+        sampled_pixels = np.concatenate([np.asarray(frames[0])[::3, ::3], np.asarray(frames[-1])[::3, ::3]])
+        palette = Image.fromarray(sampled_pixels).quantize(256)
+        forwards = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
+        backwards = forwards[-2:0:-1]
+        forwards[0].save(
+            path,
+            "GIF",
+            save_all=True,
+            append_images=forwards[1:] + backwards,
+            duration=90,
+            loop=0,
+            optimize=False,
+            comment=provenance.SOFTWARE,
         )
-        palette = Image.fromarray(ends).quantize(256)
-        frames = [frame.convert("RGB").quantize(palette=palette, dither=Image.Dither.NONE) for frame in self.frames]
-        first, *others = [*frames, *frames[-2:0:-1]]
-        first.save(path, "GIF", save_all=True, append_images=others, duration=90, loop=0, optimize=False)
 
     def _repr_html_(self) -> str:
         file = io.BytesIO()
@@ -90,27 +115,30 @@ class Animation:
         return f'<img alt="Latent traversals" src="data:image/gif;base64,{base64.b64encode(file.getvalue()).decode()}">'
 
 
-def name_ticks(axes: Axes, columns: Sequence[str], rows: Sequence[str], step: Sequence[float] = (1, 1)) -> None:
-    """Names the cells of a matrix, each of which is `step` high and wide."""
-    names, lettering = cast(Figure, axes.figure).readable([_shortened(name) for name in (*columns, *rows)])
-    columns, rows = names[: len(columns)], names[len(columns) :]
-    axes.set_yticks((np.arange(len(rows)) + 0.5) * step[0] - 0.5, rows, **lettering)
-    slanted: dict[str, Any] = {"rotation": 40, "ha": "left", "rotation_mode": "anchor"} if _are_long(columns) else {}
+def label_axes(axes: Axes, columns: Sequence[str], rows: Sequence[str], cell_shape: Sequence[float] = (1, 1)) -> None:
+    """Names the columns and rows of a matrix whose cells have that height and width."""
+    names, font = cast(Figure, axes.figure).readable([_shorten(name) for name in (*columns, *rows)])
+    column_names = names[: len(columns)]
+    row_names = names[len(columns) :]
+    cell_height, cell_width = cell_shape
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * cell_height - 0.5, row_names, **font)
+    if _needs_slant(column_names):
+        font |= {"rotation": 40, "ha": "left", "rotation_mode": "anchor"}
     axes.xaxis.tick_top()
-    axes.set_xticks((np.arange(len(columns)) + 0.5) * step[1] - 0.5, columns, **lettering, **slanted)
+    axes.set_xticks((np.arange(len(columns)) + 0.5) * cell_width - 0.5, column_names, **font)
     axes.tick_params(length=0, labelsize=9)
     axes.set_frame_on(False)
 
 
 def matrix_figure(columns: Sequence[str], rows: Sequence[str], width: float, height: float) -> tuple[Figure, Axes]:
     """A figure for a matrix of that size in inches, with room for its names and a title."""
-    longest_row, longest_column = (max(map(len, map(_shortened, names)), default=0) for names in (rows, columns))
-    slant = 0.055 * longest_column if _are_long(columns) else 0
-    figure = Figure(max(width + 0.075 * longest_row + slant + 0.3, 4.5), height + slant + 0.7)
+    row_name_inches = 0.075 * _longest(rows)
+    slant_inches = 0.055 * _longest(columns) if _needs_slant(columns) else 0
+    figure = Figure(max(width + row_name_inches + slant_inches + 0.3, 4.5), height + slant_inches + 0.7)
     return figure, figure.add_subplot()
 
 
-def tiled(images: np.ndarray, gap: int = 0) -> np.ndarray:
+def mosaic(images: np.ndarray, gap: int = 0) -> np.ndarray:
     """Images [rows, columns, H, W, C] in 0-1 as one uint8 RGB picture, with `gap` white pixels around each."""
     pixels = images[..., :3] if images.shape[-1] >= 3 else np.repeat(images[..., :1], 3, -1)
     pixels = np.pad(pixels, [(0, 0), (0, 0), (gap, gap), (gap, gap), (0, 0)], constant_values=1)
@@ -119,21 +147,28 @@ def tiled(images: np.ndarray, gap: int = 0) -> np.ndarray:
 
 
 def image_grid(
-    images: np.ndarray, title: str, columns: Sequence[str] = (), rows: Sequence[str] = (), inches: float | None = None
+    images: np.ndarray,
+    title: str,
+    columns: Sequence[str] = (),
+    rows: Sequence[str] = (),
+    tile_inches: float | None = None,
 ) -> Figure:
-    """A figure of images [rows, columns, H, W, C] in 0-1, each so many `inches` long, with names along its sides."""
+    """A figure of images [rows, columns, H, W, C] in 0-1, each `tile_inches` long, with names along its sides."""
     row_count, column_count, height, width, _ = images.shape
-    inches = (inches or _TILE_INCHES * max(1, min(max(height, width) / 48, 1.8))) / max(height, width)
-    figure, axes = matrix_figure(columns, rows, column_count * width * inches, row_count * height * inches)
-    axes.imshow(tiled(images, gap=1))
-    name_ticks(axes, columns, rows, (height + 2, width + 2))
-    (title,), lettering = figure.readable([title])
-    figure.suptitle(title, fontsize=10, **lettering)
+    longer_side = max(height, width)
+    if tile_inches is None:
+        tile_inches = _TILE_INCHES * float(np.clip(longer_side / 48, 1, 1.8))
+    pixel_inches = tile_inches / longer_side
+    figure, axes = matrix_figure(columns, rows, column_count * width * pixel_inches, row_count * height * pixel_inches)
+    axes.imshow(mosaic(images, TILE_GAP))
+    label_axes(axes, columns, rows, (height + 2 * TILE_GAP, width + 2 * TILE_GAP))
+    (title,), font = figure.readable([title])
+    figure.suptitle(title, fontsize=10, **font)
     return figure
 
 
 @functools.cache
-def _family_with(character: str) -> str | None:
+def _font_family_with(character: str) -> str | None:
     """An installed font family that can draw the character: Matplotlib's own if that can."""
     fonts = sorted(font_manager.fontManager.ttflist, key=lambda font: (font.name != "DejaVu Sans", font.name))
     for font in fonts:
@@ -144,10 +179,14 @@ def _family_with(character: str) -> str | None:
     return None
 
 
-def _shortened(name: str) -> str:
-    name = textwrap.fill(name, 10**6)
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+def _shorten(name: str) -> str:
+    one_line = textwrap.fill(name, 10**6)
+    return one_line if len(one_line) <= _MAX_NAME_LENGTH else f"{one_line[: _MAX_NAME_LENGTH - 1]}…"
 
 
-def _are_long(names: Sequence[str]) -> bool:
-    return any(len(name) > 6 for name in names)
+def _longest(names: Sequence[str]) -> int:
+    return max((len(_shorten(name)) for name in names), default=0)
+
+
+def _needs_slant(names: Sequence[str]) -> bool:
+    return any(len(name) > _MAX_UPRIGHT_NAME_LENGTH for name in names)

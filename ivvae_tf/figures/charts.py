@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from ivvae_tf.figures.canvas import Figure, matrix_figure, name_ticks
+from ivvae_tf.figures.canvas import Figure, label_axes, matrix_figure
 
 _CELL_INCHES = 0.5
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
+_PANELS_A_ROW = 4
 _NOT_CURVES = ("kept_epoch", "epoch", "step", "seconds", "validation_seconds")
 
 
@@ -36,46 +37,53 @@ def confusion_matrix(counts: Any, class_names: Sequence[str]) -> Figure:
 
     Of more than 30 classes, it shows the 30 that take part in most mistakes.
     """
-    counts, title = np.asarray(counts), "True class (rows) against predicted class (columns)"
-    mistakes = counts - np.diag(np.diag(counts))
-    shown = np.sort(np.argsort(-(mistakes.sum(0) + mistakes.sum(1)), kind="stable")[:_MOST_CLASSES])
+    counts = np.asarray(counts)
+    right = np.diag(np.diag(counts))
+    mistakes = counts - right
+    involvement = mistakes.sum(0) + mistakes.sum(1)
+    shown = np.sort(np.argsort(-involvement, kind="stable")[:_MAX_CLASSES])
+    title = "True class (rows) against predicted class (columns)"
     if len(shown) < len(counts):
         title += f", for the {len(shown)} most confused of {len(counts)} classes"
+
     # Mistakes have a scale of their own, or a good model's would be too faint to see.
-    shades = np.diag(np.diag(counts) / np.maximum(counts.sum(1), 1)) + 0.8 * mistakes / max(mistakes.max(), 1)
-    cells, names = np.ix_(shown, shown), [str(class_names[index]) for index in shown]
-    figure, axes = _heat_map(shades[cells], np.where(counts > 0, counts.astype(str), "")[cells], names, names)
+    shades = right / np.maximum(counts.sum(1), 1) + 0.8 * mistakes / max(mistakes.max(), 1)
+    texts = np.where(counts > 0, counts.astype(str), "")
+    cells = np.ix_(shown, shown)
+    names = [str(class_names[index]) for index in shown]
+    figure, axes = _heat_map(shades[cells], texts[cells], names, names)
     axes.imshow(np.ma.masked_where(mistakes == 0, shades)[cells], cmap="Oranges", vmin=-0.1, vmax=1)
     figure.suptitle(title, fontsize=10)
     return figure
 
 
-def curves_of(history: Any) -> dict[str, dict[str, np.ndarray]]:
+def logged_curves(history: Any) -> dict[str, dict[str, np.ndarray]]:
     """By term, its values [epochs] in "training" and in "validation", where they were logged."""
     columns: Mapping[str, Sequence[float]] = getattr(history, "history", history)
-    names = list(dict.fromkeys(name.removeprefix("val_") for name in columns if name not in _NOT_CURVES))
-    # One class head, or one style dimension, has no total correlation.
-    names = [name for name in names if not name.startswith("tc_") or np.any(columns.get(name, 0))]
-    return {
-        name: {
-            split: np.asarray(columns[key], float)
-            for split, key in {"training": name, "validation": f"val_{name}"}.items()
-            if key in columns
-        }
-        for name in names
-    }
+    curves: dict[str, dict[str, np.ndarray]] = {}
+    for column in columns:
+        term = column.removeprefix("val_")
+        # One class head, or one style dimension, has no total correlation.
+        cannot_vary = term.startswith("tc_") and not np.any(columns.get(term, 0))
+        if column in _NOT_CURVES or cannot_vary:
+            continue
+        curves[term] = {}
+        for split, key in (("training", term), ("validation", f"val_{term}")):
+            if key in columns:
+                curves[term][split] = np.asarray(columns[key], float)
+    return curves
 
 
 def learning_curves(history: Any) -> Figure:
     """Each logged term over the epochs, from the `History` that `fit` returns or a dict of lists like its own."""
-    curves, across = curves_of(history), 4
-    down = max(math.ceil(len(curves) / across), 1)
-    height = 1.8 * down + 0.3
-    figure = Figure(2.6 * across, height)
+    curves = logged_curves(history)
+    panel_rows = max(math.ceil(len(curves) / _PANELS_A_ROW), 1)
+    height = 1.8 * panel_rows + 0.3
+    figure = Figure(2.6 * _PANELS_A_ROW, height)
     # Fixed margins, because measuring the labels of twenty panels takes longer than drawing them.
     figure.set_layout_engine("none")
     margins = {"left": 0.07, "right": 0.99, "bottom": 0.55 / height, "top": 1 - 0.35 / height}
-    grid = figure.add_gridspec(down, across, wspace=0.35, hspace=0.5, **margins)
+    grid = figure.add_gridspec(panel_rows, _PANELS_A_ROW, wspace=0.35, hspace=0.5, **margins)
     for index, (name, splits) in enumerate(curves.items()):
         axes = figure.add_subplot(grid[index])
         for split, values in splits.items():
@@ -101,5 +109,5 @@ def _heat_map(
     for row, column in np.argwhere(texts != ""):
         colour = "white" if shares[row, column] > 0.55 else "black"
         axes.text(column, row, texts[row, column], ha="center", va="center", fontsize=8, color=colour, in_layout=False)
-    name_ticks(axes, columns, rows)
+    label_axes(axes, columns, rows)
     return figure, axes

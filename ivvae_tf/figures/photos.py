@@ -1,5 +1,6 @@
 """Figures made of photos at more than the decoder's size."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,12 +10,19 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from ivvae_tf.data.images.pixel_ranges import as_image
-from ivvae_tf.figures.canvas import Figure, image_grid
+from ivvae_tf.figures.canvas import DPI, TILE_GAP, Figure, image_grid
 from ivvae_tf.labelling.image_set import ImageSet
 
-_SIDE, _LETTER_WIDTH, _LONGEST_NOTE, _SHOWN_SIDE = 160, 8, 36, 448
+# In pixels.
+_TILE_SIDE = 160
+_MAX_SHOWN_SIDE = 448
+_LETTER_WIDTH = 8
+
+_MAX_NOTE_LENGTH = 36
+_NOTE_BOX = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}
 # So much of a place's brightness is left where nothing speaks for the class.
 _DIMMED = 0.35
+_OUTLINE_COLOUR = (255, 200, 0)
 
 
 class Tile(NamedTuple):
@@ -24,18 +32,20 @@ class Tile(NamedTuple):
     note: str = ""
 
 
-def sheet(rows: Sequence[Sequence[Tile]], title: str, columns: Sequence[str] = ()) -> Figure:
+def contact_sheet(rows: Sequence[Sequence[Tile]], title: str, columns: Sequence[str] = ()) -> Figure:
     """A grid of photos in their own proportions."""
-    shapes = np.array([tile.photo.shape[:2] for row in rows for tile in row])
-    height, width = np.median(_SIDE * shapes / shapes.max(1, keepdims=True), 0).clip(_SIDE // 4).astype(int).tolist()
-    pixels = [[ImageOps.pad(_picture(tile.photo), (width, height), color="white") for tile in row] for row in rows]
-    figure = image_grid(np.array(pixels) / 255, title, columns, inches=_SIDE / 120)
-    ground = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}
-    for down, row in enumerate(rows, 1):
-        notes, lettering = figure.readable([_fitted(tile.note, width) for tile in row])
-        for across, note in enumerate(notes):
-            place = across * (width + 2) + 3, down * (height + 2) - 5
-            figure.axes[0].text(*place, note, fontsize=7, va="bottom", bbox=ground, in_layout=False, **lettering)
+    width, height = _tile_size(rows)
+    pixels = []
+    for row in rows:
+        pixels.append([ImageOps.pad(_as_rgb(tile.photo), (width, height), color="white") for tile in row])
+    figure = image_grid(np.array(pixels) / 255, title, columns, tile_inches=_TILE_SIDE / DPI)
+
+    for row_number, row in enumerate(rows, 1):
+        notes, font = figure.readable([_wrap_note(tile.note, width) for tile in row])
+        bottom = row_number * (height + 2 * TILE_GAP) - 5
+        for column, note in enumerate(notes):
+            left = column * (width + 2 * TILE_GAP) + 3
+            figure.axes[0].text(left, bottom, note, fontsize=7, va="bottom", bbox=_NOTE_BOX, in_layout=False, **font)
     return figure
 
 
@@ -44,37 +54,56 @@ def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, np.ndarra
 
     `nearest` holds, by class name, the rows [N] of those `among` the run's images. Each shows its file's name.
     """
-    rows = [
-        [Tile(photo), *(Tile(among.thumbnail(row, _SIDE), among.paths[row].rpartition("/")[2]) for row in others)]
-        for photo, *others in zip(photos, *nearest.values(), strict=True)
-    ]
-    return sheet(rows, "The real photo of nearest style in each class", ["input", *nearest])
+    rows = []
+    for photo, *neighbours in zip(photos, *nearest.values(), strict=True):
+        tiles = [Tile(photo)]
+        for neighbour in neighbours:
+            file_name = among.paths[neighbour].rpartition("/")[2]
+            tiles.append(Tile(among.thumbnail(neighbour, _TILE_SIDE), file_name))
+        rows.append(tiles)
+    title = "The real photo of nearest style in each class, labelled or predicted"
+    return contact_sheet(rows, title, ["input", *nearest])
 
 
-def with_evidence(photo: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """The photo, uint8 [H, W, 3], dimmed but for the outlined places where the `evidence` [h, w] is strong."""
-    picture = _picture(shrunk(photo))
-    picture = ImageOps.contain(picture, (max(*picture.size, _SIDE),) * 2)
-    strength = np.asarray(Image.fromarray(evidence).resize(picture.size, Image.Resampling.BICUBIC))
+def saliency_overlay(photo: np.ndarray, saliency: np.ndarray) -> np.ndarray:
+    """The photo, uint8 [H, W, 3], dimmed but for the outlined places where the `saliency` [h, w] is strong."""
+    picture = _as_rgb(shrink(photo))
+    side = max(*picture.size, _TILE_SIDE)
+    picture = ImageOps.contain(picture, (side, side))
+    strength = np.asarray(Image.fromarray(saliency).resize(picture.size, Image.Resampling.BICUBIC))
     strength = strength / max(np.quantile(strength, 0.98), 1e-6)
-    pixels = np.asarray(picture) * (_DIMMED + (1 - _DIMMED) * np.clip(2 * strength, 0, 1))[..., None]
+
+    brightness = _DIMMED + (1 - _DIMMED) * np.clip(2 * strength, 0, 1)
+    pixels = np.asarray(picture) * brightness[..., None]
     is_strong = strength > 0.5
-    pixels[is_strong & ~ndimage.binary_erosion(is_strong, iterations=-(-max(picture.size) // 200))] = (255, 200, 0)
+    is_interior = ndimage.binary_erosion(is_strong, iterations=math.ceil(side / 200))
+    pixels[is_strong & ~is_interior] = _OUTLINE_COLOUR
     return pixels.astype(np.uint8)
 
 
-def shrunk(photo: np.ndarray) -> np.ndarray:
-    """No larger than a page or a figure shows it."""
-    picture = _picture(photo)
-    picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+def shrink(photo: np.ndarray) -> np.ndarray:
+    """Uint8 [h, w, 3], no larger than a page or a figure shows it."""
+    picture = _as_rgb(photo)
+    picture.thumbnail((_MAX_SHOWN_SIDE, _MAX_SHOWN_SIDE))
     return np.asarray(picture)
 
 
-def _fitted(note: str, tile_width: int) -> str:
-    # Files' names differ at their ends.
-    ending = note if len(note) <= _LONGEST_NOTE else f"…{note[1 - _LONGEST_NOTE :]}"
-    return textwrap.fill(ending, tile_width // _LETTER_WIDTH)
+def _tile_size(rows: Sequence[Sequence[Tile]]) -> tuple[int, int]:
+    """A width and a height in the photos' median proportions."""
+    shapes = np.concatenate([[tile.photo.shape[:2] for tile in row] for row in rows])
+    scaled = _TILE_SIDE * shapes / shapes.max(1, keepdims=True)
+    height, width = np.median(scaled, 0).clip(_TILE_SIDE // 4)
+    return int(width), int(height)
 
 
-def _picture(photo: np.ndarray) -> Image.Image:
+def _wrap_note(note: str, tile_width: int) -> str:
+    if len(note) > _MAX_NOTE_LENGTH:
+        # Files' names differ at their ends. A class is told by the word before it, such as "predicted".
+        first_word, space, _ = note.partition(" ")
+        start = first_word + space if space and len(first_word) < _MAX_NOTE_LENGTH // 3 else ""
+        note = f"{start}…{note[len(start) + 1 - _MAX_NOTE_LENGTH :]}"
+    return textwrap.fill(note, tile_width // _LETTER_WIDTH)
+
+
+def _as_rgb(photo: np.ndarray) -> Image.Image:
     return as_image(np.atleast_3d(photo)).convert("RGB")

@@ -1,1 +1,1 @@
-"""Shows where a photo's class is seen, and redraws it as another class from the pixels of real photos."""
+"""Explains a classifier: saliency maps, and counterfactuals that are composited from the pixels of real photos."""

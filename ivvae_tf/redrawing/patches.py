@@ -1,4 +1,4 @@
-"""What a backbone's patch tokens say about the places in a photo."""
+"""A backbone's patch tokens for one photo, and the gradients of a class's log-odds with respect to them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,65 +9,78 @@ import tensorflow as tf
 
 from ivvae_tf.backbones import pooling
 from ivvae_tf.backbones.backbone import Backbone
-from ivvae_tf.redrawing.evidence import log_odds
+from ivvae_tf.redrawing.saliency import log_odds
 
-_PARTS = 8
+_PART_COMPONENTS = 8
 
 
 class Patches(NamedTuple):
-    """One photo.
+    """The patches of one photo.
 
     Attributes:
         tokens: of each layer that the classifier reads, the highest first; [rows, columns, width].
-        slopes: in the same shapes, how the log-odds of the class that is asked for change with each token.
+        gradients: in the same shapes, how the log-odds of the target class change with each token.
     """
 
     tokens: Sequence[np.ndarray]
-    slopes: Sequence[np.ndarray]
+    gradients: Sequence[np.ndarray]
 
 
-class PatchReader:
-    """Reads photos with a `backbone`, for a classifier from its features [B, F] to `logits` [B, C]."""
+class PatchExtractor:
+    """Runs a `backbone`, and a classifier from its features [B, F] to `logits` [B, C]."""
 
     def __init__(self, backbone: Backbone, logits: Callable[[tf.Tensor], tf.Tensor]) -> None:
-        self._backbone, self._logits = backbone, logits
-        self._traced = tf.function(self._read, autograph=False)
+        self._backbone = backbone
+        self._logits = logits
+        self._traced = tf.function(self._tokens_and_gradients, autograph=False)
 
-    def __call__(self, photo: np.ndarray, class_id: int) -> Patches:
-        """Of a uint8 photo [H, W, 3]."""
-        read = self._traced(self._backbone.resized(photo)[None], tf.constant(class_id, tf.int32))
-        return Patches(*([_as_grid(layer.numpy()[0]) for layer in layers] for layers in read))
+    def extract(self, photo: np.ndarray, class_id: int) -> Patches:
+        """From a uint8 photo [H, W, 3]."""
+        tokens, gradients = self._traced(self._backbone.resized(photo)[None], tf.constant(class_id, tf.int32))
+        return Patches(list(map(_as_grid, tokens)), list(map(_as_grid, gradients)))
 
-    def _read(self, images: tf.Tensor, class_id: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+    def _tokens_and_gradients(self, images: tf.Tensor, class_id: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         by_layer = self._backbone.by_layer(images, portable=False)
-        layers = [by_layer[key] for key in sorted(by_layer, key=lambda key: math.inf if key is None else -key)]
-        watched = [[tokens for tokens in layer if tokens is not None] for layer in layers]
+        # The key None holds the edge histograms, which come last.
+        highest_first = sorted(by_layer, key=lambda key: math.inf if key is None else -key)
+        layers = [by_layer[key] for key in highest_first]
+        watched = []
+        for layer in layers:
+            watched.append([tokens for tokens in layer if tokens is not None])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
             odds = log_odds(self._logits(pooling.pooled([by_layer], self._backbone.parts)), class_id)
-        # A class token is near a weighted mean of the patches, so its slope is shared out among them.
-        slopes = [
-            sum(own[:, None] for own in of_class_token) + of_patches * of_patches.shape[1]
-            for *of_class_token, of_patches in tape.gradient(odds, watched, unconnected_gradients="zero")
-        ]
-        return [layer.patches for layer in layers], slopes
+
+        gradients = []
+        for *class_token_gradients, patch_gradients in tape.gradient(odds, watched, unconnected_gradients="zero"):
+            # A class token is near a weighted mean of the patches, so its gradient is shared out among them.
+            shared_out = sum(gradient[:, None] for gradient in class_token_gradients)
+            gradients.append(shared_out + patch_gradients * patch_gradients.shape[1])
+        return [layer.patches for layer in layers], gradients
 
 
-def part_maps(own: np.ndarray, others: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The tokens [h, w, width] of a photo and of its donors as maps [h, w, K] in which like parts have like values.
+def part_maps(photo_tokens: np.ndarray, exemplar_tokens: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The principal components [h, w, K] of the tokens [h, w, width] of a photo and then of each exemplar.
 
-    A direction that varies on one side alone tells of the class and not of the layout, so it is turned down.
+    Similar parts have similar values in them.
     """
-    grids = np.stack([grid - grid.mean((0, 1)) for grid in (own, *others)])
+    grids = np.stack([grid - grid.mean((0, 1)) for grid in (photo_tokens, *exemplar_tokens)])
     flat = grids.reshape(len(grids), -1, grids.shape[-1])
-    balanced = np.vstack([flat[0], *(flat[1:] / len(others) ** 0.5)])
-    maps = grids @ np.linalg.eigh(balanced.T @ balanced)[1][:, -_PARTS:]
+    # The photo weighs as much as all the exemplars together.
+    balanced = np.vstack([flat[0], *(flat[1:] / len(exemplar_tokens) ** 0.5)])
+    _, directions = np.linalg.eigh(balanced.T @ balanced)
+    maps = grids @ directions[:, -_PART_COMPONENTS:]
+    # A direction that varies on one side alone tells of the class and not of the layout, so it is turned down.
     spreads = np.stack([maps[0].std((0, 1)), maps[1:].std((0, 1, 2))]) + 1e-6
     maps *= spreads.min(0) / spreads.max(0)
-    return list(maps / (np.sqrt(np.mean(np.sum(maps**2, -1))) + 1e-6))
+    mean_length = np.sqrt(np.mean(np.sum(maps**2, -1))) + 1e-6
+    return list(maps / mean_length)
 
 
-def _as_grid(patches: np.ndarray) -> np.ndarray:
-    """Patches [P, width] as a square. Where they make none, their mean stands for every place."""
+def _as_grid(batch: tf.Tensor) -> np.ndarray:
+    """Patches [1, P, width] as a square. Where they make none, their mean stands for every place."""
+    patches = batch.numpy()[0]
     side = math.isqrt(len(patches))
-    return patches.reshape(side, side, -1) if side**2 == len(patches) else patches.mean(0)[None, None]
+    if side**2 == len(patches):
+        return patches.reshape(side, side, -1)
+    return patches.mean(0)[None, None]

@@ -1,8 +1,6 @@
-"""Finds the smallest graft that makes a classifier see what is asked for."""
+"""Counterfactual search: finds the smallest composite that makes a classifier see the target class."""
 
-import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,61 +8,94 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from ivvae_tf.backbones.backbone import Backbone
-from ivvae_tf.redrawing.evidence import log_odds
-from ivvae_tf.redrawing.grafts import Donor, grafts
-from ivvae_tf.redrawing.patches import PatchReader
+from ivvae_tf.redrawing import large_photos
+from ivvae_tf.redrawing.composites import Composite, Exemplar, propose_composites
+from ivvae_tf.redrawing.patches import PatchExtractor
+from ivvae_tf.redrawing.saliency import log_odds
 
-# A change that barely tips this classifier would convince no other. It must go this far toward the donors' log-odds.
-_CONVICTION = 0.55
-_TRIED_AT_ONCE = 2
+# A change that barely tips this classifier would convince no other. It must go this far toward real photos' log-odds.
+_SHARE_OF_USUAL_ODDS = 0.55
+_SCORED_AT_ONCE = 2
 
 
-class Redrawn(NamedTuple):
-    """An RGB `image` and a grey `mask` at the photo's size, and the `rows` of the run's photos that went into it."""
+class Edit(NamedTuple):
+    """What was done to a photo: a grey `mask` at its size, and the `rows` of the run's photos that went into it."""
 
-    image: Image.Image
     mask: Image.Image
-    rows: Sequence[int]
+    rows: Sequence[int] = ()
+
+    @classmethod
+    def nothing(cls, photo: Image.Image) -> "Edit":
+        return cls(Image.new("L", photo.size, 0))
+
+    @classmethod
+    def everything(cls, photo: Image.Image) -> "Edit":
+        return cls(Image.new("L", photo.size, 255))
 
 
-@dataclasses.dataclass(frozen=True)
-class Search:
+class CounterfactualSearch:
     """For a classifier from the `backbone`'s features [B, F] to `logits` [B, C].
 
-    `photo_of` reads one of the run's photos by its row, with sides of at least so many pixels where it has them.
+    `read_photo` reads one of the run's photos by its row, with sides of at least so many pixels where it has them.
     """
 
-    backbone: Backbone
-    logits: Callable[[tf.Tensor], tf.Tensor]
-    photo_of: Callable[[int, int], np.ndarray]
+    def __init__(
+        self,
+        backbone: Backbone,
+        logits: Callable[[tf.Tensor], tf.Tensor],
+        read_photo: Callable[[int, int], np.ndarray],
+    ) -> None:
+        self._backbone = backbone
+        self._logits = logits
+        self._read_photo = read_photo
+        self._patches = PatchExtractor(backbone, logits)
 
-    def __call__(self, photo: Image.Image, class_id: int, rows: Sequence[int], usual_odds: float) -> Redrawn:
-        """The photo as that class, from one of the donors in `rows`. Real photos of the class have `usual_odds`.
+    def edit(self, photo: Image.Image, class_id: int, rows: Sequence[int], usual_odds: float) -> Edit:
+        """Turns the RGB photo into that class, in place, with a part of one of the exemplars at `rows`.
 
-        If no graft convinces, it is the one that comes nearest.
+        Real photos of the class have the log-odds `usual_odds`. If no composite convinces, the nearest is taken.
         """
-        small = photo.copy()
-        small.thumbnail((self.backbone.detailed_side,) * 2)
-        donors = {row: self._donor(row, small.size, class_id) for row in rows}
-        tried = grafts(small, self._patches(np.asarray(small), class_id), list(donors.values()))
-        if not tried:
-            return Redrawn(photo, Image.new("L", photo.size), [])
-        odds, enough = list[float](), max(_CONVICTION * usual_odds, 1)
-        while len(odds) < len(tried) and max(odds, default=-np.inf) < enough:
-            drawn = [graft.onto(small, donors[graft.row].photo)[0] for graft in tried[len(odds) :][:_TRIED_AT_ONCE]]
-            features = self.backbone.features(list(map(np.asarray, drawn)))
-            odds += log_odds(self.logits(tf.constant(features)), class_id).numpy().tolist()
-        best = tried[np.minimum(odds, enough).argmax()]
-        return Redrawn(*best.onto(photo, self._fitted(best.row, photo.size)), [best.row])
+        small = large_photos.working_copy(photo)
+        small.thumbnail((self._backbone.detailed_side, self._backbone.detailed_side))
+        exemplars = {row: self._exemplar(row, small.size, class_id) for row in rows}
+        patches = self._patches.extract(np.asarray(small), class_id)
+        candidates = propose_composites(small, patches, list(exemplars.values()))
+        if not candidates:
+            return Edit.nothing(photo)
 
-    def _donor(self, row: int, size: tuple[int, int], class_id: int) -> Donor:
-        photo = self._fitted(row, size)
-        return Donor(row, photo, self._patches(np.asarray(photo), class_id))
+        enough_odds = max(_SHARE_OF_USUAL_ODDS * usual_odds, 1)
+        odds: list[float] = []
+        for start in range(0, len(candidates), _SCORED_AT_ONCE):
+            odds += self._score(candidates[start : start + _SCORED_AT_ONCE], small, exemplars, class_id)
+            if max(odds) >= enough_odds:
+                break
+        # Of those that are convincing enough, this is the first, and so the smallest.
+        best = candidates[np.minimum(odds, enough_odds).argmax()]
+        mask = best.paste_onto(photo, self._full_exemplar(best.row, photo.size))
+        return Edit(mask, [best.row])
 
-    def _fitted(self, row: int, size: tuple[int, int]) -> Image.Image:
-        """Cut to those proportions, since stretching would change its shapes."""
-        return ImageOps.fit(Image.fromarray(self.photo_of(row, max(size))), size, Image.Resampling.LANCZOS)
+    def _score(
+        self, candidates: Sequence[Composite], photo: Image.Image, exemplars: Mapping[int, Exemplar], class_id: int
+    ) -> list[float]:
+        """The class's log-odds for the photo with each of the candidates."""
+        trials = []
+        for candidate in candidates:
+            trial = photo.copy()
+            candidate.paste_onto(trial, np.asarray(exemplars[candidate.row].photo))
+            trials.append(np.asarray(trial))
+        logits = self._logits(tf.constant(self._backbone.features(trials)))
+        return log_odds(logits, class_id).numpy().tolist()
 
-    @functools.cached_property
-    def _patches(self) -> PatchReader:
-        return PatchReader(self.backbone, self.logits)
+    def _exemplar(self, row: int, size: tuple[int, int], class_id: int) -> Exemplar:
+        # It is cropped to the photo's proportions, since stretching would change its shapes.
+        photo = ImageOps.fit(Image.fromarray(self._read_photo(row, max(size))), size, Image.Resampling.LANCZOS)
+        return Exemplar(row, photo, self._patches.extract(np.asarray(photo), class_id))
+
+    def _full_exemplar(self, row: int, size: tuple[int, int]) -> np.ndarray:
+        """Uint8 [h, w, 3], cropped to the proportions of `size`. A smaller one is left for the warp to enlarge."""
+        width, height = size
+        photo = Image.fromarray(self._read_photo(row, max(size)))
+        scale = min(photo.width / width, photo.height / height, 1)
+        fitted_size = (max(round(scale * width), 1), max(round(scale * height), 1))
+        photo = ImageOps.fit(photo, fitted_size, Image.Resampling.LANCZOS)
+        return np.asarray(photo)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple, Self
 
-_WORDS = {
+_TITLES_AND_CAPTIONS = {
     "nearest_styles": (
         "The nearest style in every class",
         "All of these are real images. Beside the first of a row stands the image of each class whose style is "
@@ -46,10 +46,10 @@ class Picture(NamedTuple):
     key: str = ""
 
     @classmethod
-    def of(cls, file: Path, key: str = "") -> Self:
+    def from_file(cls, file: Path, key: str = "") -> Self:
         """A run's figure, with the words that go with its file's name. That may end in `_` and a head's name."""
         stem = file.name.removesuffix(".png")
-        for name, (title, caption) in _WORDS.items():
+        for name, (title, caption) in _TITLES_AND_CAPTIONS.items():
             if stem == name or stem.startswith(f"{name}_"):
                 head = stem[len(name) + 1 :]
                 return cls(file, f"{title}: {head}" if head else title, caption, key)

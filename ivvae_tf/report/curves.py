@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ivvae_tf.figures.charts import curves_of
+from ivvae_tf.figures.charts import logged_curves
 
 
 class Line(NamedTuple):
@@ -26,22 +26,26 @@ class Chart(NamedTuple):
 
 def charts(history: Mapping[str, Sequence[float]]) -> Iterator[Chart]:
     """One chart for each logged term that has a value."""
-    for name, curves in curves_of(history).items():
-        known = {split: values for split, values in curves.items() if np.isfinite(values).any()}
-        if known:
-            joined = np.ma.masked_invalid(np.concatenate(list(known.values())))
-            low, high, epochs = joined.min(), joined.max(), max(map(len, known.values()))
-            lines = [_line(split, values, low, high, epochs) for split, values in known.items()]
-            yield Chart(name, _number(low), _number(high), epochs, lines)
+    for name, curves in logged_curves(history).items():
+        curves = {split: values for split, values in curves.items() if np.isfinite(values).any()}
+        if not curves:
+            continue
+        all_values = np.ma.masked_invalid(np.concatenate(list(curves.values())))
+        low = all_values.min()
+        high = all_values.max()
+        epochs = max(map(len, curves.values()))
+        lines = [_line(split, values, low, high, epochs) for split, values in curves.items()]
+        yield Chart(name, _number(low), _number(high), epochs, lines)
 
 
 def _line(split: str, values: np.ndarray, low: float, high: float, epochs: int) -> Line:
     logged = np.flatnonzero(np.isfinite(values))
-    across = 100 * logged / max(epochs - 1, 1)
-    down = 100 * (high - values[logged]) / (high - low) if high > low else np.full(len(logged), 50)
-    points = [f"{x:.1f},{y:.1f}" for x, y in zip(across, down, strict=True)]
+    xs = 100 * logged / max(epochs - 1, 1)
+    ys = 100 * (high - values[logged]) / (high - low) if high > low else np.full(len(logged), 50)
+    points = [f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True)]
     # With its last point twice, a line of one epoch still shows, as a dot.
-    return Line(split, " ".join([*points, points[-1]]), _number(values[logged[-1]]))
+    points.append(points[-1])
+    return Line(split, " ".join(points), _number(values[logged[-1]]))
 
 
 def _number(value: float) -> str:

@@ -4,17 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ivvae_tf.figures import pictures
-from ivvae_tf.figures.canvas import tiled
+from ivvae_tf.figures.canvas import mosaic
 from ivvae_tf.model import IVVAE
 from ivvae_tf.report.embedding import pixels_url
-from ivvae_tf.report.galleries import answer_in_words
+from ivvae_tf.report.galleries import describe_prediction
 
 SHIFTS = np.linspace(-3, 3, 9)
-_MOST_IMAGES, _MOST_CLASSES, _MOST_DIMENSIONS, _LARGEST_TILE = 10, 20, 10, 64
+_MAX_IMAGES = 10
+_MAX_CLASSES = 20
+_MAX_DIMENSIONS = 10
+_MAX_TILE_SIDE = 64
 # Bounds both the size of the page and the time to draw it. Dimensions are given up first, and then images.
-_PIXEL_BUDGET, _WANTED_IMAGES, _FEWEST = 4_000_000, 4, 2
+_PIXEL_BUDGET = 4_000_000
+_WANTED_IMAGES = 4
+_MIN_IMAGES = 2
+_MIN_DIMENSIONS = 2
 
 
 def explorer_data(
@@ -25,28 +32,34 @@ def explorer_data(
     `labels` are the true class ids [N, heads] of the N images, with -1 for none. A head that is in `learnt`
     offers only those classes.
     """
-    latents, (height, width, _) = model.latents, model.image_shape
-    images = images[np.arange(min(len(images), _MOST_IMAGES))]
-    ids, mean, ranked = pictures.codes(model, images)
-    labels = np.full_like(ids, -1) if labels is None else np.reshape(labels, (-1, ids.shape[1]))[:_MOST_IMAGES]
-    choices = _choices(model, np.concatenate([ids, labels]), learnt)
-    sweeps = _PIXEL_BUDGET // (len(choices) * len(SHIFTS) * height * width)
-    dimensions = ranked[: np.clip(sweeps // _WANTED_IMAGES, _FEWEST, _MOST_DIMENSIONS)]
-    shown = pictures.as_seen(model, images[: max(sweeps // len(dimensions), _FEWEST)])
-    asked = np.stack([choice.ids for choice in choices])
+    latents = model.latents
+    height, width, _ = model.image_shape
+    images = images[np.arange(min(len(images), _MAX_IMAGES))]
+    predicted, styles, ranked_dimensions = pictures.encode(model, images)
+    labels = np.full_like(predicted, -1) if labels is None else np.reshape(labels, (-1, len(latents.heads)))
+    choices = _offered_classes(model, np.concatenate([predicted, labels[:_MAX_IMAGES]]), learnt)
+    choice_ids = np.stack([choice.ids for choice in choices])
+
+    affordable_sweeps = _PIXEL_BUDGET // (len(choices) * len(SHIFTS) * height * width)
+    dimensions = ranked_dimensions[: np.clip(affordable_sweeps // _WANTED_IMAGES, _MIN_DIMENSIONS, _MAX_DIMENSIONS)]
+    inputs = pictures.model_input(model, images[: max(affordable_sweeps // len(dimensions), _MIN_IMAGES)])
+
     entries = []
-    for image, true, own, style in zip(shown, labels, ids, mean, strict=False):
-        classes = np.where(asked >= 0, asked, own)
-        drawn = pictures.shifted(model, classes, np.tile(style, (len(choices), 1)), dimensions, SHIFTS)
-        sheet = tiled(drawn.reshape(len(choices), -1, *model.image_shape))
-        answers = (answer_in_words(latents, *of_head) for of_head in zip(latents.heads, true, own, strict=True))
+    for row, image in enumerate(inputs):
+        # The other heads keep their predicted classes.
+        class_ids = np.where(choice_ids >= 0, choice_ids, predicted[row])
+        drawn = pictures.decode_shifted(model, class_ids, np.tile(styles[row], (len(choices), 1)), dimensions, SHIFTS)
+        sheet = mosaic(drawn.reshape(len(choices), -1, *model.image_shape))
+        descriptions = []
+        for index, head in enumerate(latents.heads):
+            descriptions.append(describe_prediction(latents, head, labels[row, index], predicted[row, index]))
         entries.append(
             {
-                "input": pixels_url(tiled(image[None, None])),
-                "sheet": pixels_url(sheet, min(_LARGEST_TILE / max(height, width), 1)),
-                "answer": "; ".join(answers),
-                "own_class": int((classes == own).all(1).argmax()),
-                "style": style[dimensions].astype(float).round(2).tolist(),
+                "input": pixels_url(mosaic(image[None, None])),
+                "sheet": pixels_url(sheet, min(_MAX_TILE_SIDE / max(height, width), 1)),
+                "answer": "; ".join(descriptions),
+                "own_class": int((class_ids == predicted[row]).all(1).argmax()),
+                "style": styles[row, dimensions].astype(float).round(2).tolist(),
             }
         )
     return {
@@ -58,11 +71,11 @@ def explorer_data(
     }
 
 
-def _choices(model: IVVAE, wanted: np.ndarray, learnt: Mapping[str, np.ndarray]) -> list[pictures.ClassChoice]:
-    """The classes on offer: those in `wanted` [N, heads], and then each head's first."""
+def _offered_classes(model: IVVAE, wanted: np.ndarray, learnt: Mapping[str, np.ndarray]) -> list[pictures.ClassChoice]:
+    """Those in `wanted` [N, heads], and then each head's first."""
     offered = {}
     for head, ids in zip(model.latents.heads, wanted.T, strict=True):
-        known = learnt.get(head.name, np.arange(head.size))
-        in_order = dict.fromkeys([*ids[np.isin(ids, known)].tolist(), *known.tolist()])
-        offered[head.name] = np.sort(list(in_order)[:_MOST_CLASSES])
+        drawable = learnt.get(head.name, np.arange(head.size))
+        by_priority = pd.unique(np.concatenate([ids[np.isin(ids, drawable)], drawable]))
+        offered[head.name] = np.sort(by_priority[:_MAX_CLASSES])
     return pictures.class_choices(model, offered)

@@ -11,11 +11,13 @@ from ivvae_tf.core.latents import ClassHead, Latents
 from ivvae_tf.labelling.doubt import Doubts
 from ivvae_tf.labelling.image_set import ImageSet
 from ivvae_tf.model.answers import Answers
+from ivvae_tf.report.commands import Commands
 from ivvae_tf.report.heads import whole_percent
 
 CARDS = 12
-_MISTAKES, _SIDE = 18, 256
-# From an image, a head's position and a class id to a picture of the evidence.
+_MISTAKE_CARDS = 18
+_THUMBNAIL_SIDE = 256
+# From an image, a head's position and a class id to a picture of the saliency map.
 Explain = Callable[[np.ndarray, int, int], np.ndarray]
 
 
@@ -29,61 +31,69 @@ class Card(NamedTuple):
 
 
 class Gallery(NamedTuple):
-    """The page leaves out a gallery that has no cards, and folds one that is not open."""
+    """The page leaves out a gallery that has no cards, and folds one that is not open. A `command` ends the caption."""
 
     title: str
     caption: str
     cards: Sequence[Card]
     is_open: bool = False
+    command: str = ""
 
 
-def of_test_images(
+def for_test_images(
     latents: Latents, images: ImageSet, answers: Answers, match: bool = False, explain: Explain | None = None
 ) -> list[Gallery]:
     """The galleries that every run shows. `match` first matches the model's classes to the labels, as its error did."""
     if match:
-        answers = dataclasses.replace(answers, logits=list(map(_matched, images.labels.T, answers.logits)))
-    mistakes = wrong(latents, images, answers, None if match else explain)
-    return [mistakes, unsure(latents, images, answers), novel(latents, images, answers)]
+        answers = dataclasses.replace(answers, logits=list(map(_match_classes, images.labels.T, answers.logits)))
+        explain = None
+    return [
+        mistakes(latents, images, answers, explain),
+        least_confident(latents, images, answers),
+        most_novel(latents, images, answers),
+    ]
 
 
-def wrong(latents: Latents, images: ImageSet, answers: Answers, explain: Explain | None) -> Gallery:
-    """The test images that were given a wrong class, the surest mistakes first."""
-    is_wrong = (images.labels >= 0) & (answers.classes != images.labels)
+def mistakes(latents: Latents, images: ImageSet, answers: Answers, explain: Explain | None) -> Gallery:
+    """The test images that were given a wrong class, the most confident mistakes first."""
+    has_label = images.labels >= 0
+    is_wrong = has_label & (answers.classes != images.labels)
     count = int(is_wrong.any(1).sum())
-    rows = np.argsort(-(answers.confidence * is_wrong).max(1), kind="stable")[: min(count, _MISTAKES)]
-    shown = f"These are the {len(rows)} surest mistakes" if len(rows) < count else "The surest mistakes come first"
+    wrong_confidence = np.where(is_wrong, answers.confidence, 0).max(1)
+    rows = np.argsort(-wrong_confidence, kind="stable")[: min(count, _MISTAKE_CARDS)]
+    extent = f"These are the {len(rows)} surest mistakes" if len(rows) < count else "The surest mistakes come first"
     caption = (
-        f"The model is wrong about {count:,} of {(images.labels >= 0).any(1).sum():,} labelled test images. {shown}. "
+        f"The model is wrong about {count:,} of {has_label.any(1).sum():,} labelled test images. {extent}. "
         "If some of these labels look wrong, check all the test labels: to correct only these would flatter the error."
     )
-    cards = _cards(latents, images, answers, rows)
+    cards = _prediction_cards(latents, images, answers, rows)
     if explain:
-        caption += " Beside each, the bright parts are those that speak for the wrong class."
-        for place, (row, head) in enumerate(zip(rows, is_wrong[rows].argmax(1), strict=True)):
-            evidence = explain(images.photo(row), head, answers.classes[row, head])
-            cards[place] = cards[place]._replace(beside={"The evidence for the predicted class": evidence})
+        caption += " Beside each is a saliency map, whose bright parts speak for the wrong class."
+        for position, row in enumerate(rows):
+            head = is_wrong[row].argmax()
+            saliency = explain(images.photo(row), head, answers.classes[row, head])
+            cards[position] = cards[position]._replace(beside={"The saliency map for the predicted class": saliency})
     return Gallery("Wrong test images", caption, cards, is_open=True)
 
 
-def unsure(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
-    """The test images with the lowest confidence."""
+def least_confident(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
     rows = np.argsort(answers.confidence.min(1), kind="stable")[:CARDS]
-    caption = "The test images with the lowest confidence, whether the answer is right or wrong."
-    return Gallery("Unsure test images", caption, _cards(latents, images, answers, rows))
+    caption = "The test images with the lowest confidence, whether the prediction is right or wrong."
+    return Gallery("Unsure test images", caption, _prediction_cards(latents, images, answers, rows))
 
 
-def novel(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
-    """The images that are least like the training images."""
+def most_novel(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
+    """The images with the highest out-of-distribution score."""
     rows = np.argsort(-answers.novelty, kind="stable")[:CARDS]
-    cards = [
-        card._replace(note=f"Novelty {answers.novelty[row]:.2f}\n{card.note}")
-        for row, card in zip(rows, _cards(latents, images, answers, rows), strict=True)
-    ]
+    cards = []
+    for row in rows:
+        note = f"Novelty {answers.novelty[row]:.2f}\n{_prediction_note(latents, images, answers, row)}"
+        cards.append(_card(images, row, note))
+    median = np.median(answers.novelty) if cards else 0
     caption = (
-        "These are least like the training images. The median image has a novelty of "
-        f"{np.median(answers.novelty) if cards else 0:.2f}. Look for broken files and for things of no known class: "
-        "the model gives even those a class, and can be sure of it."
+        "These are least like the training images. Novelty is an out-of-distribution score, and the median image has "
+        f"{median:.2f}. Look for broken files and for things of no known class: the model gives even those a class, "
+        "and can be sure of it."
     )
     return Gallery("Most novel test images", caption, cards)
 
@@ -91,51 +101,69 @@ def novel(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
 def far(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> Gallery:
     """The given rows, as examples of the images that no label speaks for."""
     caption = "No training label is near these, so their classes are guesses. They are the best of their kind to label."
-    return Gallery("Far from every label", caption, _cards(latents, images, answers, rows), is_open=True)
+    return Gallery("Far from every label", caption, _prediction_cards(latents, images, answers, rows), is_open=True)
 
 
-def to_label(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> Gallery:
-    """The given rows, as the images to label next."""
-    caption = "Labels for these should teach the model most. For a longer list, use predict --suggest=N."
-    return Gallery("Images to label next", caption, _cards(latents, images, answers, rows))
+def to_label(
+    latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int], commands: Commands | None = None
+) -> Gallery:
+    """The given rows, as the images that active learning would label next."""
+    caption = "Labels for these should teach the model most (active learning)."
+    command = commands.suggest if commands else ""
+    if command:
+        caption += " This command writes a longer list, as a table to fill in:"
+    return Gallery("Images to label next", caption, _prediction_cards(latents, images, answers, rows), command=command)
 
 
 def to_check(latents: Latents, images: ImageSet, head_index: int, doubts: Doubts) -> Gallery:
-    """Those of one head's doubted labels that another class fits better."""
-    head, cards = latents.heads[head_index], []
-    for row, likelier, doubt in zip(*doubts, strict=True):
-        if doubt > 0.5:
-            given, rival = head.class_names[images.labels[row, head_index]], head.class_names[likelier]
-            cards.append(_card(images, row, f"Labelled {given}, looks like {rival} (doubt {whole_percent(doubt)})"))
-    title = "Labels to check" + (f": {head.name}" if len(latents.heads) > 1 else "")
+    """The likeliest label errors of one head, from the `doubts` of all its training labels."""
+    head = latents.heads[head_index]
+    suspects = np.flatnonzero(np.asarray(doubts.doubt) > 0.5)
+    cards = []
+    for position in suspects[:CARDS]:
+        row = doubts.rows[position]
+        label = head.class_names[images.labels[row, head_index]]
+        likelier = head.class_names[doubts.classes[position]]
+        note = f"Labelled {label}, looks like {likelier} (doubt {whole_percent(doubts.doubt[position])})"
+        cards.append(_card(images, row, note))
+    title = f"Labels to check: {head.name}" if len(latents.heads) > 1 else "Labels to check"
     caption = (
-        "To judge by the other labels, another class fits each of these better. Many will be right all the same, "
-        "but training follows even a wrong one. Test labels are never listed."
+        "These are possible label errors: to judge by the other labels, another class fits each better. Many will be "
+        "right all the same, but training follows even a wrong one. Test labels are never listed."
     )
+    if len(cards) < len(suspects):
+        caption += f" Only the {len(cards)} likeliest of {len(suspects):,} are shown."
+        caption += " In audit.csv, all have a doubt above 0.5."
     return Gallery(title, caption, cards)
 
 
-def answer_in_words(latents: Latents, head: ClassHead, true: int, predicted: int) -> str:
-    """Such as "True 5, predicted 6". `true` is -1 for an image without a label."""
-    known = f"true {head.class_names[true]}, " if true >= 0 else ""
-    words = f"{known}predicted {head.class_names[predicted]}"
-    return f"{head.name}: {words}" if len(latents.heads) > 1 else words[0].upper() + words[1:]
+def describe_prediction(latents: Latents, head: ClassHead, label: int, predicted: int) -> str:
+    """Such as "Labelled 5, predicted 6". `label` is -1 for an image without one."""
+    words = f"predicted {head.class_names[predicted]}"
+    if label >= 0:
+        words = f"labelled {head.class_names[label]}, {words}"
+    if len(latents.heads) > 1:
+        return f"{head.name}: {words}"
+    return words[0].upper() + words[1:]
 
 
-def _matched(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def _match_classes(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     if (labels < 0).all():
         return logits
     return logits[:, np.argsort(metrics.match_classes(labels, logits.argmax(1), logits.shape[1]))]
 
 
-def _cards(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> list[Card]:
-    def note(row: int) -> str:
-        heads = zip(latents.heads, images.labels[row], answers.classes[row], answers.confidence[row], strict=True)
-        lines = (f"{answer_in_words(latents, head, *ids)} ({whole_percent(sure)})" for head, *ids, sure in heads)
-        return "\n".join(lines)
+def _prediction_cards(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> list[Card]:
+    return [_card(images, row, _prediction_note(latents, images, answers, row)) for row in rows]
 
-    return [_card(images, row, note(row)) for row in rows]
+
+def _prediction_note(latents: Latents, images: ImageSet, answers: Answers, row: int) -> str:
+    lines = []
+    for index, head in enumerate(latents.heads):
+        prediction = describe_prediction(latents, head, images.labels[row, index], answers.classes[row, index])
+        lines.append(f"{prediction} ({whole_percent(answers.confidence[row, index])})")
+    return "\n".join(lines)
 
 
 def _card(images: ImageSet, row: int, note: str) -> Card:
-    return Card(images.thumbnail(int(row), _SIDE), str(images.paths[row]), note)
+    return Card(images.thumbnail(int(row), _THUMBNAIL_SIDE), str(images.paths[row]), note)

@@ -1,4 +1,4 @@
-"""Reads one class head's scores out of a run's, and words what they say of the classifier."""
+"""Reads one class head's scores out of a run's, and describes the classifier."""
 
 import dataclasses
 import functools
@@ -17,11 +17,12 @@ NO_ERROR = (
     "The error is unknown, because no test image has a label. To measure it, put labelled images in a test folder, "
     "or label enough images that data.holdout can set some aside, and train again."
 )
-# Leakage is measured on a fifth of the labelled images.
-FEWEST_FOR_LEAKAGE = 100
+# The class information in the style is measured on a fifth of the labelled images.
+MIN_LABELS_FOR_LEAKAGE = 100
+_CALIBRATION_LABELS = {"validation": "validation label", "left_out": "cross-validated training label"}
 
 
-class Row(NamedTuple):
+class ScoreRow(NamedTuple):
     """A score in words. `remark` is what it has to be read against: its interval or its chance level."""
 
     score: catalogue.Score
@@ -52,113 +53,122 @@ class HeadScores:
 
     @functools.cached_property
     def _derived(self) -> dict[str, Any]:
-        # These follow from the counts, which is all that some runs have stored.
-        return confusion_scores(self.counts) if self.labelled else {}
+        # These follow from the confusion, which is all that some runs have stored.
+        return confusion_scores(self.confusion) if self.labelled else {}
 
     @functools.cached_property
-    def counts(self) -> np.ndarray:
+    def confusion(self) -> np.ndarray:
         """The confusion [C, C], with a row for each true class."""
-        return np.array(self.scores.get(head_key("confusion", self.head), np.zeros((self.head.size,) * 2, int)))
+        without_labels = np.zeros((self.head.size, self.head.size), int)
+        return np.array(self.scores.get(head_key("confusion", self.head), without_labels))
 
     @property
     def labelled(self) -> int:
-        return int(self.counts.sum())
+        return int(self.confusion.sum())
 
     @property
     def of_head(self) -> str:
         """Words that say which head is meant, where there are several."""
         return "" if self.is_only else f" of {self.head.name}"
 
-    def row(self, score: catalogue.Score) -> Row | None:
-        if (value := self.get(score.key)) is None:
+    def row(self, score: catalogue.Score) -> ScoreRow | None:
+        value = self.get(score.key)
+        if value is None:
             return None
-        if score.key == "leakage" and self.labelled < FEWEST_FOR_LEAKAGE:
-            return Row(
-                score, score.title + self.of_head, "unknown", f"it takes {FEWEST_FOR_LEAKAGE} labelled test images"
-            )
+        title = score.title + self.of_head
+        if score.key == "leakage" and self.labelled < MIN_LABELS_FOR_LEAKAGE:
+            return ScoreRow(score, title, "unknown", f"it takes {MIN_LABELS_FOR_LEAKAGE} labelled test images")
+        interval = self.get(f"{score.key}_interval")
+        chance = self.get(f"{score.key}_chance")
         remark = ""
-        if interval := self.get(f"{score.key}_interval"):
-            remark = "95% interval {} to {}".format(*map(score.text, interval))
-        elif chance := self.get(f"{score.key}_chance"):
+        if interval:
+            remark = f"95% interval {score.text(interval[0])} to {score.text(interval[1])}"
+        elif chance:
             remark = f"chance {score.text(chance)}"
-        return Row(score, score.title + self.of_head, score.text(value), remark)
+        return ScoreRow(score, title, score.text(value), remark)
 
-    def error_rows(self) -> list[Row]:
-        """The error, and the errors of simpler ways to classify."""
-        return [row for score in catalogue.ERRORS if (row := self.row(score))]
+    def error_rows(self) -> list[ScoreRow]:
+        """The error, and the errors of the baselines."""
+        return [row for row in map(self.row, catalogue.ERRORS) if row]
 
     def confused_pairs(self) -> list[str]:
         """The commonest mistakes, worst first."""
-        names = self.head.class_names
-        return [
-            f"{names[pair['true']]!r} taken for {names[pair['predicted']]!r}: "
-            f"{pair['images']:,} of {self.counts[pair['true']].sum():,}"
-            for pair in self.get("confused_pairs")
-        ]
+        lines = []
+        for pair in self.get("confused_pairs"):
+            label = self.head.class_names[pair["true"]]
+            predicted = self.head.class_names[pair["predicted"]]
+            class_images = self.confusion[pair["true"]].sum()
+            lines.append(f"{label!r} taken for {predicted!r}: {pair['images']:,} of {class_images:,}")
+        return lines
 
     def mistakes_beyond(self, pairs: int) -> str:
         """Words for the mistakes that so many of the `confused_pairs` leave out, if there are any."""
-        more = (
-            self.labelled - np.trace(self.counts) - sum(pair["images"] for pair in self.get("confused_pairs")[:pairs])
-        )
-        return f"and {counted(int(more), 'other mistake')}" if more else ""
+        mistakes = self.labelled - int(np.trace(self.confusion))
+        listed = sum(pair["images"] for pair in self.get("confused_pairs")[:pairs])
+        return f"and {counted(mistakes - listed, 'other mistake')}" if mistakes > listed else ""
 
     def class_rows(self) -> list[ClassRow]:
         """Each class, the weakest first by F1, and those that the test images say nothing of last."""
-        images, precision, recall = self.counts.sum(1), self.get("class_precision"), self.get("class_recall")
-        involved = images + self.counts.sum(0)
-        f1 = np.where(involved > 0, 2 * np.diag(self.counts) / np.maximum(involved, 1), np.inf)
-        return [
-            ClassRow(self.head.class_names[i], int(images[i]), _percent(precision[i]), _percent(recall[i]))
-            for i in np.argsort(f1, kind="stable")
-        ]
+        images = self.confusion.sum(1)
+        labelled_or_predicted = images + self.confusion.sum(0)
+        f1 = 2 * np.diag(self.confusion) / np.maximum(labelled_or_predicted, 1)
+        f1[labelled_or_predicted == 0] = np.inf
+        rows = []
+        for class_id in np.argsort(f1, kind="stable"):
+            precision = _percent(self.get("class_precision")[class_id])
+            recall = _percent(self.get("class_recall")[class_id])
+            rows.append(ClassRow(self.head.class_names[class_id], int(images[class_id]), precision, recall))
+        return rows
 
-    def confidence_in_words(self) -> list[str]:
-        """Sentences on how far the confidence can be believed, and on the confidence that each precision takes."""
-        # Without this, any thresholds are those of a release that chose them on the test labels.
-        if (counts := self.get("confidence_labels")) is None:
+    def describe_confidence(self) -> list[str]:
+        """Sentences on the calibration, and on the confidence threshold that each target accuracy takes."""
+        counts = self.get("confidence_labels")
+        # Without the counts, any thresholds are those of a release that chose them on the test labels.
+        if counts is None:
             return []
-        sure, right = _percent(self.get("mean_confidence")), _percent(1 - self.get("error"))
-        mean = f"On the test images the mean confidence is {sure}, and {right} of the answers are right."
+        is_calibrated = self.temperature != 1
+        mean = (
+            f"On the test images the mean confidence is {_percent(self.get('mean_confidence'))}, and "
+            f"{_percent(1 - self.get('error'))} of the predictions are right."
+        )
         if sum(counts.values()) < FEWEST_LABELS:
-            lack = "The confidence is not calibrated, and there" if self.temperature == 1 else "There"
+            start = "There" if is_calibrated else "The confidence is not calibrated, and there"
             return [
-                f"{lack} is no threshold for it. That takes {FEWEST_LABELS} labels that can be kept apart from both "
+                f"{start} is no threshold for it. That takes {FEWEST_LABELS} labels that can be kept apart from both "
                 f"training and testing, and this run has {sum(counts.values())}. Label more images, or put some "
                 "labelled ones in a validation folder.",
                 mean,
             ]
-        kinds = {"validation": "validation label", "left_out": "training label"}
-        source = " and ".join(counted(count, kinds[kind]) for kind, count in counts.items() if count)
-        source += " left out in turn" if counts["left_out"] else ""
-        fitted = "The confidence is not calibrated. Its" if self.temperature == 1 else "The confidence and its"
+        labels = " and ".join(counted(count, _CALIBRATION_LABELS[kind]) for kind, count in counts.items() if count)
+        start = "The confidence and its" if is_calibrated else "The confidence is not calibrated. Its"
         return [
-            f"{fitted} thresholds were fitted to {source}, and are measured on the test labels.",
+            f"{start} thresholds were fitted to {labels}, and are measured on the test labels.",
             mean,
-            *map(_threshold, self.get("confidence_needed")),
+            *map(_describe_threshold, self.get("confidence_needed")),
         ]
 
 
-def heads_of(metrics: Mapping[str, Any]) -> list[HeadScores]:
-    """Each head of a `metrics.json`. Without stored names, its classes go by their ids."""
-    unnamed = {
-        key.removeprefix("predicted_counts").removeprefix("_") or ONLY_HEAD: [f"#{i}" for i in range(len(counts))]
-        for key, counts in metrics["test"].items()
-        if key.startswith("predicted_counts")
-    }
-    heads = Latents.parse(metrics.get("class_names") or unnamed, style=1).heads
-    pairs = zip(heads, metrics.get("calibration") or [1.0] * len(heads), strict=True)
-    return [HeadScores(head, metrics["test"], len(heads) == 1, temperature) for head, temperature in pairs]
+def scores_by_head(metrics: Mapping[str, Any]) -> list[HeadScores]:
+    """Each head of a `metrics.json`."""
+    scores = metrics["test"]
+    heads = Latents.parse(metrics.get("class_names") or _numbered_classes(scores), style=1).heads
+    temperatures = metrics.get("calibration") or [1.0] * len(heads)
+    is_only = len(heads) == 1
+    return [
+        HeadScores(head, scores, is_only, temperature) for head, temperature in zip(heads, temperatures, strict=True)
+    ]
 
 
-def rows_of(group: Sequence[catalogue.Score], heads: Sequence[HeadScores]) -> list[Row]:
+def score_rows(group: Sequence[catalogue.Score], heads: Sequence[HeadScores]) -> list[ScoreRow]:
     """The scores of the group that are present. One that is measured for each head gets a row for each."""
-    rows, scores = [], heads[0].scores
+    rows = []
     for score in group:
-        if own := [row for head in heads if (row := head.row(score))]:
-            rows += own
-        elif scores.get(score.key) is not None:
-            rows.append(Row(score, score.title, score.text(scores[score.key]), ""))
+        head_rows = list(filter(None, (head.row(score) for head in heads)))
+        overall = heads[0].scores.get(score.key)
+        if head_rows:
+            rows += head_rows
+        elif overall is not None:
+            rows.append(ScoreRow(score, score.title, score.text(overall), ""))
     return rows
 
 
@@ -168,20 +178,34 @@ def whole_percent(share: float) -> str:
 
 
 def _percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{min(share, 0.999) if share < 1 else 1:.1%}"
+    if share is None:
+        return "n/a"
+    return f"{min(share, 0.999):.1%}" if share < 1 else "100.0%"
 
 
-def _threshold(needed: Mapping[str, Any]) -> str:
-    start, images, labelled = f"For {needed['target']:.0%} precision", needed["images"], needed["labelled"]
-    if needed["chosen_on"] < needed["fewest"]:
-        return f"{start}, no threshold: it takes {needed['fewest']} such labels to find one."
-    if needed["confidence"] is None:
+def _numbered_classes(scores: Mapping[str, Any]) -> dict[str, list[str]]:
+    """By head, names for the classes of a run that stored none."""
+    class_names = {}
+    for key, counts in scores.items():
+        if key.startswith("predicted_counts"):
+            head = key.removeprefix("predicted_counts").removeprefix("_") or ONLY_HEAD
+            class_names[head] = [f"#{class_id}" for class_id in range(len(counts))]
+    return class_names
+
+
+def _describe_threshold(threshold: Mapping[str, Any]) -> str:
+    start = f"For {threshold['target']:.0%} accuracy of the accepted predictions"
+    if threshold["chosen_on"] < threshold["fewest"]:
+        return f"{start}, no threshold: it takes {threshold['fewest']} such labels to find one."
+    if threshold["confidence"] is None:
         return f"{start}, no threshold: those labels show it at no confidence."
-    start += f", take a confidence of {needed['confidence']:g} or more."
-    if not images:
+    start += f", take a confidence of {threshold['confidence']:g} or more."
+    accepted = threshold["images"]
+    if not accepted:
         return f"{start} No labelled test image reaches it."
-    low, high = map(_percent, needed["precision_interval"])
+    labelled = threshold["labelled"]
+    low, high = map(_percent, threshold["precision_interval"])
     return (
-        f"{start} {images:,} of {labelled:,} test images reach it ({whole_percent(images / labelled)}), and "
-        f"{_percent(needed['precision'])} of those are right (95% interval {low} to {high})."
+        f"{start} {accepted:,} of {labelled:,} test images reach it ({whole_percent(accepted / labelled)}), and "
+        f"{_percent(threshold['precision'])} of those are right (95% interval {low} to {high})."
     )

@@ -2,72 +2,115 @@
 {
   const map = JSON.parse(byId("map-data").textContent);
   const plot = byId("map-plot");
-  const PLAIN = { "no training label": "#9aa3b2", near: "#9aa3b2", far: "#d55e00", "doubted label": "#d55e00" };
   // Okabe and Ito's colours, which most people can tell apart. Further groups step round the hues.
   const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800"];
-  const MOST_IN_LEGEND = 24;
-  const dots = map.places.map(([x, y]) => {
+  const SEVERITY_COLOURS = { 2: ["#56b4e9", "#d55e00"], 3: ["#56b4e9", "#e69f00", "#d55e00"] };
+  const NO_GROUP = { name: "no label", colour: "#9aa3b2" };
+  const MAX_LEGEND_ENTRIES = 24;
+  const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+  const places = map.places.map(([x, y]) => [x, 0.7 * y]);
+  const dots = places.map(([x, y]) => {
     const dot = document.createElementNS(plot.namespaceURI, "circle");
-    Object.entries({ cx: x, cy: 0.7 * y, r: map.places.length > 500 ? 5 : 8 }).forEach((pair) => dot.setAttribute(...pair));
+    dot.setAttribute("cx", x);
+    dot.setAttribute("cy", y);
+    dot.setAttribute("r", places.length > 500 ? 5 : 8);
     return plot.appendChild(dot);
   });
+  // The ring is apart from the dots, so that none of them can cover it.
+  const ring = plot.appendChild(document.createElementNS(plot.namespaceURI, "ellipse"));
   let current = 0;
+  let isChosen = false;
+
+  function colourOf({ groups, ordered }, id) {
+    if (id < 0) return NO_GROUP.colour;
+    if (ordered) return SEVERITY_COLOURS[groups.length][id];
+    return COLOURS[id] ?? `hsl(${id * 137.5} 65% ${35 + (id % 3) * 12}%)`;
+  }
+
+  function groupName({ title, groups }, id) {
+    return groups[id] ?? (title === "Doubt" ? "no training label" : NO_GROUP.name);
+  }
 
   function paint() {
-    const { ids, groups } = map.colourings[byId("map-colouring").selectedIndex];
-    const isPlain = byId("map-colouring").selectedIndex > 0 && groups.some((name) => Object.hasOwn(PLAIN, name));
-    const colours = groups.map(
-      (name, id) => (isPlain && Object.hasOwn(PLAIN, name) && PLAIN[name]) || COLOURS[id] || `hsl(${id * 137.5} 65% ${35 + (id % 3) * 12}%)`,
-    );
-    dots.forEach((dot, index) => {
-      dot.setAttribute("fill", colours[ids[index]]);
-      // The few that matter must not lie under the many that do not.
-      if (isPlain && colours[ids[index]] === PLAIN.near) plot.prepend(dot);
-    });
-    const entries = groups.slice(0, MOST_IN_LEGEND).map((name, id) => {
-      const entry = Object.assign(document.createElement("li"), { textContent: name });
-      entry.style.borderColor = colours[id];
+    const colouring = map.colourings[byId("map-colouring").selectedIndex];
+    dots.forEach((dot, index) => dot.setAttribute("fill", colourOf(colouring, colouring.ids[index])));
+    // The few that matter must not lie under the many that do not.
+    const layer = (index) => (colouring.ordered ? colouring.ids[index] : Math.min(colouring.ids[index], 0));
+    const bottomFirst = [...dots.keys()].sort((first, second) => layer(first) - layer(second));
+    ring.before(...bottomFirst.map((index) => dots[index]));
+
+    const present = [...new Set(colouring.ids)].sort((first, second) => first - second);
+    const entries = present.slice(0, MAX_LEGEND_ENTRIES).map((id) => {
+      const entry = document.createElement("li");
+      entry.textContent = groupName(colouring, id);
+      entry.style.borderColor = colourOf(colouring, id);
       return entry;
     });
-    byId("map-legend").replaceChildren(...entries, groups.length > entries.length ? `and ${groups.length - entries.length} more` : "");
+    const more = present.length - entries.length;
+    byId("map-legend").replaceChildren(...entries, more ? `and ${more} more` : "");
   }
 
   function show(index) {
-    dots[current].classList.remove("current");
-    dots[(current = index)].classList.add("current");
-    const [column, row] = [index % map.across, Math.floor(index / map.across)].map((at) => (100 * at) / (map.across - 1));
-    byId("map-picture").style.backgroundPosition = `${column}% ${row}%`;
-    const lines = map.colourings.map(({ title, ids, groups }) => `${title}: ${groups[ids[index]]}`);
-    byId("map-words").textContent = [map.names[index], ...lines].join("\n");
+    current = index;
+    ring.setAttribute("cx", places[index][0]);
+    ring.setAttribute("cy", places[index][1]);
+    const percent = (cell) => `${(100 * cell) / (map.across - 1)}%`;
+    byId("map-picture").style.backgroundPosition = `${percent(index % map.across)} ${percent(Math.floor(index / map.across))}`;
+    const name = document.createElement("b");
+    name.textContent = map.names[index];
+    const lines = map.colourings.map((colouring) => `\n${colouring.title}: ${groupName(colouring, colouring.ids[index])}`);
+    byId("map-words").replaceChildren(name, lines.join(""));
   }
 
-  function nearest(cost) {
-    const costs = map.places.map(cost);
+  function setChosen(value) {
+    isChosen = value;
+    ring.classList.toggle("chosen", value);
+    byId("map-release").disabled = !value;
+  }
+
+  function cheapestDot(cost) {
+    const costs = places.map(cost);
     const least = Math.min(...costs);
     return least < Infinity ? costs.indexOf(least) : current;
   }
 
-  function point(event) {
-    const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(plot.getScreenCTM().inverse());
-    show(nearest(([x, y]) => Math.hypot(x - at.x, 0.7 * y - at.y)));
+  function dotAt(event) {
+    const pointer = new DOMPoint(event.clientX, event.clientY).matrixTransform(plot.getScreenCTM().inverse());
+    return cheapestDot(([x, y]) => Math.hypot(x - pointer.x, y - pointer.y));
   }
 
-  plot.addEventListener("pointermove", point);
-  plot.addEventListener("pointerdown", point);
-  plot.addEventListener("keydown", (event) => {
-    const way = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
-    if (!way) return;
-    event.preventDefault();
-    const [fromX, fromY] = map.places[current];
-    const next = nearest(([x, y]) => {
-      const ahead = (x - fromX) * way[0] + (y - fromY) * way[1];
+  function dotToward([stepX, stepY]) {
+    const [fromX, fromY] = places[current];
+    return cheapestDot(([x, y]) => {
+      const ahead = (x - fromX) * stepX + (y - fromY) * stepY;
       return ahead > 0 ? 2 * Math.hypot(x - fromX, y - fromY) - ahead : Infinity;
     });
-    show(next);
+  }
+
+  plot.addEventListener("pointermove", (event) => {
+    if (!isChosen) show(dotAt(event));
   });
+  plot.addEventListener("click", (event) => {
+    show(dotAt(event));
+    setChosen(true);
+  });
+  plot.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") setChosen(false);
+    if (!ARROWS[event.key]) return;
+    event.preventDefault();
+    show(dotToward(ARROWS[event.key]));
+    setChosen(true);
+  });
+  byId("map-release").addEventListener("click", () => setChosen(false));
   byId("map-colouring").addEventListener("input", paint);
   addEventListener("pageshow", paint);
-  Object.assign(byId("map-picture").style, { backgroundImage: `url(${map.sheet})`, backgroundSize: `${100 * map.across}%` });
+
+  ring.setAttribute("rx", 13);
+  ring.setAttribute("ry", 13);
+  byId("map-picture").style.backgroundImage = `url(${map.sheet})`;
+  byId("map-picture").style.backgroundSize = `${100 * map.across}%`;
   paint();
   show(0);
+  setChosen(false);
 }

@@ -8,10 +8,11 @@ import numpy as np
 
 from ivvae_tf.evaluation import catalogue
 from ivvae_tf.model import IVVAE
-from ivvae_tf.report import curves, embedding, explorer, findings, sites
+from ivvae_tf.report import curves, diagnostics, embedding, explorer, sites
 from ivvae_tf.report.captions import Picture
+from ivvae_tf.report.commands import Commands
 from ivvae_tf.report.galleries import Gallery
-from ivvae_tf.report.heads import NO_ERROR, heads_of, rows_of
+from ivvae_tf.report.heads import NO_ERROR, score_rows, scores_by_head
 
 _TEST_PREDICTIONS = "test_predictions.csv"
 
@@ -28,6 +29,7 @@ def render(
     history: Mapping[str, Sequence[float]] | None = None,
     learnt: Mapping[str, np.ndarray] | None = None,
     image_map: Mapping[str, Any] | None = None,
+    commands: Commands | None = None,
 ) -> str:
     """The page of a run.
 
@@ -42,10 +44,18 @@ def render(
         labels: the true class ids of `images`, [N, heads], with -1 for none.
         history: each logged term's value in each epoch, for learning curves that take the place of their picture.
         learnt: by head, the ids of the classes that can be drawn. By default all.
-        image_map: from `image_map.data`.
+        image_map: from `image_map.from_audit`.
+        commands: those to offer, for a run whose data are on disk.
     """
     metrics = {**metrics, "class_names": model.class_names}
-    scores, heads = metrics["test"], heads_of(metrics)
+    heads = scores_by_head(metrics)
+    if metrics["test"].get("classes_matched"):
+        # The class names of a model that saw no labels are arbitrary, so a label beside one would mislead.
+        labels = None
+    if history:
+        pictures = [picture for picture in pictures if picture.file.stem != "learning_curves"]
+    groups = {name: score_rows(group, heads) for name, group in catalogue.GROUPS.items()}
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -53,19 +63,20 @@ def render(
     return environment.get_template("page.html").render(
         title=title,
         metrics=metrics,
-        warnings=findings.warnings_of(metrics),
+        verdict=diagnostics.verdict(metrics),
+        warnings=diagnostics.warnings_of(metrics),
         heads=heads,
         no_error=NO_ERROR,
-        verdict=[sentence for head in heads for sentence in findings.verdict(head)],
         test_predictions=_TEST_PREDICTIONS,
-        groups={name: rows for name, group in catalogue.GROUPS.items() if (rows := rows_of(group, heads))},
-        # The class names of a model that saw no labels are arbitrary, so a true class beside one would mislead.
-        explorer=explorer.explorer_data(model, images, None if scores.get("classes_matched") else labels, learnt or {}),
-        pictures=[picture for picture in pictures if not (history and picture.file.stem == "learning_curves")],
-        galleries=galleries,
+        sites=sites.table_rows(metrics),
+        reliance=sites.describe_reliance(metrics) if "sites" in metrics else "",
         image_map=image_map,
-        sites=sites.rows(metrics),
-        reliance=sites.reliance_in_words(metrics) if "sites" in metrics else "",
+        galleries=galleries,
+        explorer=explorer.explorer_data(model, images, labels, learnt or {}),
+        decoder_faults=diagnostics.decoder_faults(heads) if metrics.get("backbone") else [],
+        pictures=pictures,
+        groups={name: rows for name, rows in groups.items() if rows},
         charts=list(curves.charts(history or {})),
         settings=settings,
+        commands=commands,
     )

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import html
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ import pandas as pd
 from ivvae_tf import figures, serving
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError, check_choice
+from ivvae_tf.figures.pictures import ClassChoice
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
@@ -25,7 +27,17 @@ from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.memory import Memory
 from ivvae_tf.runs.migrate import old_data, old_folder
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results import audit, drawing, output_files, questions, redrawings, site_redrawings
+from ivvae_tf.runs.results import (
+    audit,
+    drawing,
+    output_files,
+    photo_inputs,
+    questions,
+    redrawings,
+    redrawn_files,
+    replaceable,
+    site_redrawings,
+)
 from ivvae_tf.runs.results.survey import Survey
 
 
@@ -184,6 +196,7 @@ class Run:
         A row for each image and class has the `path`, the `class`, the `image` and its `mask` as Pillow's, the share
         of the area that has `changed`, the `confidence` in that class afterwards, whether the model now takes it for
         that class (`reached`), and the list of `sources`. Without a backbone the decoder draws the whole image.
+        A photo's alpha channel and colour profile are kept.
 
         Args:
             images: a file, a folder, or a list of them; or images [N, H, W, C], whose `path` is their position.
@@ -199,13 +212,26 @@ class Run:
     ) -> Iterator[dict[str, Any]]:
         """The rows of `redraw` as dicts, one at a time, so that any number of large photos fits in memory."""
         choices = redrawings.asked(self.model, classes, head)
-        site_ids = None if sites is None else site_redrawings.asked(self.model, sites)
-        for name, photo in self._photos(images).readable():
-            if site_ids is None:
-                drawn = self._redrawer.redrawn(photo, choices, others_only=classes is None)
-                yield from (redrawing.row(self.model.latents, name) for redrawing in drawn)
-            else:
-                yield from self._site_redrawer.rows(name, photo, choices, classes is None, site_ids)
+        site_ids = [] if sites is None else site_redrawings.asked(self.model, sites)
+        for photo in photo_inputs.readable(self._loaders(images)):
+            yield from self._redraw_photo(photo, choices, classes is None, site_ids)
+
+    def redraw_to_folder(self, images: Any, output: str | Path, classes: Any = None, *, sites: Any = None) -> int:
+        """Writes each row of `redraw` as `CLASS/NAME.png`, and their table as `redrawings.csv`. Returns how many.
+
+        `output` is a new or empty folder. Given one that the same model has filled with the same classes and sites, it
+        resumes, and draws only the photos that are not there yet.
+        """
+        model = self.model
+        choices = redrawings.asked(model, classes, None)
+        site_ids = [] if sites is None else site_redrawings.asked(model, sites)
+        targets = [tuple(redrawings.class_columns(model.latents, choice).values()) for choice in choices]
+        if site_ids:
+            targets = [(*target, model.sites[site]) for target, site in itertools.product(targets, site_ids)]
+        job = {"model": redrawings.model_digest(model), "targets": sorted(targets), "by_default": classes is None}
+        folder = redrawn_files.RedrawingFolder(Path(output).expanduser(), job, targets, self.data_folder)
+        photos = photo_inputs.readable(self._loaders(images))
+        return folder.write(photos, lambda photo: self._redraw_photo(photo, choices, classes is None, site_ids))
 
     def evidence(self, images: Any, classes: Any = None, *, head: str | None = None) -> np.ndarray:
         """How much each place of N images speaks for a class, float32 [N, H, W]. Below 0 it speaks against it.
@@ -218,8 +244,7 @@ class Run:
             classes: one name or id for all the images, or one for each. By default, each image's predicted class.
             head: the head that the classes belong to, where there are several.
         """
-        readers = self._photos(images).readers
-        return redrawings.evidence(self._redrawer, (read() for read in readers), len(readers), classes, head)
+        return redrawings.evidence(self._redrawer, self._loaders(images), classes, head)
 
     def draw(
         self,
@@ -263,7 +288,9 @@ class Run:
         check_choice("format", format, serving.FORMATS)
         model = self.model
         if format == "litert":
-            model.export(file := Path(output).expanduser() if output else self._folder.litert_file, format)
+            file = Path(output).expanduser() if output else self._folder.litert_file
+            replaceable.check_litert(file)
+            model.export(file, format)
             return file
         # In the run's own folder, a training process would take the unfinished export for a leftover.
         with contextlib.nullcontext() if output else self._folder.locked():
@@ -285,8 +312,18 @@ class Run:
         page = html.escape(self._folder.report_file.read_text(encoding="utf-8"))
         return f'<iframe title="Report" sandbox="allow-scripts" width="100%" height="800" srcdoc="{page}"></iframe>'
 
-    def _photos(self, images: Any) -> questions.Photos:
-        return questions.photos_in(self.model, images, self.data_folder)
+    def _loaders(self, images: Any) -> list[photo_inputs.PhotoLoader]:
+        return photo_inputs.loaders_for(self.model, images, self.data_folder)
+
+    def _redraw_photo(
+        self, photo: photo_inputs.Photo, choices: Sequence[ClassChoice], by_default: bool, site_ids: Sequence[int]
+    ) -> Iterator[dict[str, Any]]:
+        """`by_default` says that the user named no classes."""
+        if site_ids:
+            yield from self._site_redrawer.rows(photo, choices, by_default, site_ids)
+            return
+        for redrawing in self._redrawer.redrawn(photo, choices, others_only=by_default):
+            yield redrawing.row(self.model.latents, photo.path)
 
     @functools.cached_property
     def _redrawer(self) -> redrawings.Redrawer:

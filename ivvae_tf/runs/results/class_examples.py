@@ -1,6 +1,7 @@
-"""Test photos of each class with their evidence and a redrawing, for the report."""
+"""Test photos of each class with their saliency map and a counterfactual, for the report."""
 
 import collections
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 from ivvae_tf import report
 from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.figures import Figure, photos
-from ivvae_tf.figures.pictures import class_choices
+from ivvae_tf.figures.pictures import class_choices, class_name
 from ivvae_tf.report.heads import whole_percent
+from ivvae_tf.runs.results.photo_inputs import Photo
 from ivvae_tf.runs.results.redrawings import Redrawer, Redrawing
 from ivvae_tf.runs.results.survey import Survey
 
@@ -18,16 +20,23 @@ _ACROSS, _NEARLY_ALL = 6, 0.9
 
 
 class Example(NamedTuple):
-    """A test `photo` that the model takes for the class `name`, with a picture of the `evidence` for that."""
+    """A test photo with its saliency map and a counterfactual.
+
+    Attributes:
+        path: the photo's.
+        label: the name of its label, or None.
+        predicted: the name of its predicted class, which the `saliency` picture explains.
+    """
 
     path: str
-    name: str
+    label: str | None
+    predicted: str
     photo: np.ndarray
-    evidence: np.ndarray
+    saliency: np.ndarray
     redrawing: Redrawing
 
 
-def of(tested: Survey, redrawer: Redrawer, count: int) -> list[Example]:
+def choose(tested: Survey, redrawer: Redrawer, count: int) -> list[Example]:
     """A random photo of each predicted class in turn, each redrawn as a random other class that has been learnt."""
     model, generator, turns = tested.model, np.random.default_rng(0), []
     choices = class_choices(model, tested.experiment.learnt_classes)
@@ -37,10 +46,12 @@ def of(tested: Survey, redrawer: Redrawer, count: int) -> list[Example]:
         turns += [(turn, row, own, others) for turn, row in enumerate(rows[:count]) if others]
     examples = []
     for _, row, own, others in sorted(sorted(turns, key=lambda turn: turn[0])[:count], key=lambda turn: turn[2].name):
-        photo = photos.shrunk(tested.images.photo(row))
-        (redrawing,) = redrawer.redrawn(photo, [others[generator.integers(len(others))]])
-        evidence = redrawer.explain(photo, own.head, own.class_id)
-        examples.append(Example(tested.images.paths[row], own.name, photo, evidence, redrawing))
+        photo = photos.shrink(tested.images.photo(row))
+        (redrawing,) = redrawer.redrawn(Photo(photo), [others[generator.integers(len(others))]])
+        saliency = redrawer.explain(photo, own.head, own.class_id)
+        label_id = tested.images.labels[row, own.head]
+        label = class_name(model, np.where(own.ids >= 0, label_id, own.ids)) if label_id >= 0 else None
+        examples.append(Example(tested.images.paths[row], label, own.name, photo, saliency, redrawing))
     return examples
 
 
@@ -54,27 +65,41 @@ def scores(examples: Sequence[Example], latents: Latents) -> dict[str, int]:
     return dict(counts)
 
 
-def gallery(examples: Sequence[Example], latents: Latents) -> report.Gallery:
-    cards = []
-    for path, name, photo, evidence, drawn in examples:
-        outcome = f"confidence {whole_percent(drawn.confidence)}" if drawn.reached else "not reached"
-        outcome += f", {whole_percent(drawn.changed)} of the area changed"
-        beside = {f"The evidence for {name}": evidence, f"Redrawn as {drawn.choice.name}": np.asarray(drawn.image)}
-        source = f", with a part of {', '.join(drawn.sources)}" if drawn.sources else ""
-        cards.append(report.Card(photo, path + source, f"{name}, redrawn as {drawn.choice.name} ({outcome})", beside))
-    shown, every = len({example.name for example in examples}), sum(latents.class_sizes)
+def gallery(examples: Sequence[Example], latents: Latents, commands: report.Commands | None) -> report.Gallery:
     caption = (
-        "Each group has a random test photo, the bright parts that speak for its predicted class, and the photo "
-        "redrawn as another class. The redrawing is no real photo: a part of a training photo has been grafted in."
+        "Each group has a random test photo, a saliency map whose bright parts speak for its predicted class, and a "
+        "counterfactual: the photo redrawn as another class. That is no real photo, but a composite with a part of a "
+        "training photo."
     )
-    more = f" These are {shown} of the {every} classes. For others, use generate --figure=class_changes or evidence."
-    return report.Gallery("Evidence and redrawings", caption + more * (shown < every), cards, is_open=True)
+    shown = len({example.predicted for example in examples})
+    if shown < sum(latents.class_sizes):
+        caption += f" These are {shown} of the {sum(latents.class_sizes)} classes."
+    command = ""
+    if commands:
+        caption += " To draw more, use this command, to which you can add --images and --classes:"
+        command = commands.counterfactuals
+    cards = list(map(_card, examples))
+    return report.Gallery("Saliency maps and counterfactuals", caption, cards, is_open=True, command=command)
+
+
+def _card(example: Example) -> report.Card:
+    drawn = example.redrawing
+    known = "Predicted" if example.label is None else f"Labelled {example.label}, predicted"
+    outcome = f"confidence {whole_percent(drawn.confidence)}" if drawn.reached else "not reached"
+    note = (
+        f"{known} {example.predicted}\n"
+        f"Redrawn as {drawn.choice.name} ({outcome}, {whole_percent(drawn.changed)} of the area changed)"
+    )
+    beside = {
+        f"The saliency map for {example.predicted}": example.saliency,
+        f"Redrawn as {drawn.choice.name}": np.asarray(drawn.image),
+    }
+    source = f", with a part of {', '.join(drawn.sources)}" if drawn.sources else ""
+    return report.Card(example.photo, example.path + source, note, beside)
 
 
 def figure(examples: Sequence[Example]) -> Figure:
-    some = examples[:: -(-len(examples) // _ACROSS)]
-    rows = (
-        [photos.Tile(e.photo, e.name) for e in some],
-        [e.redrawing.tile(f"as {e.redrawing.choice.name}") for e in some],
-    )
-    return photos.sheet(rows, "Test photos, and below them their redrawings")
+    some = examples[:: math.ceil(len(examples) / _ACROSS)]
+    originals = [photos.Tile(example.photo, f"predicted {example.predicted}") for example in some]
+    redrawn = [example.redrawing.tile(f"as {example.redrawing.choice.name}") for example in some]
+    return photos.contact_sheet([originals, redrawn], "Test photos, and below them their counterfactuals")

@@ -16,7 +16,8 @@ from ivvae_tf.figures import photos, pictures
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import Answers
 from ivvae_tf.model.reading import Reader
-from ivvae_tf.runs.results.questions import photos_in
+from ivvae_tf.redrawing import large_photos
+from ivvae_tf.runs.results.photo_inputs import Photo, loaders_for
 from ivvae_tf.runs.results.redrawings import Redrawer
 
 _MOST_IMAGES, _REDRAWN_CLASSES = 100, 8
@@ -40,11 +41,11 @@ class Subject:
 
     @functools.cached_property
     def photos(self) -> list[np.ndarray]:
-        """The chosen images at their own sizes, each uint8 [H, W, C]."""
-        readers = [] if self.given is None else photos_in(self.model, self.given, self.data_folder).readers
-        if (chosen := len(readers) + len(self.indices)) > _MOST_IMAGES:
+        """The chosen images at their own sizes unless they are very large, each uint8 [H, W, C]."""
+        loaders = [] if self.given is None else loaders_for(self.model, self.given, self.data_folder)
+        if (chosen := len(loaders) + len(self.indices)) > _MOST_IMAGES:
             raise InputError(f"A figure holds {_MOST_IMAGES} images at most; {chosen} were chosen.")
-        own = [read() for read in readers]
+        own = [large_photos.working_pixels(load().pixels) for load in loaders]
         if own and not len(self.indices):
             return own
         experiment = self.redrawer.survey().experiment
@@ -81,21 +82,26 @@ def _nearest_styles(subject: Subject) -> figures.Figure:
 def _class_changes(subject: Subject) -> figures.Figure:
     choices = pictures.class_choices(subject.model, subject.classes, _REDRAWN_CLASSES)
     rows = [
-        [photos.Tile(photo), *(redrawing.tile() for redrawing in subject.redrawer.redrawn(photo, choices))]
-        for photo in tqdm(map(photos.shrunk, subject.photos), total=len(subject.photos), disable=None, leave=False)
+        [photos.Tile(photo), *(redrawing.tile() for redrawing in subject.redrawer.redrawn(Photo(photo), choices))]
+        for photo in tqdm(map(photos.shrink, subject.photos), total=len(subject.photos), disable=None, leave=False)
     ]
-    return photos.sheet(rows, "Each photo redrawn as each class", ["input", *(choice.name for choice in choices)])
+    return photos.contact_sheet(
+        rows, "Each photo redrawn as each class", ["input", *(choice.name for choice in choices)]
+    )
 
 
 def _evidence(subject: Subject) -> figures.Figure:
     model, columns = subject.model, []
     asked = None if subject.classes is None else pictures.class_choices(model, subject.classes)
-    for photo, ids in zip(subject.photos, pictures.codes(model, subject.images)[0], strict=True):
+    for photo, ids in zip(subject.photos, pictures.encode(model, subject.images).class_ids, strict=True):
         predicted = dict(zip((head.name for head in model.latents.heads), ids, strict=True))
         choices = asked or pictures.class_choices(model, predicted)
-        tiles = (photos.Tile(subject.redrawer.explain(photo, own.head, own.class_id), own.name) for own in choices)
-        columns.append([photos.Tile(photo), *tiles])
-    return photos.sheet(list(zip(*columns, strict=True)), "The evidence for a class: the bright parts speak for it")
+        tiles = [photos.Tile(photo)]
+        for choice in choices:
+            note = f"for {choice.name}" if asked else f"predicted {choice.name}"
+            tiles.append(photos.Tile(subject.redrawer.explain(photo, choice.head, choice.class_id), note))
+        columns.append(tiles)
+    return photos.contact_sheet(list(zip(*columns, strict=True)), "Saliency maps: the bright parts speak for the class")
 
 
 FIGURES: dict[str, Callable[[Subject], figures.Figure | figures.Animation]] = {

@@ -14,7 +14,8 @@ from ivvae_tf.core.latents import head_key
 from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.labelling.image_set import spelled
 from ivvae_tf.model import IVVAE
-from ivvae_tf.report import galleries
+from ivvae_tf.report import galleries, image_map
+from ivvae_tf.runs.config import IN_MEMORY
 from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.results import audit, calibration, class_examples, report_figures, scoring, site_scores
@@ -27,27 +28,30 @@ def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[st
     config, latents, tested = experiment.config, model.latents, Survey(experiment, model, ["test"])
     whole = Survey(experiment, model)
     survey, redrawer = whole if experiment.dataset.preset == AUTO_PRESET else None, Redrawer(model, lambda: whole)
-    examples = class_examples.of(tested, redrawer, config.evaluation.redrawings) if model.backbone else []
+    examples = class_examples.choose(tested, redrawer, config.evaluation.redrawings) if model.backbone else []
     metrics = _metrics(tested, survey, history, class_examples.scores(examples, latents))
-    metrics |= site_scores.of(survey, run.read_config()) if survey else {}
+    metrics |= site_scores.compute(survey, run.read_config()) if survey else {}
     run.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
 
     files.write_table(run.test_predictions_file, _test_table(tested))
     is_matched = metrics["test"]["classes_matched"]
-    shown = [class_examples.gallery(examples, latents)]
-    shown += galleries.of_test_images(latents, tested.images, tested.answers, is_matched, redrawer.explain)
-    image_map = None
+    commands = _commands(experiment, run)
+    shown = [class_examples.gallery(examples, latents, commands)]
+    shown += galleries.for_test_images(latents, tested.images, tested.answers, is_matched, redrawer.explain)
+    map_data = None
     if survey:
-        shown += _label_galleries(survey)
-        files.write_table(run.audit_file, audited := audit.table(survey))
-        image_map = audit.mapped(survey, audited)
+        shown += _label_galleries(survey, commands)
+        audited = audit.table(survey)
+        files.write_table(run.audit_file, audited)
+        points = survey.images.learner.points
+        map_data = image_map.from_audit(audited, latents.heads, points, survey.pixels, not is_matched)
         if experiment.dataset.folder:
             table = survey.answers.table(latents, spelled(survey.images.paths), model.sites)
             files.write_table(run.predictions_file, table.iloc[np.argsort(survey.images.paths)])
 
     drawn, rows = [], experiment.example_rows()
     for name, figure in report_figures.of_run(tested, survey, rows, metrics["test"], history):
-        drawn.append(report.Picture.of(run.figures_folder / name, figure.key))
+        drawn.append(report.Picture.from_file(run.figures_folder / name, figure.key))
         save_figure(figure, drawn[-1].file)
     if examples:
         save_figure(class_examples.figure(examples), run.figures_folder / "class_changes.png")
@@ -64,7 +68,8 @@ def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[st
         labels,
         history,
         experiment.learnt_classes,
-        image_map,
+        map_data,
+        commands,
     )
     files.write_text(run.report_file, page)
 
@@ -88,6 +93,15 @@ def summary(run: RunDir) -> str:
     }
     lines = [f"  {name:<20}{path}" for name, path in places.items() if path.exists()]
     return "\n".join([report.summary(run.read_metrics()), "Files:", *lines])
+
+
+def _commands(experiment: Experiment, run: RunDir) -> report.Commands | None:
+    """None for data that were given in memory, which no command can reach."""
+    if experiment.config.dataset == IN_MEMORY:
+        return None
+    is_folder = Path(experiment.config.dataset).is_dir() and experiment.dataset.folder
+    data_folder = Path(experiment.config.dataset).absolute() if is_folder else None
+    return report.Commands(run.path.resolve(), data_folder, bool(experiment.config.own_code))
 
 
 def _metrics(
@@ -139,10 +153,10 @@ def _answer_counts(survey: Survey) -> dict[str, list[int]]:
     }
 
 
-def _label_galleries(survey: Survey) -> Iterator[report.Gallery]:
+def _label_galleries(survey: Survey, commands: report.Commands | None) -> Iterator[report.Gallery]:
     latents, images = survey.model.latents, survey.images
     if survey.far.any():
         yield galleries.far(latents, images, survey.answers, survey.worthwhile(galleries.CARDS, survey.far))
-    yield galleries.to_label(latents, images, survey.answers, survey.worthwhile(galleries.CARDS))
+    yield galleries.to_label(latents, images, survey.answers, survey.worthwhile(galleries.CARDS), commands)
     for index in range(len(latents.heads)):
-        yield galleries.to_check(latents, images, index, survey.doubted(index, galleries.CARDS))
+        yield galleries.to_check(latents, images, index, survey.doubted(index, len(survey.answers)))

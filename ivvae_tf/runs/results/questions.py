@@ -4,22 +4,18 @@ A file in the run's data folder goes by its path within that folder, as in a tab
 that it was given by.
 """
 
-import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
-from tqdm import tqdm
 
 from ivvae_tf import labelling
 from ivvae_tf.core.errors import InputError, check_choice, check_integer
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.data.images import image_files
-from ivvae_tf.data.images.image_arrays import as_batch, as_bytes
 from ivvae_tf.evaluation import predictions
 from ivvae_tf.figures.pictures import class_choices
 from ivvae_tf.labelling.image_set import spelled
@@ -58,38 +54,8 @@ def answers_in_parts(
         yield list(range(len(answers))), answers
         return
     for readable, answers in predictions.of_files(model, files, sites):
-        places = {place: _within(folder, place) for place in {file.parent for file in readable}}
+        places = {place: within(folder, place) for place in {file.parent for file in readable}}
         yield spelled((places[file.parent] / file.name).as_posix() for file in readable), answers
-
-
-class Photos(NamedTuple):
-    """The `names` of N images, and for each a function that reads it at its own size, as uint8 [H, W, C]."""
-
-    names: list[Any]
-    readers: list[Callable[[], np.ndarray]]
-
-    def readable(self) -> Iterator[tuple[Any, np.ndarray]]:
-        """Each name and photo. At the end it warns of the files that cannot be read."""
-        reasons = []
-        for name, read in tqdm(list(zip(*self, strict=True)), unit="image", disable=None, leave=False):
-            try:
-                photo = read()
-            except image_files.UnreadableImage as error:
-                reasons.append(str(error))
-            else:
-                yield name, photo
-        predictions.report_skipped(reasons, len(self.names))
-
-
-def photos_in(model: IVVAE, images: Any, folder: Path | None) -> Photos:
-    """From files and folders, from an array of images, or from a list of images of any sizes."""
-    if files := files_in(images, folder):
-        names = spelled((_within(folder, file.parent) / file.name).as_posix() for file in files)
-        return Photos(names, [functools.partial(image_files.read, file, None, model.pixel_range) for file in files])
-    images = [images] if isinstance(images, Image.Image) else images
-    batches = [[image] for image in images] if isinstance(images, list | tuple) and images else [images]
-    photos = [photo for batch in batches for photo in as_bytes(as_batch(batch, model.image_shape))]
-    return Photos(list(range(len(photos))), [functools.partial(np.asarray, photo) for photo in photos])
 
 
 def answers_for(model: IVVAE, images: Any, folder: Path | None) -> tuple[list[Any], Answers]:
@@ -149,7 +115,7 @@ def neighbours(survey: Survey, image: Any, by: str, classes: Any, count: int) ->
     return pd.DataFrame({"path": paths, **found, "distance": distances[order].astype(float)})
 
 
-def _within(folder: Path | None, place: Path) -> Path:
+def within(folder: Path | None, place: Path) -> Path:
     """The path of a folder within the data's `folder`, or as it is if it lies elsewhere."""
     # Links are followed only as far as the data's folder, since what that holds may be links to elsewhere.
     whole, real = Path(os.path.normpath(place.absolute())), folder and folder.resolve()

@@ -2,30 +2,33 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageStat
 
 from ivvae_tf.batches.observed import Observed
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import Latents
+from ivvae_tf.data.images import pixel_ranges
 from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.data.labels import UNLABELLED, as_labels
-from ivvae_tf.figures.photos import Tile, with_evidence
+from ivvae_tf.figures.photos import Tile, saliency_overlay
 from ivvae_tf.figures.pictures import ClassChoice, class_choices
 from ivvae_tf.labelling.image_set import spelled
 from ivvae_tf.model import IVVAE
 from ivvae_tf.model.answers import DECIMALS, Answers
 from ivvae_tf.model.reading import Reader
-from ivvae_tf.redrawing import donors
-from ivvae_tf.redrawing.evidence import Evidence, log_odds
-from ivvae_tf.redrawing.search import Redrawn, Search
+from ivvae_tf.redrawing import exemplars, large_photos, saliency
+from ivvae_tf.redrawing.search import CounterfactualSearch, Edit
+from ivvae_tf.runs.results.photo_inputs import Photo, PhotoLoader
 from ivvae_tf.runs.results.survey import Survey
 
-_LARGEST_EVIDENCE, _ENOUGH_DONORS = 1024, 8
+_MAX_SALIENCY_SIDE = 1024
+_ENOUGH_EXEMPLARS = 8
 
 
 class Redrawing(NamedTuple):
@@ -40,17 +43,14 @@ class Redrawing(NamedTuple):
 
     @property
     def changed(self) -> float:
-        return round(float(np.asarray(self.mask).mean()) / 255, DECIMALS)
+        return round(ImageStat.Stat(self.mask).mean[0] / 255, DECIMALS)
 
     def tile(self, note: str = "") -> Tile:
         return Tile(np.asarray(self.image), note if self.reached else f"{note} not reached".strip())
 
-    def row(self, latents: Latents, path: Any) -> dict[str, Any]:
-        head = latents.heads[self.choice.head]
-        named = {"head": head.name} if latents.heads[1:] else {}
-        asked = {"path": str(path), **named, "class": head.class_names[self.choice.class_id]}
+    def row(self, latents: Latents, path: str) -> dict[str, Any]:
         fields = ("image", "mask", "changed", "confidence", "reached", "sources")
-        return asked | {name: getattr(self, name) for name in fields}
+        return {"path": path} | class_columns(latents, self.choice) | {name: getattr(self, name) for name in fields}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,73 +59,118 @@ class Redrawer:
 
     model: IVVAE
     survey: Callable[[], Survey]
-    _searches: dict[int, Search] = dataclasses.field(default_factory=dict)
-    _evidence: dict[int, Evidence] = dataclasses.field(default_factory=dict)
+    _searches: dict[int, CounterfactualSearch] = dataclasses.field(default_factory=dict)
+    _explainers: dict[int, saliency.IntegratedGradients] = dataclasses.field(default_factory=dict)
 
-    def redrawn(
-        self, photo: np.ndarray, choices: Sequence[ClassChoice], others_only: bool = False
-    ) -> Iterator[Redrawing]:
-        """A uint8 photo [H, W, C] as each of the choices. As the class that it has, it stays as it is."""
-        own, original = self.answers(photo), as_image(photo).convert("RGB")
-        is_grey = not np.ptp(photo, axis=2).any()
+    def redrawn(self, photo: Photo, choices: Sequence[ClassChoice], others_only: bool = False) -> Iterator[Redrawing]:
+        """The photo as each of the choices. As the class that it is predicted to have, it stays as it is."""
+        predicted = self.answers(photo.pixels)
+        is_grey = all(np.array_equal(channel, photo.pixels[..., 0]) for channel in np.moveaxis(photo.pixels, 2, 0))
         for choice in choices:
-            is_own = own.classes[0, choice.head] == choice.class_id
-            if is_own and others_only:
+            if others_only and predicted.classes[0, choice.head] == choice.class_id:
                 continue
-            draw = _unchanged if is_own else self._grafted if self.model.backbone else self._decoded
-            image, mask, rows = draw(original, own, choice)
-            image = image.convert("L") if is_grey else image
-            probs = self.answers(np.atleast_3d(np.asarray(image))).probs[choice.head][0]
-            sources = spelled(self.survey().images.paths[rows]) if rows else []
-            confidence = round(float(probs[choice.class_id]), DECIMALS)
-            yield Redrawing(choice, image, mask, confidence, bool(probs.argmax() == choice.class_id), sources)
+            image, edit = self.change_class(photo.pixels, predicted, choice)
+            if is_grey:
+                image = image.convert("L")
+            yield self.finish(photo, choice, image, edit)
 
-    def evidence(self, photo: np.ndarray, head: int, class_id: int = UNLABELLED) -> np.ndarray:
+    def change_class(self, pixels: np.ndarray, predicted: Answers, choice: ClassChoice) -> tuple[Image.Image, Edit]:
+        """A new RGB image of the uint8 `pixels` [H, W, C] as that class, and what was done to it."""
+        image = as_image(pixels)
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        if predicted.classes[0, choice.head] == choice.class_id:
+            return image, Edit.nothing(image)
+        if self.model.backbone:
+            return image, self._composite(image, predicted, choice)
+        return self._decode(image, choice), Edit.everything(image)
+
+    def finish(self, photo: Photo, choice: ClassChoice, image: Image.Image, edit: Edit) -> Redrawing:
+        """Gives the edited `image` the photo's alpha channel and profile, and has the model judge the result."""
+        image = photo.alpha_and_profile.restore(image, edit.mask)
+        probs = self.answers(self.flatten(image)).probs[choice.head][0]
+        confidence = round(float(probs[choice.class_id]), DECIMALS)
+        sources = spelled(self.survey().images.paths[list(edit.rows)]) if edit.rows else []
+        return Redrawing(choice, image, edit.mask, confidence, bool(probs.argmax() == choice.class_id), sources)
+
+    def flatten(self, image: Image.Image) -> np.ndarray:
+        """Uint8 [h, w, C] of a working copy, with the model's background behind any transparency."""
+        small = large_photos.working_copy(image)
+        if small.has_transparency_data:
+            background = pixel_ranges.restored(self.model.pixel_range).background
+            small = pixel_ranges.as_8_bit(small, pixel_ranges.USUAL._replace(background=background))
+        return np.atleast_3d(np.asarray(small))
+
+    def evidence(self, pixels: np.ndarray, head: int, class_id: int = UNLABELLED) -> np.ndarray:
         """Float32 [h, w], at the size at which the classifier sees the photo. By default for the predicted class."""
-        class_id = self.answers(photo).classes[0, head] if class_id == UNLABELLED else class_id
-        return self._evidence.setdefault(head, Evidence(self.model, head)).of(photo, int(class_id))
+        pixels = large_photos.working_pixels(pixels)
+        if class_id == UNLABELLED:
+            class_id = self.answers(pixels).classes[0, head]
+        if head not in self._explainers:
+            self._explainers[head] = saliency.IntegratedGradients(self.model, head)
+        return self._explainers[head].saliency_map(pixels, int(class_id))
 
-    def explain(self, photo: np.ndarray, head: int, class_id: int) -> np.ndarray:
-        """The evidence as a picture, uint8 [H, W, 3]."""
-        return with_evidence(photo, self.evidence(photo, head, class_id))
+    def explain(self, pixels: np.ndarray, head: int, class_id: int) -> np.ndarray:
+        """The saliency map as a picture, uint8 [H, W, 3]."""
+        return saliency_overlay(pixels, self.evidence(pixels, head, class_id))
 
-    def answers(self, photo: np.ndarray) -> Answers:
-        return Answers.of(self.model, Reader(self.model).read(photo[None]), with_novelty=False)
+    def answers(self, pixels: np.ndarray) -> Answers:
+        images = Reader(self.model).read(large_photos.working_pixels(pixels)[None])
+        return Answers.of(self.model, images, with_novelty=False)
 
-    def _grafted(self, photo: Image.Image, own: Answers, choice: ClassChoice) -> Redrawn:
-        survey, head = self.survey(), choice.head
-        # With several heads, a donor should change no other.
-        rows = survey.sure_rows(np.where(choice.ids >= 0, choice.ids, own.classes[0]))
-        if not len(rows := rows if len(rows) else survey.sure_rows(choice.ids)):
-            return _unchanged(photo, own, choice)
-        at_own_site = rows[survey.images.sites[rows] == own.sites[0]]
-        usual = np.median(log_odds(survey.answers.logits[head][rows], choice.class_id))
-        search = self._searches.setdefault(head, self.search(functools.partial(self._logits, head)))
-        nearest = self.donors(photo, own, at_own_site if len(at_own_site) >= _ENOUGH_DONORS else rows)
-        return search(photo, choice.class_id, nearest, float(usual))
-
-    def donors(self, photo: Image.Image, own: Answers, rows: np.ndarray) -> list[int]:
-        """The few among the run's `rows` that are most like the photo."""
+    def exemplar_rows(self, image: Image.Image, predicted: Answers, rows: np.ndarray) -> list[int]:
+        """The few among the run's `rows` that are most like the image."""
         survey = self.survey()
+        small = large_photos.working_copy(image)
         styles = survey.answers.style_mean[rows]
-        return rows[donors.nearest(photo, own.style_mean[0], styles, lambda some: survey.pixels(rows[some]))].tolist()
+        positions = exemplars.shortlist(small, predicted.style_mean[0], styles, lambda some: survey.pixels(rows[some]))
+        return rows[positions].tolist()
 
-    def search(self, logits: Callable[[tf.Tensor], tf.Tensor]) -> Search:
-        return Search(self.model.backbone, logits, self.survey().images.photo)
+    def search(self, logits: Callable[[tf.Tensor], tf.Tensor]) -> CounterfactualSearch:
+        return CounterfactualSearch(self.model.backbone, logits, self.survey().images.photo)
 
-    def _decoded(self, photo: Image.Image, own: Answers, choice: ClassChoice) -> Redrawn:
+    def _composite(self, image: Image.Image, predicted: Answers, choice: ClassChoice) -> Edit:
+        """Edits the image in place."""
+        survey = self.survey()
+        # With several heads, an exemplar should change no other.
+        rows = survey.sure_rows(np.where(choice.ids >= 0, choice.ids, predicted.classes[0]))
+        if not len(rows):
+            rows = survey.sure_rows(choice.ids)
+        if not len(rows):
+            return Edit.nothing(image)
+        usual_odds = np.median(saliency.log_odds(survey.answers.logits[choice.head][rows], choice.class_id))
+        at_own_site = rows[survey.images.sites[rows] == predicted.sites[0]]
+        if len(at_own_site) >= _ENOUGH_EXEMPLARS:
+            rows = at_own_site
+        if choice.head not in self._searches:
+            self._searches[choice.head] = self.search(functools.partial(self._logits, choice.head))
+        shortlist = self.exemplar_rows(image, predicted, rows)
+        return self._searches[choice.head].edit(image, choice.class_id, shortlist, float(usual_odds))
+
+    def _decode(self, image: Image.Image, choice: ClassChoice) -> Image.Image:
         """Without a backbone there are no patches to align, and the decoder draws such images well."""
-        drawn = self.model.reconstruct(np.asarray(photo)[None], choice.ids[None])[0]
-        image = as_image(np.round(255 * drawn).astype(np.uint8)).convert("RGB")
-        return Redrawn(image.resize(photo.size, Image.Resampling.BICUBIC), Image.new("L", photo.size, 255), [])
+        drawn = self.model.reconstruct(self.flatten(image)[None], choice.ids[None])[0]
+        small = as_image(np.round(255 * drawn).astype(np.uint8)).convert("RGB")
+        return small.resize(image.size, Image.Resampling.BICUBIC)
 
     def _logits(self, head: int, features: tf.Tensor) -> tf.Tensor:
         (read,) = self.model.observer.features(self.model, Observed(None, features))
         return tf.split(self.model.encoder.class_logits(read), self.model.latents.class_sizes, -1)[head]
 
 
-def _unchanged(photo: Image.Image, own: Answers, choice: ClassChoice) -> Redrawn:
-    return Redrawn(photo.copy(), Image.new("L", photo.size), [])
+def class_columns(latents: Latents, choice: ClassChoice) -> dict[str, str]:
+    """The `class` of a row of `Run.redraw`, after its `head` where there are several."""
+    head = latents.heads[choice.head]
+    columns = {"head": head.name} if len(latents.heads) > 1 else {}
+    return columns | {"class": head.class_names[choice.class_id]}
+
+
+def model_digest(model: IVVAE) -> str:
+    """Tells one model's redrawings from another's."""
+    digest = hashlib.sha256()
+    for weight in model.weights:
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()[:32]
 
 
 def asked(model: IVVAE, classes: Any, head: str | None) -> list[ClassChoice]:
@@ -141,19 +186,28 @@ def asked(model: IVVAE, classes: Any, head: str | None) -> list[ClassChoice]:
     return choices
 
 
-def evidence(
-    redrawer: Redrawer, photos: Iterable[np.ndarray], count: int, classes: Any, head: str | None
-) -> np.ndarray:
-    """The maps of `Run.evidence`, for `count` photos."""
+def evidence(redrawer: Redrawer, loaders: Sequence[PhotoLoader], classes: Any, head: str | None) -> np.ndarray:
+    """The maps of `Run.evidence`."""
     model = redrawer.model
     if isinstance(classes, Mapping) and len(classes) == 1 and head is None:
         ((head, classes),) = classes.items()
-    index, maps, sizes = _head_index(model, head), [], set()
-    for photo, (class_id,) in zip(photos, as_labels(classes, [model.latents.heads[index]], count), strict=True):
-        maps.append(Image.fromarray(redrawer.evidence(photo, index, class_id)))
-        sizes.add(photo.shape[1::-1])
-    size = sizes.pop() if len(sizes) == 1 and np.max(list(sizes)) <= _LARGEST_EVIDENCE else maps[0].size
-    return np.array([own.resize(size, Image.Resampling.BICUBIC) for own in maps])
+    head_index = _head_index(model, head)
+    class_ids = as_labels(classes, [model.latents.heads[head_index]], len(loaders))[:, 0]
+    # Knowing the size first, each map can go straight into the result.
+    height, width = _common_shape(loaders) or saliency.map_shape(model)
+    maps = np.empty((len(loaders), height, width), np.float32)
+    for row, load in enumerate(loaders):
+        saliency_map = Image.fromarray(redrawer.evidence(load().pixels, head_index, class_ids[row]))
+        maps[row] = np.asarray(saliency_map.resize((width, height), Image.Resampling.BICUBIC))
+    return maps
+
+
+def _common_shape(loaders: Sequence[PhotoLoader]) -> tuple[int, ...] | None:
+    """The height and width that all the photos share, unless they differ or are too large for a map."""
+    shape = loaders[0]().pixels.shape[:2]
+    if max(shape) > _MAX_SALIENCY_SIDE or any(load().pixels.shape[:2] != shape for load in loaders[1:]):
+        return None
+    return shape
 
 
 def _head_index(model: IVVAE, head: str | None) -> int:

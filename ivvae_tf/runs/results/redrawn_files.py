@@ -1,63 +1,159 @@
-"""Writes redrawn photos to a folder, each marked as drawn, with their table."""
+"""Writes redrawn photos to a folder, with a subfolder for each class and a table. An interrupted job resumes."""
 
+import json
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from PIL.PngImagePlugin import PngInfo
+import pathvalidate
 
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.core.text import decode_file_names
+from ivvae_tf.data.images import provenance
+from ivvae_tf.labelling.image_set import spelled
+from ivvae_tf.runs.results.photo_inputs import Photo
 
 TABLE = "redrawings.csv"
-# IPTC's mark of a composite with a synthetic part, which photo libraries and search engines read.
-_XMP = (
-    '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
-    '<rdf:Description xmlns:Iptc4xmpExt="http://iptc.org/std/Iptc4xmpExt/2008-02-29/" '
-    'Iptc4xmpExt:DigitalSourceType="http://cv.iptc.org/newscodes/digitalsourcetype/compositeSynthetic"/>'
-    "</rdf:RDF></x:xmpmeta>"
-)
+_JOB_FILE = ".redrawings.json"
+# It leaves room for a number, and for the prefix of a file that is still being written.
+_MAX_NAME_BYTES = 150
+
+# What a photo is redrawn as: any head, the class, and any site.
+Target = tuple[str, ...]
 
 
-def check_folder(output: Path, data: Path | None) -> None:
-    """Raises unless writing there loses nothing, and mixes no drawing into the run's `data`."""
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        raise InputError(f"{output} is in use. With --redraw, --output must be a new or empty folder.")
-    if data and output.resolve().is_relative_to(data.resolve()):
-        raise InputError(f"{output} lies among the run's photos, where the next run would train on the drawings.")
+class RedrawingFolder:
+    """The output folder of one job.
+
+    Args:
+        path: a new or empty folder, or one that the same job has written to.
+        job: says in JSON's types which model draws, and what it is asked for.
+        targets: all that the job may redraw a photo as.
+        data_folder: the run's photos, among which no redrawing may lie.
+    """
+
+    def __init__(self, path: Path, job: Mapping[str, Any], targets: Sequence[Target], data_folder: Path | None) -> None:
+        if data_folder and path.resolve().is_relative_to(data_folder.resolve()):
+            raise InputError(f"{path} lies among the run's photos, where the next run would train on the drawings.")
+        self._path = path
+        self._job = json.dumps(job)
+        self._subfolders = _subfolder_names(targets)
+        self._check_free()
+        self._earlier, self._finished = self._read_finished()
+        self._taken = set(map(_comparison_key, self._earlier["file"]))
+
+    def write(self, photos: Iterable[Photo], redraw: Callable[[Photo], Iterable[Mapping[str, Any]]]) -> int:
+        """Writes the rows that `redraw` gives for each photo that is not there yet. Returns how many those were."""
+        return files.write_in_parts(self._path / TABLE, self._table_parts(photos, redraw)) - len(self._earlier)
+
+    def _table_parts(
+        self, photos: Iterable[Photo], redraw: Callable[[Photo], Iterable[Mapping[str, Any]]]
+    ) -> Iterator[pd.DataFrame]:
+        """A part for each photo, so that a photo is in the table only once all its files are written."""
+        if len(self._earlier):
+            yield self._earlier
+        for photo in photos:
+            key = (decode_file_names(photo.path), photo.mark.source_digest)
+            if key in self._finished:
+                continue
+            self._finished.add(key)
+            part = pd.DataFrame(self._write_picture(row, photo.mark) for row in redraw(photo))
+            if len(part):
+                # Someone may have added columns to the earlier table.
+                yield part.reindex(columns=self._earlier.columns) if len(self._earlier) else part
+
+    def _write_picture(self, row: Mapping[str, Any], mark: provenance.Mark) -> dict[str, Any]:
+        """Returns its row of the table."""
+        if not (self._path / _JOB_FILE).exists():
+            files.write_text(self._path / _JOB_FILE, self._job)
+        target = tuple(row[column] for column in ("head", "class", "site") if column in row)
+        subfolder = self._subfolders[target]
+        name = self._claim_name(f"{subfolder}/{_portable(Path(row['path']).stem)}", mark)
+        description = f"Drawn by a model, and not a real photo: redrawn as {subfolder}."
+        with files.replacing(self._file(name)) as partial:
+            row["image"].save(
+                partial, "PNG", pnginfo=provenance.redrawing_metadata(mark, description), compress_level=3
+            )
+        cells = {column: value for column, value in row.items() if column not in ("image", "mask")}
+        return {"file": spelled([name])[0], **cells, "sources": "; ".join(row["sources"])}
+
+    def _claim_name(self, stem: str, mark: provenance.Mark) -> str:
+        """A name that no row of the table has. Any file of that name is this photo's, from an interrupted job."""
+        name = f"{stem}.png"
+        number = 1
+        while _comparison_key(name) in self._taken or self._holds_another_picture(name, mark):
+            number += 1
+            name = f"{stem}-{number}.png"
+        self._taken.add(_comparison_key(name))
+        return name
+
+    def _holds_another_picture(self, name: str, mark: provenance.Mark) -> bool:
+        return self._file(name).exists() and provenance.read_mark(self._file(name)) != mark
+
+    def _file(self, name: str) -> Path:
+        # The name is UTF-8 on disk even where the locale is ASCII.
+        return self._path / os.fsdecode(name.encode())
+
+    def _check_free(self) -> None:
+        job_file = self._path / _JOB_FILE
+        if job_file.is_file():
+            if job_file.read_text(encoding="utf-8") != self._job:
+                raise InputError(
+                    f"{self._path} is in use for the redrawings of another model, or as other classes or sites. "
+                    "Choose another --output, or delete it."
+                )
+            return
+        is_empty = all(file.name.startswith(files.PARTIAL_PREFIX) for file in self._path.glob("*"))
+        if self._path.is_file() or not is_empty:
+            raise InputError(f"{self._path} is in use. With --redraw, --output must be a new or empty folder.")
+
+    def _read_finished(self) -> tuple[pd.DataFrame, set[tuple[str, str]]]:
+        """The rows of the photos that still have all their files, and each such photo's path and digest."""
+        table_file = self._path / TABLE
+        if not table_file.exists():
+            return pd.DataFrame(columns=["file"]), set()
+        table = files.read_table(table_file)
+        if not {"file", "path", "reached"} <= set(table.columns):
+            raise InputError(f"{table_file} is not as it was written. Move it away to have every photo redrawn again.")
+        digests = []
+        for name in table["file"]:
+            mark = provenance.read_mark(self._file(str(name)))
+            digests.append(mark.source_digest if mark else None)
+        is_lost = pd.Series(digests, dtype=object).isna()
+        is_finished = ~table["path"].isin(table["path"][is_lost])
+        finished = zip(table["path"][is_finished], pd.Series(digests)[is_finished], strict=True)
+        return table[is_finished], set(finished)
 
 
-def write(rows: Iterable[Mapping[str, Any]], output: Path) -> pd.DataFrame:
-    """Writes each row of `Run.redraw` as `CLASS/NAME.png` when it comes. Returns the table, with each one's `file`."""
-
-    def parts() -> Iterator[pd.DataFrame]:
-        for row in rows:
-            asked = " ".join(row[key] for key in ("head", "class", "site") if key in row)
-            file = _unused(output / _plain(asked) / f"{_plain(Path(row['path']).stem)}.png")
-            notes, sources = PngInfo(), "; ".join(row["sources"])
-            notes.add_text("Software", "ivvae_tf")
-            notes.add_text("Description", f"Drawn by a model, and not a real photo: redrawn as {_plain(asked)}.")
-            notes.add_itxt("XML:com.adobe.xmp", _XMP)
-            with files.replacing(file) as partial:
-                row["image"].save(partial, "PNG", pnginfo=notes, compress_level=3)
-            cells = {key: value for key, value in row.items() if key not in ("image", "mask")} | {"sources": sources}
-            written.append(pd.DataFrame([{"file": file.relative_to(output).as_posix(), **cells}]))
-            yield written[-1]
-
-    written: list[pd.DataFrame] = []
-    files.write_in_parts(output / TABLE, parts())
-    return pd.concat(written, ignore_index=True) if written else pd.DataFrame(columns=["reached"])
+def _subfolder_names(targets: Sequence[Target]) -> dict[Target, str]:
+    """A name for each target that differs from the others on every file system."""
+    labels = {target: " ".join(target) for target in targets}
+    taken = {TABLE}
+    names = {}
+    # A class whose own name is portable has the first claim to it.
+    for target in sorted(labels, key=lambda target: _portable(labels[target]) != labels[target]):
+        name = _portable(labels[target])
+        number = 1
+        while _comparison_key(name) in taken:
+            number += 1
+            name = f"{_portable(labels[target])}-{number}"
+        taken.add(_comparison_key(name))
+        names[target] = name
+    return names
 
 
-def _plain(name: str) -> str:
-    """A name that every file system takes, and that cannot lead out of a folder."""
-    return re.sub(r"[^\w .,()+-]|^\.|[. ]$", "_", name)[:60]
+def _portable(name: str) -> str:
+    """A name that every file system takes, that is not hidden, and that cannot lead out of a folder."""
+    encodable = decode_file_names(name).encode(errors="replace").decode()
+    valid = pathvalidate.sanitize_filename(encodable, "_", max_len=_MAX_NAME_BYTES, fs_encoding="utf-8")
+    return re.sub(r"^\.|[. ]$", "_", valid) or "_"
 
 
-def _unused(file: Path) -> Path:
-    stem, number = file.stem, 1
-    while file.exists():
-        file = file.with_stem(f"{stem}-{(number := number + 1)}")
-    return file
+def _comparison_key(name: str) -> str:
+    """Windows and macOS ignore letter case, and macOS also how accents are encoded."""
+    return unicodedata.normalize("NFD", name.removeprefix("./")).casefold()

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ivvae_tf import metrics
+from ivvae_tf.core import text
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.data import split_names
@@ -24,7 +25,7 @@ _MOST_VALUES = 50
 _LEAST_AGREEMENT, _MOST_CLASS = 0.5, 0.6
 
 
-def of(survey: Survey, stored: Config) -> dict[str, Any]:
+def compute(survey: Survey, stored: Config) -> dict[str, Any]:
     """`stored` are the settings in the run's folder, which also name the tables that were given in memory."""
     return (_of_sites(survey) if survey.model.sites else {}) | (
         {"far_from_labels": _of_far(survey, stored)} if survey.far.any() else {}
@@ -105,4 +106,4 @@ def _candidates(survey: Survey, stored: Config) -> Iterator[tuple[str, pd.Series
             ]
             named = [contents.index.paths[own[0]] if len(own) == 1 else "" for own in rows]
             for name, cells in zip(table.header, table.cells.T, strict=True):
-                yield f"--site_column={name}", paths.map(dict(zip(named, cells, strict=True))).fillna("")
+                yield text.flag("site_column", name), paths.map(dict(zip(named, cells, strict=True))).fillna("")
