@@ -329,7 +329,7 @@ def test_an_enlarged_picture_shows_its_caption_and_stays_open(browser, file, vie
         and box["y"] + box["height"] <= viewport["height"]
         and box["x"] + box["width"] <= viewport["width"]
     )
-    assert ("1.png" if "gallery" in picture else "Right answers are blue") in caption.text_content()
+    assert ("1.png" if "gallery" in picture else "Right predictions are blue") in caption.text_content()
     caption.dblclick()
     page.locator("#enlarged div").click()
     assert caption.is_visible()

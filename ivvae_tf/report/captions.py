@@ -29,7 +29,7 @@ _TITLES_AND_CAPTIONS = {
         "Mutual information",
         "Disentangled means one dark cell in each row. MIG is the mean lead of the first over the second.",
     ),
-    "confusion": ("Confusion", "Right answers are blue and mistakes orange. The darkest orange is the commonest."),
+    "confusion": ("Confusion", "Right predictions are blue and mistakes orange. The darkest orange is the commonest."),
     "learning_curves": (
         "Learning curves",
         "The mean of each term over an epoch. The KL terms are estimates from single batches.",

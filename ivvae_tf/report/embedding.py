@@ -13,11 +13,12 @@ def pixels_url(pixels: np.ndarray, scale: float = 1.0, quality: int = 90) -> str
     """A uint8 image [H, W] or [H, W, C]."""
     pixels = np.atleast_3d(pixels)
     picture = Image.fromarray(pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0])
-    return _data_url(picture.resize((round(picture.width * scale), round(picture.height * scale))), quality=quality)
+    size = (round(picture.width * scale), round(picture.height * scale))
+    return _data_url(picture.resize(size), quality=quality)
 
 
 def file_url(file: Path) -> str:
-    """A PNG or a GIF, at a fraction of its size."""
+    """A PNG or a GIF as WebP, which takes a fraction of the bytes."""
     with Image.open(file) as picture:
         return _data_url(picture, save_all=True, quality=70 if file.suffix == ".gif" else 90)
 

@@ -1,7 +1,12 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("explorer-data").textContent);
-const sheets = data.images.map(({ sheet }) => Object.assign(new Image(), { src: sheet, onload: draw }));
+const sheets = data.images.map(({ sheet }) => {
+  const image = new Image();
+  image.onload = draw;
+  image.src = sheet;
+  return image;
+});
 const chosenImage = () => Number(document.querySelector("#images :checked").value);
 
 // A sheet has a row for each class, and a run of columns for each dimension.
@@ -21,9 +26,12 @@ function draw() {
 
   const width = sheet.naturalWidth / (data.dimensions.length * data.shifts.length);
   const height = sheet.naturalHeight / data.classes.length;
-  const canvas = Object.assign(byId("drawn"), { width, height });
+  const canvas = byId("drawn");
+  canvas.width = width;
+  canvas.height = height;
   const left = (dimension * data.shifts.length + step) * width;
-  canvas.getContext("2d").drawImage(sheet, -left, -byId("class").selectedIndex * height);
+  const top = byId("class").selectedIndex * height;
+  canvas.getContext("2d").drawImage(sheet, -left, -top);
 }
 
 function showOwnClass() {
