@@ -83,7 +83,7 @@ def read(source: Path) -> ImageSet:
         names = [f"train[{row}]" for row in range(len(digits))]
         labels = arrays["train_labels"].astype(int)
         return ImageSet([Image.fromarray(digit) for digit in digits], digits[..., None], names, labels[:, None])
-    names = image_files.listed(source)
+    names = [name for name in image_files.listed(source) if not name.startswith("masks/")]
     images = [Image.fromarray(image_files.read(source / name)) for name in names]
     thumbnails = np.stack([image_files.resized(image, THUMBNAIL_SHAPE) for image in images])
     _, labels = np.unique([Path(name).parent.name for name in names], return_inverse=True)
@@ -128,26 +128,31 @@ def report(source: Path) -> None:
         report_tiles(own, groups)
 
 
-def find_tiles(own: ImageSet) -> np.ndarray:
-    """A tile's exposures have one class, and rising numbers close together."""
+def find_tiles(own: ImageSet) -> tuple[np.ndarray, np.ndarray]:
+    """Each photo's tile, and its run of numbers no more than 300 apart, which is sure to hold whole tiles.
+
+    A tile's exposures have one class and rising numbers. Tiles that were shot in turn can still be confused.
+    """
     exposures, numbers = np.array([TILE_NAME.search(name).groups() for name in own.names], int).T
     order = np.lexsort([numbers, own.labels[:, 0]])
     starts_tile = (np.abs(np.diff(numbers[order])) > 300) | (np.diff(exposures[order]) <= 0)
     tiles = np.zeros(len(order), int)
     tiles[order[1:]] = np.cumsum(starts_tile)
-    return tiles
+    ascending = np.sort(numbers)
+    run_starts = ascending[1:][np.diff(ascending) > 300]
+    return tiles, np.searchsorted(run_starts, numbers, side="right")
 
 
 def report_tiles(own: ImageSet, groups: np.ndarray) -> None:
     """The errors are of the nearest neighbour in pixels, which gains much from a leak."""
-    tiles = find_tiles(own)
+    tiles, runs = find_tiles(own)
     is_split = (np.equal.outer(tiles, tiles) & np.not_equal.outer(groups, groups)).any(1)
     print(f"{is_split.mean():.1%} of the photos have another exposure of their tile outside their group.")
     grey = own.thumbnails.mean(-1).reshape(len(tiles), -1)
     grey -= grey.mean(1, keepdims=True)
     grey /= np.linalg.norm(grey, axis=1, keepdims=True)
     classes = own.labels[:, 0]
-    for name, column in {"photo": np.arange(len(tiles)), "group": groups, "tile": tiles}.items():
+    for name, column in {"photo": np.arange(len(tiles)), "group": groups, "run of numbers": runs}.items():
         errors = []
         for seed in range(5):
             folds = GroupKFold(5, shuffle=True, random_state=seed)
