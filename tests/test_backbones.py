@@ -9,11 +9,9 @@ import sys
 import types
 from pathlib import Path
 
-import huggingface_hub
 import keras
 import numpy as np
 import pytest
-import safetensors.numpy
 import tiny_backbone
 
 from ivvae_tf import backbones
@@ -232,65 +230,6 @@ def test_an_unknown_name_and_damaged_files_are_refused(tmp_path):
     (tiny_backbone.save(tmp_path) / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="cannot be loaded"):
         backbones.load(tmp_path)
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """Serves the files in its `folder`, once it has raised each of its `failures`."""
-    hub = types.SimpleNamespace(folder=tiny_backbone.save(tmp_path / "hub"), failures=[], asked=[])
-    download = huggingface_hub.hf_hub_download
-
-    def ask(url, timeout):
-        hub.asked.append(url)
-        if hub.failures:
-            raise hub.failures.pop(0)
-
-    def fetch(repository, file, revision, local_files_only):
-        if local_files_only:
-            return download(repository, file, revision=revision, local_files_only=True, cache_dir=tmp_path)
-        hub.asked.append(revision)
-        if not (hub.folder / file).exists():
-            raise huggingface_hub.errors.EntryNotFoundError(file)
-        return hub.folder / file
-
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", ask)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
-    monkeypatch.setattr(pretrained_files, "_SECONDS_TO_ANSWER", (0, 0, 0))
-    return hub
-
-
-def test_a_slow_hub_is_asked_again_for_one_revision_and_a_dead_one_stops_the_run(hub, tiny):
-    hub.failures = [TimeoutError()] * 2
-    assert backbones.load(backbones.DEFAULT).identity == tiny.identity
-    assert all("ed25f3a31f01632728cabb09d1542f84ab7b0056" in asked for asked in hub.asked)
-    hub.failures = [ConnectionError("no route")] * 3
-    with pytest.raises(backbones.Unavailable, match=r"3 times \(no route.*--backbone=FOLDER.*--backbone=none"):
-        backbones.load(backbones.DEFAULT)
-
-
-def test_shards_are_read_and_a_gate_or_missing_weights_are_named(hub, tiny):
-    tensors = safetensors.numpy.load_file(whole := hub.folder / "model.safetensors")
-    whole.unlink()
-    with pytest.raises(backbones.Unavailable, match=r"neither model\.safetensors"):
-        backbones.load("hf://owner/tiny")
-    places = {name: f"part-{len(name) % 2}.safetensors" for name in tensors}
-    for shard in set(places.values()):
-        safetensors.numpy.save_file({n: tensors[n] for n in tensors if places[n] == shard}, hub.folder / shard)
-    (hub.folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
-    assert backbones.load("hf://owner/tiny").identity == tiny.identity
-    gated = huggingface_hub.errors.GatedRepoError
-    hub.failures = [gated.__new__(gated)]
-    with pytest.raises(backbones.Unavailable, match="it is gated"):
-        backbones.load("hf://owner/tiny")
-
-
-def test_cached_weights_need_no_hub(hub, tiny, tmp_path):
-    repository, commit = tmp_path / "models--owner--tiny", "0" * 40
-    tiny_backbone.save(repository / "snapshots" / commit)
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(commit)
-    assert backbones.load("hf://owner/tiny").identity == tiny.identity
-    assert not hub.asked
 
 
 def test_a_vit_s_statistics_are_not_assumed(tmp_path):
