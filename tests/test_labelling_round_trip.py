@@ -78,7 +78,7 @@ def test_the_label_of_a_deleted_photo_does_not_move_to_its_namesake(browser, tmp
     assert "day2/IMG_19.png,blue" in (folder / "labels.csv").read_text()
 
 
-@pytest.mark.parametrize("count", [3, 6])
+@pytest.mark.parametrize("count", [1, 2, 6])
 @pytest.mark.parametrize("spelling", ["{}.png", "{}", "photos/unlabelled/{}.png", "C:\\photos\\unlabelled\\{}.png"])
 def test_a_table_that_another_program_began_stays_whole(tmp_path, spelling, count):
     folder = write_tints(tmp_path / "tints", lambda number: "unlabelled", 12)
@@ -88,3 +88,16 @@ def test_a_table_that_another_program_began_stays_whole(tmp_path, spelling, coun
     assert len(labels) == count
     assert Person(folder, None).post("label", images=[11], name="blue").json["summary"]["labelled"] == count + 1
     assert as_train_reads(folder) == labels | {"unlabelled/011.png": "blue"}
+
+
+def test_a_row_that_the_page_adds_to_another_programs_table_matches_by_exact_path(tmp_path):
+    folder = write_tints(tmp_path / "tints", count=12)
+    (folder / "unlabelled").mkdir()
+    (folder / "011.png").rename(folder / "unlabelled/010.png")
+    rows = [f"photos/{number:03}.png,{COLOURS[number % 3]}\n" for number in range(6)]
+    (folder / "labels.csv").write_text("file,label\n" + "".join(rows))
+    labels = as_train_reads(folder)
+    Person(folder, None).post("label", images=[11], name="blue")
+    assert as_train_reads(folder) == labels | {"unlabelled/010.png": "blue"}
+    (folder / "unlabelled/010.png").unlink()
+    assert as_train_reads(folder) == labels

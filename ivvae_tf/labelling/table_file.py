@@ -12,7 +12,7 @@ from ivvae_tf.data import split_names
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.sources import folders
-from ivvae_tf.data.tables import label_table
+from ivvae_tf.data.tables import label_table, page_table
 from ivvae_tf.data.tables.page_table import PAGE_HEADER
 from ivvae_tf.labelling.csv_lines import split_lines
 
@@ -76,6 +76,8 @@ class TableFile:
                 lines[rows[0]] = ""
                 del rows_by_image[image]
 
+        added = [self._format.parse(line)[self._file_column] for line in lines[len(self._lines) :] if line]
+        page_table.note_added_paths(self._path, added)
         with files.replacing(self._path) as partial:
             partial.write_bytes(self._format.encode(lines))
             shutil.copymode(self._path, partial)

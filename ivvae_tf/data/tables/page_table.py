@@ -1,5 +1,6 @@
 """Recognises the table that the labelling page writes, which needs none of the guessing that other tables do."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ivvae_tf.core import files
-from ivvae_tf.data.tables.file_index import ExactPath
+from ivvae_tf.data.tables.file_index import ExactPath, normal
 from ivvae_tf.data.tables.table_columns import is_file_name
 from ivvae_tf.data.tables.table_files import PAGE_NAME
 
@@ -37,6 +38,8 @@ def mark_if_new(table: Path) -> None:
         has_rows = any(line.strip() for line in lines)
     if _has_page_header(table) and not has_rows:
         files.write_text(sidecar(table, "page"), f"The labelling page created {table.name}.\n")
+    elif not is_edited_by_page(table):
+        files.write_text(sidecar(table, "rows"), "[]")
 
 
 def sidecar(table: Path, suffix: str) -> Path:
@@ -51,9 +54,25 @@ def with_exact_paths(table: Path | pd.DataFrame, cells: Sequence[str], is_file: 
         return [ExactPath(cell) for cell in cells]
     if not is_edited_by_page(table):
         return list(cells)
-    marked = [ExactPath(cell) if _page_could_write(cell) else cell for cell in cells]
+    assert isinstance(table, Path)
+    record = sidecar(table, "rows")
+    if record.exists():
+        added = set(json.loads(record.read_bytes()))
+        return [ExactPath(cell) if cell in added else cell for cell in cells]
+
+    # Earlier releases kept no record of their rows.
     inexact = [cell for cell in cells[:_FIRST_ROWS] if is_file(cell) and not is_file(ExactPath(cell))]
-    return list(cells) if len(inexact) >= _FOREIGN_IF_INEXACT else marked
+    if len(inexact) >= _FOREIGN_IF_INEXACT or (inexact and not _has_page_header(table)):
+        return list(cells)
+    return [ExactPath(cell) if _page_could_write(cell) else cell for cell in cells]
+
+
+def note_added_paths(table: Path, cells: Sequence[str]) -> None:
+    """Keeps the file cells that the page adds to another program's table, so that those alone match exactly."""
+    record = sidecar(table, "rows")
+    if cells and record.exists():
+        added = json.loads(record.read_bytes()) + [normal(cell).strip() for cell in cells]
+        files.write_text(record, json.dumps(added))
 
 
 def _page_could_write(cell: str) -> bool:
