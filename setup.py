@@ -39,6 +39,7 @@ setup(
         "matplotlib>=3.10,<4",
         "openpyxl>=3.1",
         "pandas>=2.2",
+        "pathvalidate>=3.3,<4",
         "pillow>=11.3",
         "pi-heif>=1.1",
         "platformdirs>=4.3",

@@ -59,7 +59,7 @@ ERRORS = [
     Score("error", "Error", FINE_SHARE, "lower", "The share of images given the wrong class.", headline=True),
     Score("majority_error", "Largest-class guess", FINE_SHARE, None,
           "The error of always answering with the commonest class."),
-    Score("regression_error", "Regression error", FINE_SHARE, None,
+    Score("regression_error", "Linear-probe baseline", FINE_SHARE, None,
           "The error of a logistic regression on the same features and labels."),
     Score("start_error", "Error before the steps", FINE_SHARE, None,
           "The error of the linear classifier that training began with."),
@@ -69,13 +69,13 @@ ERRORS = [
 
 GROUPS = {
     "Class and style": [
-        Score("leakage", "Leakage", SHARE, "lower",
+        Score("leakage", "Class information in the style", SHARE, "lower",
               "How often the style alone gives the class away. Chance is ideal.", headline=True),
         Score("class_effect", "Class effect", RATIO, "higher",
               "How much a drawing changes with its class, as a share of how much it changes with its style. "
               "Under 0.1, the drawings ignore the class.", headline=True),
         Score("swap", "Swap", SHARE, "higher",
-              "How often a separate classifier sees the class that a drawing was asked to show.", headline=True),
+              "How often an independent classifier sees the class that a drawing was asked to show.", headline=True),
         Score("swap_real", "Swap on real photos", SHARE, None,
               "How often that classifier is right about real photos, blurred as much. No drawing can be expected to "
               "do better.", headline=True),
@@ -102,7 +102,8 @@ GROUPS = {
     "Independence": [
         Score("vector_independence", "Vector independence", NATS, "lower",
               "An estimate of what class and style share. Once the style tells the test images apart, it reads "
-              "several nats whatever they share: good models read about 5.9 nats, not 0. Judge those by leakage."),
+              "several nats whatever they share: good models read about 5.9 nats, not 0. Judge those by the "
+              "class information in the style."),
         Score("tc_style", "Style TC", NATS, "lower",
               "The total correlation: what a style vector's dimensions share. It reads high in the same way."),
         Score("tc_class", "Class TC", NATS, "lower", "What the class heads share. It is 0 with one head."),
