@@ -7,11 +7,12 @@ python benchmarks/ablation.py dsprites_grid.npz --epochs=2 --changes model.place
 import argparse
 import time
 
+from ivvae_tf.runs.experiment import Experiment
+
 from ivvae_tf import evaluation
 from ivvae_tf.core.lazy import tf
 from ivvae_tf.evaluation import judge
 from ivvae_tf.runs import layers, planning
-from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.request import Request
 
 CHANGES = [
@@ -31,13 +32,16 @@ SCORES = ("error", "elbo", "swap", "leakage", "binned_mig_all", "binned_mig_clas
 
 
 def main(dataset: str, epochs: int, seed: int, settings: list[str], changes: list[str]) -> None:
-    base = [{"dataset": dataset, "seed": seed, "training": {"epochs": epochs}}, *map(layers.parse_assignment, settings)]
-    loaded = planning.experiment(Request(layers.combine(base)))
+    base = [
+        {"dataset": dataset, "seed": seed, "training": {"epochs": epochs}},
+        *map(sources.parse_assignment, settings),
+    ]
+    loaded = planning.experiment(Request(sources.combine(base)))
     train, validation = loaded.dataset.train, loaded.dataset.validation
     classes, shape = train.labels.max() + 1, loaded.config.model.image_shape
     referee = judge.train_judge(train.images, train.labels, classes, shape) if loaded.config.evaluation.swap else None
     for change in ["", *changes]:
-        changed = layers.combine([*base, layers.parse_assignment(change) if change else {}])
+        changed = sources.combine([*base, sources.parse_assignment(change) if change else {}])
         experiment = Experiment(layers.resolve(changed, loaded.config.preset), loaded.dataset)
         model, start = experiment.new_model(), time.process_time()
         step = tf.function(model.train_step, autograph=False)

@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ivvae_tf.labelling.adviser import Adviser
+from ivvae_tf.linear.learner import Learner
 from matplotlib.figure import Figure
 from sklearn import linear_model, metrics, model_selection
 
@@ -29,9 +31,7 @@ from ivvae_tf import labelling
 from ivvae_tf.data.options import Options
 from ivvae_tf.labelling import pool as pools
 from ivvae_tf.labelling import start
-from ivvae_tf.labelling.adviser import Adviser
 from ivvae_tf.labelling.store import Notes, State
-from ivvae_tf.linear.learner import Learner
 
 LABELS_A_CLASS = (2, 4, 6, 8, 12, 16, 20)
 TRAINED_AT = 12
@@ -163,7 +163,7 @@ def speed(tasks: Sequence[Task], backbone: str) -> pd.DataFrame:
         for count in (200, len(files) // 2):
             table = pd.Series(truth, name="label").sample(count, random_state=0)
             table.to_csv(Path(place, "labels.csv"), index_label="path")
-            timed = requests(start.page(Path(place), Options(), backbone=backbone), truth)
+            timed = requests(start.open_page(Path(place), Options(), backbone=backbone), truth)
             records += [(f"{count:,} labels of {len(files):,}", *record) for record in timed]
     times = pd.DataFrame(records, columns=["table", "request", "ms"]).groupby(["table", "request"], sort=False).ms
     return times.agg(median="median", slowest="max")

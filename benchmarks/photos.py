@@ -17,13 +17,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ivvae_tf.linear.learner import Learner
+from ivvae_tf.runs.experiment import Experiment
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
-from ivvae_tf.linear.learner import Learner
 from ivvae_tf.runs import planning
-from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.request import Request
 
 STRANGERS = 50
@@ -74,7 +74,7 @@ def error_at_start(experiment: Experiment) -> float:
 
 
 def of_start(task: Path, each_view: bool) -> dict[str, object]:
-    planned = planning.experiment(Request.of(task))
+    planned = planning.experiment(Request.from_arguments(task))
     weighed = planning.with_views(planned)
     row: dict[str, object] = {"no_steps": error_at_start(weighed), "views": dict(weighed.backbone.views)}
     for name in planned.backbone.offered if each_view else ():

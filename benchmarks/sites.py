@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ivvae_tf.linear import coverage
+from ivvae_tf.linear.learner import Learner
+from ivvae_tf.linear.sites import SiteEffects
 from photos import error_at_start, kept
 from PIL import Image, ImageFilter
 
 from ivvae_tf import metrics
-from ivvae_tf.linear import coverage
-from ivvae_tf.linear.learner import Learner
-from ivvae_tf.linear.sites import SiteEffects
 from ivvae_tf.runs import planning
 from ivvae_tf.runs.request import Request
 
@@ -77,7 +77,7 @@ def write_task(source: Path, task: Path, case: str, seed: int) -> Path:
 
 
 def of_task(task: Path, sites: Path) -> dict[str, object]:
-    experiment = planning.with_views(planning.experiment(Request.of(task, sites, site_column="site")))
+    experiment = planning.with_views(planning.experiment(Request.from_arguments(task, sites, site_column="site")))
     train, test = map(experiment.images_of, ("train", "test"))
     labels, truth = experiment.training_labels(), experiment.dataset.test.labels
     effects = SiteEffects.of(train.features, train.sites, len(experiment.dataset.site_names), labels)
@@ -87,7 +87,7 @@ def of_task(task: Path, sites: Path) -> dict[str, object]:
         for name, given in {"with_sites": test.sites, "withheld": np.full(len(test), -1)}.items()
     }
     same_size = {"model.backbone_size": experiment.backbone.size[0]}
-    plain = planning.with_views(planning.experiment(Request.of(task, settings=same_size)))
+    plain = planning.with_views(planning.experiment(Request.from_arguments(task, settings=same_size)))
     far = coverage.far(Learner(plain.images_of("train").features), plain.training_labels()[:, 0])
     return row | {"without": error_at_start(plain), "warned_without": far.any()}
 

@@ -19,7 +19,7 @@ from ivvae_tf.shell import startup
 
 def main(torch_python: str, dataset: str, precision: str, steps: int, rounds: int) -> None:
     startup.tune_environment()
-    experiment = planning.experiment(Request.of(dataset, recipe="paper"))
+    experiment = planning.experiment(Request.from_arguments(dataset, recipe="paper"))
     config, training = experiment.config, experiment.training_batches()
     validation = experiment.validation_batches()
     jit_compile = bool(tf.config.get_visible_devices("GPU"))

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ivvae_tf.runs.experiment import Experiment
 from matplotlib.figure import Figure
 
 from ivvae_tf import IVVAE, evaluation
 from ivvae_tf.core.lazy import keras, tf
 from ivvae_tf.evaluation import judge
 from ivvae_tf.runs import planning
-from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.request import Request
 from ivvae_tf.training import state
 from ivvae_tf.training.criterion import Criterion
@@ -38,7 +38,7 @@ def train(experiment: Experiment, folder: Path) -> None:
     for epoch in range(done + 1, epochs + 1):
         for _ in range(batches.steps):
             step(next(stream))
-        np.savez(folder / f"{epoch:03}.npz", **state.of(model))
+        np.savez(folder / f"{epoch:03}.npz", **state.read(model))
 
 
 def scores(experiment: Experiment, folder: Path, referee: keras.Model) -> Iterator[dict[str, Any]]:
@@ -92,7 +92,7 @@ def main(output: Path, workdir: Path, seeds: list[int], objectives: list[str], e
     file, referee = output / "epochs.csv", None
     for objective in objectives:
         for seed in seeds:
-            request = Request.of("mnist", recipe="paper", objective=objective, seed=seed, epochs=epochs)
+            request = Request.from_arguments("mnist", recipe="paper", objective=objective, seed=seed, epochs=epochs)
             experiment, folder = planning.experiment(request), workdir / f"{objective}-{seed}"
             train(experiment, folder)
             known = experiment.dataset.train

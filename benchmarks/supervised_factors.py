@@ -10,7 +10,7 @@ from scipy import stats
 
 from ivvae_tf import metrics
 from ivvae_tf.core.lazy import tf
-from ivvae_tf.runs import layers, planning
+from ivvae_tf.runs import planning
 from ivvae_tf.runs.request import Request
 
 DIMENSIONS = {"x_position": 0, "y_position": 1, "scale": 2}
@@ -21,7 +21,7 @@ def main(dataset: str, images: int, epochs: int, seed: int) -> None:
     base = {"dataset": dataset, "seed": seed, "training": {"epochs": epochs}, "model": {"placement": False}}
     supervision = {"data": {"supervised_factors": DIMENSIONS, "supervised_images": images}}
     for title, changes in {"No values": {}, f"{images} images' values": supervision}.items():
-        experiment = planning.experiment(Request(layers.combine([base, changes])))
+        experiment = planning.experiment(Request(sources.combine([base, changes])))
         model = experiment.new_model()
         step = tf.function(model.train_step, autograph=False)
         for batch in experiment.training_batches().dataset.take(experiment.steps):

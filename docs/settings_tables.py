@@ -6,8 +6,8 @@ python docs/settings_tables.py
 import json
 from pathlib import Path
 
+from ivvae_tf.config.schema import Config
 from ivvae_tf.core.settings import allowed
-from ivvae_tf.runs.config import Config
 
 PAGE = Path(__file__).with_name("settings.md")
 HEADING = "## Every setting\n"

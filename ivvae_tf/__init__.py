@@ -10,8 +10,9 @@ if TYPE_CHECKING or not startup.running_as_command():
     # Importing the model registers it with Keras, which `keras.models.load_model` relies on.
     from ivvae_tf import losses, objectives, optimizers
     from ivvae_tf.core.errors import InputError, NonFiniteLossError
-    from ivvae_tf.model import IVVAE, Code
+    from ivvae_tf.core.predictions import Code
     from ivvae_tf.networks import Decoder, Encoder
+    from ivvae_tf.vae import IVVAE
 
 if TYPE_CHECKING:
     from ivvae_tf.runs.run import Run
@@ -42,7 +43,7 @@ __all__ = [
 __getattr__ = lazy.exports(
     __name__,
     {name: name for name in __all__}
-    | {"IVVAE": "model", "Code": "model", "Decoder": "networks", "Encoder": "networks"}
+    | {"IVVAE": "vae", "Code": "core.predictions", "Decoder": "networks", "Encoder": "networks"}
     | {"InputError": "core.errors", "NonFiniteLossError": "core.errors"}
     | {"Run": "runs.run", "run": "runs.train", "run_sweep": "sweeps"},
 )

@@ -16,7 +16,7 @@ from ivvae_tf.data.findings import counted
 from ivvae_tf.shell import cli
 
 if TYPE_CHECKING:
-    from ivvae_tf.model import IVVAE
+    from ivvae_tf.vae import IVVAE
 
 FLAGS = flags.FlagValues()
 cli.define_run(FLAGS)
@@ -82,9 +82,10 @@ def _redraw(output: Path) -> None:
 def _draw(output: Path) -> None:
     kind = _kind(output)
     run = cli.opened_run(FLAGS)
-    from ivvae_tf.runs.results import output_files, questions, replaceable
+    from ivvae_tf.analysis.file_predictions import files_in
+    from ivvae_tf.runs.results import output_files, replaceable
 
-    replaceable.check_picture(output, questions.files_in(FLAGS.images))
+    replaceable.check_picture(output, files_in(FLAGS.images))
     indices = [int(text) if text.isdecimal() else text for text in FLAGS.indices]
     figure = run.draw(
         kind, FLAGS.images or None, indices=indices, classes=_classes(run.model), count=FLAGS.count, seed=FLAGS.seed

@@ -44,7 +44,7 @@ def main() -> None:
         raise InputError(f"--dataset must be a folder of image files, and {folder} is no folder.")
     # Here --classes names the classes, where the data option of that name counts them.
     option_names = set(DataOptions.model_fields) - {"classes"}
-    options = Options.of(cli.given(FLAGS, *option_names))
+    options = Options.from_keywords(cli.given(FLAGS, *option_names))
     startup.start_tensorflow()
     if FLAGS.suggest:
         _write_suggestions(folder, options)
@@ -57,7 +57,7 @@ def _write_suggestions(folder: Path, options: Options) -> None:
 
     output = cli.path(FLAGS.output)
     suggestions.check_output(output)
-    table = start.suggested(folder, options, FLAGS.suggest, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
+    table = start.suggest_images(folder, options, FLAGS.suggest, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
     suggestions.write(table, output)
     tables = dict.fromkeys(str(path) for path in (*options.labels, output))
     next_flags = train_command.shell_join(f"--labels={path}" for path in tables)
@@ -68,8 +68,8 @@ def _serve_page(folder: Path, options: Options) -> None:
     from ivvae_tf.labelling import server, start
 
     # A busy port is reported before the slow reading of the images.
-    port = server.reserved(FLAGS.port)
-    page = start.page(folder, options, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
+    port = server.reserve_port(FLAGS.port)
+    page = start.open_page(folder, options, FLAGS.classes, FLAGS.backbone, FLAGS.seed)
     http_server, address = page.listening(port)
     print(f"Open {address}\nEach answer is saved to {page.summary()['table']}. Press Ctrl+C when done.", flush=True)
     # Serving ends at Ctrl+C. A shell's background jobs ignore that signal, so SIGTERM ends it in the same way.

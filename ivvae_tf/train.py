@@ -5,7 +5,7 @@
     python -m ivvae_tf.train --dataset=mnist --recipe=paper --epochs=30 --set=objective.tc_style=8
 
 Precedence: defaults < preset < --config < flags. The same command again resumes the run, or trains a
-successor beside it if images or labels have changed.
+new version of it if images or labels have changed.
 """
 
 from absl import flags
@@ -21,7 +21,7 @@ flags.DEFINE_string(
     "classification dataset of TensorFlow Datasets, or a folder of IDX files.",
     FLAGS,
 )
-flags.DEFINE_string("workdir", None, "The folder of the run. Default: runs/DATASET.", FLAGS)
+flags.DEFINE_string("workdir", None, "The folder of the experiment. Default: runs/DATASET.", FLAGS)
 cli.define_data_options(FLAGS)
 flags.DEFINE_string(
     "preset",
@@ -61,28 +61,33 @@ flags.DEFINE_multi_string("set", [], "Any setting as key=value, such as model.st
 
 
 def main() -> None:
-    from ivvae_tf.data import loading
-    from ivvae_tf.runs import lineage
+    from ivvae_tf.data import Dataset, loading
+    from ivvae_tf.runs.planning import plan_run
     from ivvae_tf.runs.request import Request
     from ivvae_tf.training.devices import STRATEGIES, Devices
 
     check_choice("strategy", FLAGS.strategy, STRATEGIES)
-    request = Request.of(**cli.given(FLAGS, *set(FLAGS) - {"workdir", "strategy", "dry_run"}))
+    request = Request.from_arguments(**cli.given(FLAGS, *set(FLAGS) - {"workdir", "strategy", "dry_run"}))
     # Mistakes in the data show before TensorFlow loads, unless it is what reads them.
-    is_early = not loading.needs_tensorflow(request.config.dataset, request.config.data.data_dir)
-    place = lineage.find(request, FLAGS.workdir) if is_early else None
-    if not (place and FLAGS.dry_run):
+    plan = None
+    if not loading.needs_tensorflow(request.config.dataset, request.config.data.data_dir):
+        plan = plan_run(request, FLAGS.workdir)
+    if not (plan and FLAGS.dry_run):
         startup.start_tensorflow()
         devices = Devices.start(FLAGS.strategy)
-    place = place or lineage.find(request, FLAGS.workdir)
+    plan = plan or plan_run(request, FLAGS.workdir)
+
     if FLAGS.dry_run:
-        print(place.dataset, *[place.succession] if place.predecessor else [], sep="\n")
-        return
+        print(Dataset.from_table(plan.table))
+    else:
+        from ivvae_tf.runs.train import train
 
-    from ivvae_tf.runs.train import train
-
-    if run := train(request, place, devices):
-        print(run.summary(), *[place.succession] if place.predecessor else [], sep="\n")
+        run = train(request, plan, devices)
+        if run is None:
+            return
+        print(run.summary())
+    if plan.changes:
+        print(plan.describe_changes())
 
 
 if __name__ == "__main__":

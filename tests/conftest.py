@@ -35,7 +35,7 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    monkeypatch.setattr("ivvae_tf.runs.results.report_figures.of_run", lambda *_: [])
+    monkeypatch.setattr("ivvae_tf.runs.results.report_figures.draw_figures", lambda *_: [])
 
 
 @pytest.fixture(scope="session")

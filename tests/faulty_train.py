@@ -29,7 +29,7 @@ def faulty(*args, **kwargs):
 
 
 setattr(owner, attribute, faulty)
-report_figures.of_run = lambda *_: []
+report_figures.draw_figures = lambda *_: []
 # By default a lost worker is noticed after most of a minute.
 CollectiveAllReduceExtended._check_health_interval = 1
 sys.argv[1:] = flags

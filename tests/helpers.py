@@ -5,6 +5,7 @@ import itertools
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import keras
@@ -14,7 +15,8 @@ from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
 import ivvae_tf
-from ivvae_tf.runs import planning
+from ivvae_tf.runs.planning import plan_run
+from ivvae_tf.runs.preparation import resolve_run
 from ivvae_tf.runs.request import Request
 
 TINY_RUN = (
@@ -73,8 +75,10 @@ def new_model(learning_rate=1e-3, **settings):
     return model
 
 
-def experiment_of(dataset, **settings):
-    return planning.experiment(Request.of(dataset, settings=settings))
+def prepared(dataset, factors=None, settings=(), **tables):
+    """The config and the table of a new run."""
+    request = Request.from_arguments(dataset, settings=dict(settings) | tables, factors=factors)
+    return resolve_run(request, plan_run(request, Path(tempfile.gettempdir(), "no such run")))
 
 
 def assert_same_weights(first, second, tolerance=0.0):

@@ -6,20 +6,21 @@ import os
 import signal
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tiny_backbone
+from helpers import prepared
 
 from ivvae_tf import backbones
-from ivvae_tf.backbones import features, input_ranges, pretrained_files
-from ivvae_tf.backbones.views import Part
+from ivvae_tf.backbones import input_ranges
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images.originals import ArrayOriginals
-from ivvae_tf.model import derived
+from ivvae_tf.features.cache import cached_features
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.probe.pooled import Fusion, Part
 
 
 def noise(count, shape=(20, 28, 3), seed=0):
@@ -51,7 +52,15 @@ def convnet(*first, channels=3, side=16, activation="relu"):
 
 @pytest.fixture(scope="module")
 def own():
-    return backbones.load(convnet(), "caffe").augmented({"flip_vertical": True})
+    return backbones.load(convnet(), "caffe")
+
+
+def features_of(backbone, images):
+    return FeatureExtractor.load(backbone).embed_drawings(images)
+
+
+def cache_key(backbone):
+    return FeatureExtractor.load(backbone).sources[0].cache_key
 
 
 def unit(vectors):
@@ -66,19 +75,21 @@ def test_dinov2_gives_the_tokens_that_pytorch_gives():
     # benchmarks/torch_features.py recorded these.
     recorded = np.load(Path(__file__).with_name("fixtures") / "dinov2_small.npz")
     images, tokens = recorded["images"], recorded["tokens"]
-    class_token, patches = backbone.tokens(images)[-1]
+    class_token, patches = backbone.tokens(backbone.resize(images))[-1]
     np.testing.assert_allclose(np.stack([class_token, np.mean(patches, 1)], 1), tokens, atol=1e-3)
     pooled = (tokens / np.linalg.norm(tokens, axis=2, keepdims=True) * [[1], [0.6]]).reshape(2, -1) / 1.36**0.5
-    np.testing.assert_allclose(backbone.features(images), pooled, atol=1e-4)
+    np.testing.assert_allclose(features_of(backbone, images), pooled, atol=1e-4)
 
 
 def test_features_have_unit_length_whatever_the_size_the_channels_and_the_batch(tiny):
     grey = noise(1, (50, 9, 1))[0]
     images = [grey, grey.repeat(3, 2), *noise(7), np.zeros((1, 1, 3), np.uint8)]
-    together = tiny.features(images)
+    together = features_of(tiny, images)
     np.testing.assert_allclose(np.linalg.norm(together, axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(together[0], together[1], atol=1e-5)
-    np.testing.assert_allclose(together, [tiny(image[None] / 255)[0] for image in images], atol=1e-4)
+    np.testing.assert_allclose(
+        together, [FeatureExtractor.load(tiny).embed_tensor(image[None] / 255)[0] for image in images], atol=1e-4
+    )
     assert np.abs(together[2] - together[3]).max() > 1e-2
 
 
@@ -87,8 +98,8 @@ def test_a_saved_model_holds_the_backbone(kind, request, tmp_path):
     backbone, images = request.getfixturevalue(kind), noise(3)
     keras.Sequential([keras.Input((None, None, 3)), backbone]).save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    np.testing.assert_allclose(loaded(images / 255), backbone.features(images), atol=1e-4)
-    assert loaded.layers[0].identity == backbone.identity
+    np.testing.assert_allclose(loaded(images / 255), backbone(images / 255), atol=1e-4)
+    assert loaded.layers[0].digest() == backbone.digest()
     assert not loaded.trainable_weights
 
 
@@ -96,27 +107,27 @@ def test_several_views_come_from_one_pass_and_a_layer_is_what_a_shorter_network_
     config = tiny_backbone.save(tmp_path) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 1}))
     images = noise(3)
-    first, last = backbones.load(tmp_path).tokens(images)[-1], tiny.tokens(images)[-1]
+    first, last = (backbone.tokens(tiny.resize(images))[-1] for backbone in (backbones.load(tmp_path), tiny))
     assert last.patches.shape == (3, tiny_backbone.GRID**2, tiny_backbone.WIDTH)
-    views = [Part("mean_patch", 0, 3), Part("class_token", -1, 4)]
-    found = backbones.Backbone(tiny.network, "tiny", tiny.mean, tiny.stddev, views)
+    fusion = Fusion({Part(0, "mean_patch", -2): 3, Part(0, "class_token", -1): 4})
+    found = FeatureExtractor.load(tiny).replace(fusion=fusion)
     expected = np.hstack([0.6 * unit(np.mean(first.patches, 1)), 0.8 * unit(last.class_token)])
-    np.testing.assert_allclose(found.features(images), expected, atol=1e-4)
-    assert found.identity != tiny.identity
+    np.testing.assert_allclose(features_of(found, images), expected, atol=1e-4)
+    np.testing.assert_allclose(found.embed_tensor(images / 255), expected, atol=1e-4)
 
 
 def test_flips_make_mirror_images_alike_and_other_distortions_are_refused(tiny):
     image = noise(1)[0]
-    flipped = tiny.augmented({"flip_horizontal": True, "shift": 0.0})
-    plain, mirrored, upside_down = flipped.features([image, image[:, ::-1], image[::-1]])
+    flipped = FeatureExtractor.load(tiny).with_augmentation({"flip_horizontal": True, "shift": 0.0})
+    plain, mirrored, upside_down = features_of(flipped, [image, image[:, ::-1], image[::-1]])
     np.testing.assert_allclose(plain, mirrored, atol=1e-5)
     assert np.abs(plain - upside_down).max() > 1e-2
-    class_tokens = unit(tiny.features([image, image[:, ::-1]])[:, :16])
+    class_tokens = unit(features_of(tiny, [image, image[:, ::-1]])[:, :16])
     np.testing.assert_allclose(unit(plain[:16]), unit(class_tokens.sum(0)), atol=1e-5)
-    assert flipped.augmented({"flip_horizontal": True}) is flipped
-    assert flipped.identity != tiny.identity == flipped.augmented({}).identity
+    assert flipped.with_augmentation({"flip_horizontal": True}) is flipped
+    assert cache_key(flipped) != cache_key(tiny) == cache_key(flipped.with_augmentation({}))
     with pytest.raises(InputError, match=r"received rotation.*--backbone=none"):
-        tiny.augmented({"flip_horizontal": True, "rotation": 10})
+        FeatureExtractor.load(tiny).with_augmentation({"flip_horizontal": True, "rotation": 10})
 
 
 @pytest.mark.parametrize(
@@ -126,43 +137,31 @@ def test_thumbnails_are_seen_in_more_patches(tmp_path, shape, asked, side):
     folder = tiny_backbone.save(tmp_path)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"image_size": 518}))
-    dataset = types.SimpleNamespace(
-        site_names=[], train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, shape)))
-    )
-    chosen = derived.choose_backbone(dataset, "auto", "tuned", {"backbone": folder, "backbone_size": asked})
-    assert chosen.backbone.size == (side, side)
+    config, _ = prepared((noise(8, shape), np.arange(8) % 2), model={"backbone": folder, "backbone_size": asked})
+    assert FeatureExtractor.load(folder, config.model.backbone_size).size == (side, side)
 
 
-def test_photographs_lose_their_backbone_only_when_the_user_says_so(tiny, monkeypatch):
-    dataset = types.SimpleNamespace(
-        site_names=[], train=types.SimpleNamespace(at_own_size=ArrayOriginals.of(noise(3, (99, 99, 3))))
-    )
-
-    def chosen(**asked):
-        return derived.choose_backbone(dataset, "auto", "tuned", asked).backbone
-
-    monkeypatch.setitem(pretrained_files.NAMED, backbones.DEFAULT, "hf://owner/tiny")
-    monkeypatch.setattr(pretrained_files, "_fetched", lambda *_, **__: Path(tiny.source))
-    assert list(chosen(augmentation={"flip_horizontal": True}).flips) == ["flip_horizontal"]
-    assert not chosen(backbone=tiny.augmented({"flip_vertical": True})).flips
-    assert chosen(network="deep", backbone="none") is None
-    for asked in ({"network": "deep"}, {"encoder": "convolutional"}, {"augmentation": {"zoom": 0.1}}):
+def test_photographs_lose_their_backbone_only_when_the_user_says_so():
+    photos = (noise(8, (99, 99, 3)), np.arange(8) % 2)
+    assert prepared(photos)[0].model.backbone == backbones.DEFAULT
+    assert prepared(photos, model={"network": "deep", "backbone": "none"})[0].model.backbone == "none"
+    for asked in ({"network": "deep"}, {"encoder": "convolutional"}):
         with pytest.raises(InputError, match=f"model.{next(iter(asked))}.*--backbone=none"):
-            chosen(**asked)
+            prepared(photos, model=asked)
 
 
 def test_a_keras_model_is_copied_and_stays_frozen_and_is_known_by_its_weights_and_layers():
     model, images = convnet(), noise(3, (16, 16, 3))
     with pytest.warns(UserWarning, match="given pixels from 0 to 1"):
         backbone = backbones.load(model)
-    expected, identity = unit(np.mean(model(images / 255), (1, 2))), backbone.identity
+    expected, identity = unit(np.mean(model(images / 255), (1, 2))), backbone.digest()
     assert len(model.trainable_weights) == 4
     model.set_weights([2 * weight for weight in model.get_weights()])
     backbone.trainable = True
     assert not backbone.trainable_weights
-    np.testing.assert_allclose(backbone.features(images), expected, atol=1e-5)
-    np.testing.assert_allclose(backbone(images / 255, training=True), expected, atol=1e-5)
-    same, *others = (backbones.load(other, (0, 1)).identity for other in (convnet(), model, convnet(activation="tanh")))
+    np.testing.assert_allclose(features_of(backbone, images), expected, atol=1e-5)
+    np.testing.assert_allclose(unit(np.mean(backbone(images / 255, training=True), 1)), expected, atol=1e-5)
+    same, *others = (backbones.load(other, (0, 1)).digest() for other in (convnet(), model, convnet(activation="tanh")))
     assert same == identity not in others
 
 
@@ -177,7 +176,7 @@ def test_a_function_or_a_file_names_a_keras_model_whose_own_scaling_tells_its_ra
     for name in (f"{__name__}:rescaling_network", str(tmp_path / "own.keras")):
         backbone = backbones.load(name)
         assert backbone.source == name
-        np.testing.assert_allclose(backbone.features(images), expected, atol=1e-4)
+        np.testing.assert_allclose(features_of(backbone, images), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("module", "name"), [("mobilenet", "MobileNet"), ("vgg16", "VGG16")])
@@ -188,7 +187,7 @@ def test_an_application_under_a_new_head_gets_the_pixels_of_its_preprocess_input
     classifier = keras.Model(application.input, keras.layers.Dense(3, "softmax")(early))
     prepared = getattr(keras.applications, module).preprocess_input(np.float32(images))
     expected = unit(keras.Model(application.input, early)(prepared))
-    np.testing.assert_allclose(backbones.load(classifier).features(images), expected, atol=1e-5)
+    np.testing.assert_allclose(features_of(backbones.load(classifier), images), expected, atol=1e-5)
 
 
 def test_a_keras_model_of_unknown_range_or_of_other_inputs_is_refused():
@@ -216,12 +215,12 @@ def test_only_patches_are_pooled_as_patches(family, tmp_path):
     images, (mean, stddev, _) = noise(2, (16, 16, 3)), input_ranges.RANGES["imagenet"]
     tokens = np.array(model(keras.tree.pack_sequence_as(model.input, [np.float32((images / 255 - mean) / stddev)])))
     parts = [tokens.mean(1)] if family == "swin" else [unit(tokens[:, 0]), 0.6 * unit(tokens[:, 5:].mean(1))]
-    np.testing.assert_allclose(backbones.load(tmp_path).features(images), unit(np.hstack(parts)), atol=1e-4)
+    np.testing.assert_allclose(features_of(backbones.load(tmp_path), images), unit(np.hstack(parts)), atol=1e-4)
 
 
 def test_the_identity_follows_the_weights_and_not_the_folder(tiny, tmp_path):
-    assert backbones.load(tiny_backbone.save(tmp_path / "same")).identity == tiny.identity
-    assert backbones.load(tiny_backbone.save(tmp_path / "other", seed=1)).identity != tiny.identity
+    assert backbones.load(tiny_backbone.save(tmp_path / "same")).digest() == tiny.digest()
+    assert backbones.load(tiny_backbone.save(tmp_path / "other", seed=1)).digest() != tiny.digest()
 
 
 def test_an_unknown_name_and_damaged_files_are_refused(tmp_path):
@@ -260,12 +259,12 @@ def test_photographs_suit_a_backbone_in_colour_and_in_grey_and_digits_do_not():
 class Counting:
     """A backbone whose features are an image's first values, and whose process dies after `lifetime` images."""
 
-    feature_size, detailed_side = 5, 448
+    width, detailed_side = 5, 448
 
     def __init__(self, identity="first", lifetime=np.inf):
-        self.identity, self.lifetime, self.count = identity, lifetime, 0
+        self.cache_key, self.lifetime, self.count = identity, lifetime, 0
 
-    def features(self, images):
+    def compute(self, images):
         self.count += len(images)
         if self.count > self.lifetime:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -275,7 +274,7 @@ class Counting:
 def cost(images, cache, identity="first"):
     backbone = Counting(identity)
     np.testing.assert_array_equal(
-        features.of(ArrayOriginals.of(images), backbone, cache), images.reshape(len(images), -1)[:, :5]
+        cached_features(backbone, ArrayOriginals.from_arrays(images), cache), images.reshape(len(images), -1)[:, :5]
     )
     return backbone.count
 
@@ -291,8 +290,8 @@ def test_the_cache_costs_only_what_is_new(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_cache_resumes_after_a_kill(tmp_path):
     images = noise(200)
-    arguments = (ArrayOriginals.of(images), Counting(lifetime=150), tmp_path)
-    process = multiprocessing.get_context("fork").Process(target=features.of, args=arguments)
+    arguments = (Counting(lifetime=150), ArrayOriginals.from_arrays(images), tmp_path)
+    process = multiprocessing.get_context("fork").Process(target=cached_features, args=arguments)
     process.start()
     process.join(60)
     assert process.exitcode == -signal.SIGKILL
@@ -302,13 +301,13 @@ def test_the_cache_resumes_after_a_kill(tmp_path):
 WORKER = """
 import sys, time, pathlib, numpy as np
 sys.argv, sys.orig_argv, (cache, name) = ["-m"], ["ivvae_tf.worker"], sys.argv[1:]
-from ivvae_tf.backbones import features
+from ivvae_tf.features.cache import cached_features
 from ivvae_tf.data.images.originals import ArrayOriginals
 
 class Meeting:
-    feature_size, detailed_side, identity = 5, 448, "first"
+    width, detailed_side, cache_key = 5, 448, "first"
 
-    def features(self, images):
+    def compute(self, images):
         # Each worker holds its first chunk until the other has one too. The worker "doomed" then dies.
         pathlib.Path(cache, f"{name}.began").touch()
         while len(list(pathlib.Path(cache).glob("*.began"))) < 2:
@@ -318,7 +317,8 @@ class Meeting:
         print(len(images))
         return np.array([image.ravel()[:5] for image in images], np.float32)
 
-np.save(f"{cache}/{name}", features.of(ArrayOriginals.of(np.load(f"{cache}/images.npy")), Meeting(), cache))
+originals = ArrayOriginals.from_arrays(np.load(f"{cache}/images.npy"))
+np.save(f"{cache}/{name}", cached_features(Meeting(), originals, cache))
 """
 
 
@@ -336,9 +336,9 @@ def test_two_workers_share_the_pass_and_one_that_dies_costs_only_its_chunk(tmp_p
 
 
 def test_several_devices_give_the_features_of_one(tiny, monkeypatch):
-    expected = tiny.features(images := noise(19))
-    monkeypatch.setattr("ivvae_tf.backbones.backbone.devices", lambda: ["/CPU:0"] * 2)
-    np.testing.assert_allclose(tiny.changed().features(images), expected, atol=1e-6)
+    expected = features_of(tiny, images := noise(19))
+    monkeypatch.setattr("ivvae_tf.features.runtimes.devices", lambda: ["/CPU:0"] * 2)
+    np.testing.assert_allclose(features_of(tiny, images), expected, atol=1e-6)
 
 
 def test_a_damaged_cache_is_mended(tmp_path):
@@ -350,3 +350,9 @@ def test_a_damaged_cache_is_mended(tmp_path):
     file.write_bytes(b"not a database" * 100)
     assert cost(images, tmp_path) == 10
     assert cost(images, tmp_path) == 0
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(UserWarning, match="cannot be written"):
+        assert cost(noise(10), tmp_path / "file" / "cache") == 10

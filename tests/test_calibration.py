@@ -1,26 +1,30 @@
 """Which labels fit a run's confidence, and which measure it."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import tiny_backbone
-from helpers import experiment_of, toy_images
+from helpers import prepared, toy_images
 from scipy import special
 
 from ivvae_tf import IVVAE
-from ivvae_tf.data import Split
+from ivvae_tf.data import Dataset, Split
+from ivvae_tf.data.images.originals import ArrayOriginals
+from ivvae_tf.data.split_names import TEST
 from ivvae_tf.metrics.calibration import temperature
-from ivvae_tf.model.answers import Answers
-from ivvae_tf.runs.results import calibration, scoring
+from ivvae_tf.probe.probe import Probe
+from ivvae_tf.runs.results import calibration
+from ivvae_tf.runs.results.measured_factors import measured_factor_scores
+from ivvae_tf.training.run_batches import labels_used
+from ivvae_tf.vae.predicting import with_predictions
 
 
 def split_of(labels, **more):
     return Split(toy_images(len(labels))[0][..., None], {"class": np.int32(labels)}, **more)
 
 
-def with_splits(experiment, **splits):
-    return dataclasses.replace(experiment, dataset=dataclasses.replace(experiment.dataset, **splits))
+def table_of(train, validation, test, extractor=None):
+    table = Dataset(train, validation, test, {"class": ["0", "1", "2"]}).table
+    return table.replace(features=extractor.embed(table.originals)) if extractor else table
 
 
 def noisy(count, labelled, seed):
@@ -29,16 +33,16 @@ def noisy(count, labelled, seed):
     return np.where(np.arange(count) < labelled, labels, -1)
 
 
-def fitted(experiment, model):
+def fitted(model, table, probe=None):
     """The temperature, the thresholds for 95% precision, and the counts of the labels behind them."""
-    calibration.calibrate(experiment, model)
-    scores = calibration.threshold_scores(experiment, model, Answers.of(model, experiment.images_of("test")))
+    calibration.calibrate(model, table, probe)
+    scores = calibration.threshold_scores(model, table, probe, with_predictions(model, table.in_split(TEST)))
     return model.calibration[0], scores["confidence_needed"][0], scores["confidence_labels"]
 
 
 @pytest.fixture(scope="module")
-def plain():
-    return experiment_of(toy_images(90), model={"backbone": "none", "image_shape": [8, 8, 1]})
+def config():
+    return prepared(toy_images(90), model={"backbone": "none", "image_shape": [8, 8, 1]})[0]
 
 
 @pytest.fixture
@@ -50,34 +54,36 @@ def model(trained):
 
 @pytest.fixture(scope="module")
 def featured(tmp_path_factory):
-    backbone = str(tiny_backbone.save(tmp_path_factory.mktemp("backbone")))
-    experiment = experiment_of(toy_images(90), model={"backbone": backbone, "image_shape": [8, 8, 1]})
-    splits = {"train": noisy(150, 90, 0), "validation": noisy(120, 0, 1), "test": noisy(60, 50, 2)}
-    experiment = with_splits(experiment, **{name: split_of(labels) for name, labels in splits.items()})
-    experiment.prepare(model := experiment.new_model())
-    return experiment, model
+    model = IVVAE((8, 8, 1), 3, 2, backbone=tiny_backbone.save(tmp_path_factory.mktemp("backbone")), seed=0)
+    train = split_of(noisy(150, 90, 0))
+    model.adapt(train.images, train.labels)
+    features = model.extractor.embed(ArrayOriginals.from_arrays(train.images))
+    return model, train, Probe.from_features(features, train.labels[:, None], [3])
 
 
 @pytest.mark.parametrize(("validated", "left_out"), [(0, 90), (20, 90), (100, 0)])
-def test_with_a_backbone_test_labels_change_the_measured_precision_and_nothing_else(featured, validated, left_out):
-    experiment = with_splits(featured[0], validation=split_of(noisy(120, validated, 1)))
-    scale, needed, counts = fitted(experiment, featured[1])
+def test_with_a_backbone_test_labels_change_only_the_measured_precision(featured, config, validated, left_out):
+    model, train, probe = featured
+    validation = split_of(noisy(120, validated, 1))
+    table = table_of(train, validation, split_of(noisy(60, 50, 2)), model.extractor)
+    scale, needed, counts = fitted(model, table, probe)
     assert counts == {"validation": validated, "left_out": left_out}
-    assert experiment.labels_used == {"train": 90, "validation": validated}
+    assert labels_used(table, config) == {"train": 90, "validation": validated}
     assert scale != 1 and needed["labelled"] == 50 and needed["precision"] > 0.9
 
-    other_scale, other, _ = fitted(with_splits(experiment, test=split_of((np.arange(60) + 1) % 3)), featured[1])
+    mislabelled = table_of(train, validation, split_of((np.arange(60) + 1) % 3), model.extractor)
+    other_scale, other, _ = fitted(model, mislabelled, probe)
     assert (other_scale, other["confidence"]) == (scale, needed["confidence"])
     assert other["precision"] < 0.1
 
 
-def test_without_a_backbone_only_validation_labels_calibrate(plain, model):
-    experiment = with_splits(plain, test=split_of(noisy(200, 200, 0)), validation=split_of(noisy(90, 29, 1)))
-    scale, needed, counts = fitted(experiment, model)
+def test_without_a_backbone_only_validation_labels_calibrate(model):
+    train, test = split_of(noisy(90, 90, 2)), split_of(noisy(200, 200, 0))
+    scale, needed, counts = fitted(model, table_of(train, split_of(noisy(90, 29, 1)), test))
     assert (scale, needed["confidence"], counts) == (1, None, {"validation": 29, "left_out": 0})
 
     labels = noisy(90, 90, 1)
-    scale, needed, _ = fitted(with_splits(experiment, validation=split_of(labels)), model)
+    scale, needed, _ = fitted(model, table_of(train, split_of(labels), test))
     assert scale == pytest.approx(temperature(model.posterior(toy_images(90)[0]).class_logits[0].numpy(), labels), 1e-3)
     assert needed["chosen_on"] == 90 and needed["images"] > 100
 
@@ -90,10 +96,10 @@ def test_a_prior_holds_the_temperature_near_one_until_the_labels_are_many():
     assert temperature(2 * logits, labels, 0.3) == pytest.approx(2, rel=0.05)
 
 
-def test_the_information_in_the_class_code_is_the_same_calibrated_or_not(plain, model):
+def test_the_information_in_the_class_code_is_the_same_calibrated_or_not(config, model):
     labels = np.arange(60) % 3
     split = split_of(labels, measured={"row": np.float32(labels)})
-    experiment, model.calibration = with_splits(plain, train=split, validation=split, test=split), (20.0,)
+    model.calibration = (20.0,)
     assert special.softmax(model.posterior(split.images).class_logits[0] / 20, 1).max() < 0.7
-    information = scoring._own_factor_scores(experiment, model)["information"]
+    information = measured_factor_scores(config, model, table_of(split, split, split))["information"]
     assert information["normalised"][information["factors"].index("row")][0] > 0.8

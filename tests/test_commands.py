@@ -7,13 +7,16 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY_RUN, command, experiment_of, folder_content, python, write_folder
+from helpers import TINY_RUN, command, folder_content, prepared, python, write_folder
 from PIL import Image
 
 from ivvae_tf import InputError, data, figures
-from ivvae_tf.runs import lineage
 from ivvae_tf.runs.folder import RunDir
+from ivvae_tf.runs.planning import plan_run
 from ivvae_tf.runs.request import Request
+from ivvae_tf.training.building import build_model
+from ivvae_tf.training.run_batches import training_batches
+from ivvae_tf.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -33,12 +36,11 @@ def test_a_run_has_every_file_and_score(finished_run):
 
 @pytest.mark.parametrize(("selection", "kept"), [("loss", 1), ("objective", 0)])
 def test_the_model_is_that_of_the_best_epoch_on_validation(sprites, tmp_path, monkeypatch, selection, kept):
-    from ivvae_tf.training import loop
 
     # The validation split is two batches, and the second one's logs count.
     losses, objectives = iter([0, 5, 0, 3, 0, 4]), iter([1, 3, 2])
-    monkeypatch.setattr(loop.Loop, "_test_step", lambda *_: {"loss": next(losses)})
-    monkeypatch.setattr(loop.Loop, "_criterion", lambda *_: next(objectives))
+    monkeypatch.setattr(Trainer, "_test_step", lambda *_: {"loss": next(losses)})
+    monkeypatch.setattr(Trainer, "_criterion", lambda *_: next(objectives))
     monkeypatch.setattr("ivvae_tf.runs.train._finish", lambda *_: None)
     monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
     command(
@@ -55,25 +57,25 @@ def test_the_model_is_that_of_the_best_epoch_on_validation(sprites, tmp_path, mo
 
 
 def test_hidden_labels_never_reach_training(sprites):
-    first = experiment_of(sprites, data={"labels_per_class": 5}, training={"batch_size": 16})
-    labels, train = first.training_labels()[:, 0], first.dataset.train
+    config, table = prepared(sprites, data={"labels_per_class": 5}, training={"batch_size": 16})
+    labels = table.training_labels[:, 0]
     assert np.bincount(labels[labels >= 0]).tolist() == [5, 5, 5]
-    assert (labels == train.labels)[labels >= 0].all()
-    assert (labels != experiment_of(sprites, data={"labels_per_class": 5}, seed=1).training_labels()[:, 0]).any()
+    assert (labels == table.labels[:, 0])[labels >= 0].all()
+    assert (labels != prepared(sprites, data={"labels_per_class": 5}, seed=1)[1].training_labels[:, 0]).any()
 
     seen = set()
-    for batch in first.training_batches().dataset.take(20).as_numpy_iterator():
+    for batch in training_batches(table, config).dataset.take(20).as_numpy_iterator():
         assert sum(part is not None for part in tf.nest.flatten(batch)) == 5, "two streams, their sizes, and the labels"
         seen |= set(zip(map(bytes, batch.labelled.images.pixels), batch.labelled.labels[:, 0], strict=True))
-    assert seen == {(bytes(train.images[row : row + 1]), labels[row]) for row in np.flatnonzero(labels >= 0)}
+    assert seen == {(bytes(table.images[row : row + 1]), labels[row]) for row in np.flatnonzero(labels >= 0)}
 
 
 def test_label_counts_scale_with_the_data_and_each_head_has_its_own(sprites):
-    loaded = experiment_of(sprites, data={"heads": ["shape", "scale"], "label_fraction": 0.05})
-    labelled = loaded.training_labels() >= 0
+    config, table = prepared(sprites, data={"heads": ["shape", "scale"], "label_fraction": 0.05})
+    labelled = table.training_labels >= 0
     assert labelled.sum(0).tolist() == [36, 36]
     assert (labelled[:, 0] != labelled[:, 1]).any()
-    assert loaded.new_model().latents.class_sizes == [3, 2]
+    assert build_model(config, table).latents.class_sizes == [3, 2]
 
 
 def test_another_run_is_never_overwritten(run, sprites, tmp_path):
@@ -99,8 +101,8 @@ def test_the_default_folder_is_the_same_runs_or_a_new_one(run, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     stored = RunDir(shutil.copytree(run, tmp_path / "runs" / "sprites"))
     settings = stored.read_config().to_settings()
-    assert lineage.find(Request(settings), None).folder.path.name == "sprites"
-    assert lineage.find(Request(settings | {"seed": 5}), None).folder.path.name == "sprites-2"
+    assert plan_run(Request(settings), None).folder.path.name == "sprites"
+    assert plan_run(Request(settings | {"seed": 5}), None).folder.path.name == "sprites-2"
 
 
 def test_evaluate_writes_the_same_results_again_from_moved_data(run, sprites, tmp_path, capsys, without_figures):

@@ -2,15 +2,18 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from helpers import experiment_of
+from helpers import prepared
 
 from ivvae_tf import InputError, presets
-from ivvae_tf.runs import layers
+from ivvae_tf.config import sources
+from ivvae_tf.config.resolve import resolve
 from ivvae_tf.sweeps import Sweep
 
 
 def resolved(*assignments):
-    return layers.resolve(layers.combine(map(layers.parse_assignment, ["dataset=mnist", "recipe=paper", *assignments])))
+    return resolve(
+        sources.combine(map(sources.parse_assignment, ["dataset=mnist", "preset=mnist", "recipe=paper", *assignments]))
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,7 +38,7 @@ def test_the_paper_recipe_has_the_papers_settings(preset, expected):
 @pytest.mark.parametrize("preset", presets.names())
 def test_a_resolved_config_reads_back_the_same(preset, recipe):
     first = resolved(f"preset={preset}", f"recipe={recipe}", "objective=joint_vae", "model.style={a=1, b=2}")
-    assert layers.resolve(tomllib.loads(first.to_toml())) == first
+    assert resolve(tomllib.loads(first.to_toml())) == first
 
 
 def test_later_settings_win_over_earlier_ones_and_over_the_preset():
@@ -68,22 +71,22 @@ def test_mistakes_are_named(assignment, message):
 def test_a_file_from_windows_reads_the_same_and_a_broken_one_is_named(tmp_path):
     file = tmp_path / "c.toml"
     file.write_bytes(b'\xef\xbb\xbfdataset = "mnist"\r\n[training]\r\nepochs = 3\r\n')
-    assert layers.read_toml(file) == {"dataset": "mnist", "training": {"epochs": 3}}
+    assert sources.read_toml(file) == {"dataset": "mnist", "training": {"epochs": 3}}
     for content, message in {b"seed = 1\nx = \n": "line 2", "seed = 1".encode("utf-16"): "not UTF-8"}.items():
         file.write_bytes(content)
         with pytest.raises(InputError, match=message):
-            layers.read_toml(file)
+            sources.read_toml(file)
 
 
 @pytest.mark.parametrize("file", sorted((Path(__file__).parents[1] / "configs").glob("*.toml")), ids=lambda f: f.name)
 def test_every_shipped_config_is_valid(file):
-    settings = {"dataset": "mnist_sample"} | layers.read_toml(file)
-    assert Sweep.parse(settings).trials if "sweep" in settings else layers.resolve(settings).dataset
+    settings = {"dataset": "mnist_sample"} | sources.read_toml(file)
+    assert Sweep.parse(settings).trials if "sweep" in settings else resolve(settings).dataset
 
 
 @pytest.mark.parametrize(("data", "is_standardised"), [({}, True), ({"heads": ["shape", "scale"]}, False)])
 def test_two_heads_get_their_own_default(data, is_standardised):
-    config = layers.resolve({"dataset": "dsprites", "data": data}, "dsprites")
+    config = resolve({"dataset": "dsprites", "preset": "dsprites", "data": data})
     assert config.model.leakage_standardised is is_standardised
 
 
@@ -100,6 +103,6 @@ def test_two_heads_get_their_own_default(data, is_standardised):
     ],
 )
 def test_the_paper_s_alpha_follows_the_number_of_labels(sprites, preset, settings, alpha):
-    experiment = experiment_of(sprites, **{"preset": preset, "recipe": "paper"} | settings)
-    assert len(experiment.dataset.train.images) == 720
-    assert experiment.config.model.classification_weight == pytest.approx(alpha)
+    config, table = prepared(sprites, **{"preset": preset, "recipe": "paper"} | settings)
+    assert len(table.in_split(0)) == 720
+    assert config.model.classification_weight == pytest.approx(alpha)

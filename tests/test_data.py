@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from ivvae_tf import InputError, data
 from ivvae_tf.batches import streams
-from ivvae_tf.data.assembly import Undivided
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.reading import read_images
 from ivvae_tf.data.sources import dsprites, mnist, tfds
 
 
@@ -76,7 +76,9 @@ def test_tfds_builders_give_the_same_data_as_the_files(sprites):
     builder = SimpleNamespace(
         as_dataset=lambda split, batch_size: tf.data.Dataset.from_tensor_slices(features).batch(100)
     )
-    assert Undivided.of(dsprites.from_tfds(builder), Options()).dataset().digest == data.load(sprites).digest
+    assert (
+        data.Dataset.from_table(read_images(dsprites.from_tfds(builder), Options())).digest == data.load(sprites).digest
+    )
 
     pair = tf.constant(images[::10]), tf.constant(np.arange(87) % 10)
     fashion = mnist.from_tfds(SimpleNamespace(name="fashion_mnist", as_dataset=lambda split, **options: pair))

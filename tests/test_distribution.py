@@ -43,7 +43,8 @@ def test_two_workers_of_which_one_is_killed_end_as_one_device_does(finished_run,
     flags = [f"--dataset={sprites}", "--epochs=2", *TINY_RUN, "--set=training.checkpoint_seconds=0"]
     healthy = ["-m", "ivvae_tf.train", *flags]
     spared, doomed = (
-        [TESTS / "faulty_train.py", "SIGKILL", "ivvae_tf.training.loop:Loop._save", n, *flags] for n in ("0", "15")
+        [TESTS / "faulty_train.py", "SIGKILL", "ivvae_tf.training.trainer:Trainer._save", n, *flags]
+        for n in ("0", "15")
     )
     (status, message), (killed, _) = run_workers([spared, doomed], tmp_path)
     assert (status, killed) == (1, -signal.SIGKILL), message

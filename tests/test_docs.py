@@ -11,7 +11,7 @@ import pytest
 import tiny_backbone
 from helpers import DISCS, disc_photos, write_photos
 
-from ivvae_tf.runs import layers
+from ivvae_tf.config.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
@@ -49,7 +49,7 @@ def test_links_lead_to_files_and_headings(page):
 def test_the_settings_page_has_a_valid_example_and_the_tables_of_today_s_code():
     page = ROOT / "docs/settings.md"
     (example,) = blocks(page, "toml")
-    assert layers.resolve(tomllib.loads(example)).objective["vector_independence"] == 2
+    assert resolve(tomllib.loads(example)).objective["vector_independence"] == 2
     assert runpy.run_path(ROOT / "docs/settings_tables.py")["page"]() == PAGES[page]
 
 

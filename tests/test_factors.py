@@ -3,12 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import toy_images, write_folder
+from helpers import prepared, toy_images, write_folder
 
 import ivvae_tf
 from ivvae_tf import InputError, data, figures
-from ivvae_tf.runs import planning
-from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.results import scoring
 
 IMAGES, LABELS = toy_images(240)
@@ -73,9 +71,9 @@ def test_a_lopsided_factor_is_scored_or_named_however_it_is_coded(photos, traine
     table = pd.DataFrame(
         {"file": FILES, "rare": 1 * rare, "usual": 1 * ~rare, "rarer": 1 * rarer, "always": 1 * ~rarer}
     )
-    request = Request.of(photos, factors=table, settings={"evaluation.labels_only": False})
+    config, images = prepared(photos, factors=table, settings={"evaluation.labels_only": False})
     with pytest.warns(UserWarning, match="is not scored") as caught:
-        scores = scoring.scores(planning.experiment(request), trained)
+        scores = scoring.score_model(config, trained, images)
     assert scores["information"]["factors"] == ["class", "rare", "usual"]
     assert [str(w.message).split("'")[1] for w in caught if "not scored" in str(w.message)] == ["always", "rarer"]
 

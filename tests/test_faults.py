@@ -55,9 +55,9 @@ def assert_same_run(first, second):
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(whole, flags, tmp_path, without_figures):
     moments = [
         ("SIGKILL", "numpy.savez", 3, -signal.SIGKILL),
-        ("SIGINT", "ivvae_tf.training.loop:Loop._save", 2, 130),
+        ("SIGINT", "ivvae_tf.training.trainer:Trainer._save", 2, 130),
         ("SIGKILL", "keras.Model.save", 1, -signal.SIGKILL),
-        ("SIGTERM", "ivvae_tf.training.loop:Loop._end_epoch", 1, 143),
+        ("SIGTERM", "ivvae_tf.training.trainer:Trainer._end_epoch", 1, 143),
         ("SIGKILL", "tensorflow.saved_model.save", 1, -signal.SIGKILL),
     ]
     for *moment, status in moments:
@@ -78,7 +78,7 @@ def test_more_epochs_continue_past_a_full_disk_and_a_damaged_checkpoint(whole, f
         file.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("ivvae_tf.runs.results.output_files.write", lambda *_: None)
+    monkeypatch.setattr("ivvae_tf.runs.train.write_results", lambda *_: None)
     monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
     command("train", *flags, f"--workdir={tmp_path}", "--epochs=2")
     before = folder_content(tmp_path / "checkpoints")

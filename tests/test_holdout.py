@@ -83,7 +83,7 @@ def test_no_copy_of_a_scored_image_is_trained_on(seed, count, variety, labelled,
     parts = generator.choice(3, count, p=[0.7, 0.1, 0.2]) * has_splits * (np.arange(count) >= 4)
     groups = {row: str(generator.integers(count // 3)) for row in range(0, count, 2) if has_groups}
     digests = generator.integers(256, size=(count, 16), dtype=np.uint8)
-    sides = splits.divide(parts, labels[:, None], digests, copies, groups, 0.2, {})
+    sides = splits.divide(parts, labels[:, None], digests, copies, groups, 0.2, np.full(count, splits.Side.UNKNOWN))
     assert set(sides.parts) == {0, 1, 2}
     for group in set(copies):
         assert len(set(sides.parts[(copies == group) & ~sides.unscored])) <= 1

@@ -51,13 +51,13 @@ def test_a_cache_with_only_the_config_and_the_weights_is_completed(hub, snapshot
 
 
 def test_cached_weights_need_no_hub_and_missing_ones_are_named(snapshot):
-    assert backbones.load(f"hf://owner/tiny@{COMMIT}").identity == backbones.load(snapshot).identity
+    assert backbones.load(f"hf://owner/tiny@{COMMIT}").digest() == backbones.load(snapshot).digest()
     with pytest.raises(backbones.Unavailable, match=r"HF_HUB_OFFLINE is set.*--backbone=FOLDER.*--backbone=none"):
         backbones.load("hf://owner/other")
 
 
 def test_shards_are_read_and_a_gate_or_missing_weights_are_named(hub, snapshot):
-    identity = backbones.load(snapshot).identity
+    identity = backbones.load(snapshot).digest()
     tensors = safetensors.numpy.load_file(snapshot / "model.safetensors")
     for folder in (snapshot, hub.folder):
         (folder / "model.safetensors").unlink()
@@ -67,7 +67,7 @@ def test_shards_are_read_and_a_gate_or_missing_weights_are_named(hub, snapshot):
     for shard in set(places.values()):
         safetensors.numpy.save_file({n: tensors[n] for n in tensors if places[n] == shard}, hub.folder / shard)
     (hub.folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
-    assert backbones.load("hf://owner/tiny").identity == identity
+    assert backbones.load("hf://owner/tiny").digest() == identity
     gated = huggingface_hub.errors.GatedRepoError
     hub.failure = gated.__new__(gated)
     with pytest.raises(backbones.Unavailable, match="it is gated"):

@@ -7,9 +7,9 @@ import tensorflow as tf
 from helpers import new_model, toy_images
 
 from ivvae_tf import IVVAE, InputError, evaluation, figures, presets
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import preprocess
-from ivvae_tf.model.answers import Answers
+from ivvae_tf.vae.predicting import predict
 
 IMAGES, LABELS = toy_images(300, seed=2)
 
@@ -27,7 +27,7 @@ def test_every_form_of_an_image_gives_the_same_code_every_time(trained):
 def test_all_the_answers_take_one_pass_of_the_encoder(trained, monkeypatch):
     passes, call = [], trained.encoder.call
     monkeypatch.setattr(trained.encoder, "call", lambda *given, **named: passes.append(1) or call(*given, **named))
-    answers = Answers.of(trained, Observed(IMAGES[:50, ..., None]))
+    answers = predict(trained, ImageBatch(IMAGES[:50, ..., None]))
     assert len(passes) == 1
     np.testing.assert_allclose(answers.probs[0], trained(IMAGES[:50]), atol=1e-6)
 

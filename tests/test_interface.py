@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 import ivvae_tf
+from ivvae_tf.config import sources
+from ivvae_tf.config.model import ModelSettings
 from ivvae_tf.data.options import Options
-from ivvae_tf.model.settings import ModelSettings
-from ivvae_tf.runs import layers
 
 ROOT = Path(__file__).parents[1]
 MANUAL = "\n".join(path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
 COMMANDS = ("train", "evaluate", "predict", "generate", "export", "sweep", "label")
 # What `**keywords` stands for.
-OPEN_KEYWORDS = {*Options.model_fields, *ModelSettings.model_fields, *layers.KEYWORDS}
+OPEN_KEYWORDS = {*Options.model_fields, *ModelSettings.model_fields, *sources.KEYWORDS}
 
 
 def flags_of(command):
@@ -64,6 +64,6 @@ def test_the_manual_s_calls_take_their_keywords():
 
 def test_every_data_option_is_a_keyword_and_a_flag():
     shared = set(Options.model_fields) - {"classes", "image_shape", "allow_unlabelled"}
-    assert shared <= layers.KEYWORDS.keys() & set(flags_of("train"))
+    assert shared <= sources.KEYWORDS.keys() & set(flags_of("train"))
     with pytest.raises(ivvae_tf.InputError, match=r"Did you mean 'data\.group_column'"):
         ivvae_tf.data.load("mnist_sample", group_colum="patient")

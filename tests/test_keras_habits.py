@@ -14,7 +14,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from ivvae_tf import IVVAE, InputError, backbones, optimizers
 from ivvae_tf.batches import recent_labels
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.data.labels import as_labels
 
@@ -164,7 +164,7 @@ def test_every_label_of_a_repeating_pipeline_is_used_and_comes_fresh_each_time()
 
 def test_the_store_of_labels_is_bounded_and_holds_the_latest_each_once(monkeypatch):
     monkeypatch.setattr(recent_labels, "_MOST_EXAMPLES", 15)
-    store, images, labels = recent_labels.RecentLabels(8, 0), Observed(IMAGES), LABELS[:, None].astype(np.int32)
+    store, images, labels = recent_labels.RecentLabels(8, 0), ImageBatch(IMAGES), LABELS[:, None].astype(np.int32)
     for _ in range(2):
         few = store.step(images[:3], labels[:3], 0)
     assert (few.stream_size, sorted(few.labels[:, 0])) == (3, [-1] * 5 + [0, 1, 2])

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ivvae_tf import InputError, labelling
+from ivvae_tf import InputError, data, labelling
 from ivvae_tf.core import files
 from ivvae_tf.core.latents import Latents
+from ivvae_tf.core.predictions import Predictions
 from ivvae_tf.labelling import suggestions
-from ivvae_tf.labelling.adviser import Adviser
-from ivvae_tf.model.answers import Answers
+from ivvae_tf.labelling.active_learner import ActiveLearner
+from ivvae_tf.probe.probe import Probe
 
 
 def blobs(sizes=(60, 60, 60), spread=0.15):
@@ -79,13 +80,17 @@ def test_right_labels_of_a_rare_class_are_not_doubted():
 
 
 def advised(labels, rejected=None):
-    """What an adviser offers in a view, for 180 images of which every fifth is held out."""
-    paths, reserved = [str(row) for row in range(180)], np.arange(180) % 5 == 0
-    pool = types.SimpleNamespace(paths=paths, features=blobs()[0], learnable=~reserved, reserved=reserved, sites=None)
-    pool.learnt_labels, pool.weighed = labels[:, None], lambda _: pool.features
+    """What the active learner offers in a view, for 180 images of which every fifth is held out."""
+    held_out = np.arange(180) % 5 == 0
+    split = data.Split(np.zeros((180, 1, 1, 1), np.uint8), {"class": labels}, np.arange(180).astype(str))
+    nothing = data.Split(split.images[:0], {"class": labels[:0]})
+    table = data.Dataset(split, nothing, nothing, {"class": [*"abc"]}).table.replace(held_out=held_out)
+    probe = Probe.from_features(blobs()[0], table.labels, [3])
     notes = types.SimpleNamespace(classes=[*"abc"], skipped=[], confirmed={}, rejected=rejected or {})
     given = {str(row): "abc"[label] for row, label in enumerate(labels) if label >= 0}
-    return lambda *view: Adviser(pool).advice(types.SimpleNamespace(labels=given, notes=notes), *view)[0]
+    return lambda *view: ActiveLearner(table, probe.with_labels).advice(
+        types.SimpleNamespace(labels=given, notes=notes), *view
+    )[0]
 
 
 def test_review_never_offers_a_test_label():
@@ -105,8 +110,8 @@ def test_a_refused_guess_does_not_come_back():
 def predictions_of(classes, count=20):
     latents, generator = Latents.parse(classes, 2), np.random.default_rng(0)
     logits, style = [generator.normal(size=(count, size)) for size in latents.class_sizes], np.ones((count, 2))
-    answers = Answers([2] * len(logits), logits, style, style, np.ones(count), style, np.full(count, -1))
-    return answers.table(latents, [f"{row}.png" for row in range(count)]), logits
+    answers = Predictions([2] * len(logits), logits, style, style, np.ones(count), style, np.full(count, -1))
+    return answers.to_frame(latents, [f"{row}.png" for row in range(count)]), logits
 
 
 def test_each_class_has_its_calibrated_probability_and_its_name_stays_text(tmp_path):

@@ -51,7 +51,7 @@ class Person:
     """Asks and answers as the page's script does."""
 
     def __init__(self, folder, table, classes=COLOURS, backbone="none"):
-        self.page = start.page(folder, Options(labels=[table] if table else []), classes, backbone)
+        self.page = start.open_page(folder, Options(labels=[table] if table else []), classes, backbone)
         self.client = self.page.app.test_client()
 
     def get(self, path, **query):
@@ -192,7 +192,7 @@ def test_mistakes_are_named_and_leave_no_file(flat, tmp_path, monkeypatch, flags
 
 def test_a_busy_port_is_named_before_any_image_is_read(flat, monkeypatch):
     monkeypatch.setattr(start, "page", lambda *_: pytest.fail("The folder was read."))
-    with server.reserved() as taken, pytest.raises(InputError, match=r"cannot use port \d+.*--port"):
+    with server.reserve_port() as taken, pytest.raises(InputError, match=r"cannot use port \d+.*--port"):
         command("label", f"--dataset={flat}", f"--port={taken.getsockname()[1]}")
 
 
@@ -278,7 +278,7 @@ def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has
 
 @contextlib.contextmanager
 def serving(person):
-    listening, address = person.page.listening(server.reserved())
+    listening, address = person.page.listening(server.reserve_port())
     threading.Thread(target=listening.serve_forever, args=(0.05,)).start()
     try:
         yield address

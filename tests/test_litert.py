@@ -16,6 +16,7 @@ from PIL import Image
 
 from ivvae_tf import InputError, Run, backbones
 from ivvae_tf.batches import resizing
+from ivvae_tf.features.extractor import FeatureExtractor
 
 EXAMPLE = re.search(r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/serving.md").read_text(), re.DOTALL)[1]
 
@@ -41,7 +42,7 @@ def test_the_served_resizing_is_tensorflows(backbone, height, width, channels):
     images = images_of(2, height, width, channels)
     pixels, features = resizing.preprocess(images, (8, 12, channels), portable=True), backbone(images / 255)
     np.testing.assert_allclose(pixels, tf.image.resize(images / 255, (8, 12), antialias=True), atol=2e-5)
-    np.testing.assert_allclose(features, backbone.features(images), atol=2e-5)
+    np.testing.assert_allclose(features, FeatureExtractor.load(backbone).embed_drawings(images), atol=2e-5)
 
 
 def test_the_command_writes_a_file_that_answers_as_predict_does_and_the_manual_s_example_runs(

@@ -5,7 +5,7 @@ from helpers import new_model, toy_images
 from scipy import special, stats
 
 from ivvae_tf import objectives
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.batches.streams import Batch, Labelled
 from ivvae_tf.core import row_chunks
@@ -28,8 +28,8 @@ class Recorder:
 
 def batch_of(labels):
     images = preprocess(toy_images(10)[0], (8, 8, 1))
-    labelled = Labelled(Observed(images[6:]), tf.constant(labels), tf.constant(10))
-    return Batch(Observed(images[:6]), tf.constant(100), labelled)
+    labelled = Labelled(ImageBatch(images[6:]), tf.constant(labels), tf.constant(10))
+    return Batch(ImageBatch(images[:6]), tf.constant(100), labelled)
 
 
 def test_the_loss_is_equation_21_and_labelled_images_are_decoded_from_their_labels():

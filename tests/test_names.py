@@ -75,7 +75,7 @@ def page_writes(folder, rows, is_marked):
     table = folder / "labels.csv"
     table.write_text("path,label\n")
     if is_marked:
-        own_tables.note_level(table, None)
+        own_tables.note_page_start(table, None)
     table.write_text("path,label\n" + "".join(f'{path},"{label}"\n' for path, label in rows.items()))
 
 
@@ -98,7 +98,7 @@ def test_a_table_that_the_page_created_is_exact_however_many_photos_are_gone(tmp
 def test_another_program_s_table_with_the_page_s_header_keeps_its_loose_paths(tmp_path):
     rows = {f"images/{name}": label for name, label in zip(FILES, ["0", "1.0", "-1"] * 8, strict=True)}
     page_writes(write(tmp_path, *FILES), rows, is_marked=False)
-    own_tables.note_level(tmp_path / "labels.csv", None)
+    own_tables.note_page_start(tmp_path / "labels.csv", None)
     assert labels_of(load(tmp_path)) == dict(zip(FILES, ["0", "1", None] * 8, strict=True))
 
 

@@ -5,12 +5,14 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY_FOLDER_RUN, command, experiment_of, read_csv, write_folder
+from helpers import TINY_FOLDER_RUN, command, prepared, read_csv, write_folder
 from PIL import Image
 from scipy import special
 
 from ivvae_tf import InputError, Run
 from ivvae_tf.metrics import calibration
+from ivvae_tf.training.building import build_model
+from ivvae_tf.training.run_batches import calibration_sample, labels_used
 
 NAMES = ("=top", "<b>middle", "$bottöm^$")
 
@@ -53,9 +55,9 @@ def test_validation_labels_calibrate_so_that_the_test_labels_stay_unseen(tmp_pat
         place = tmp_path / ("val" if int(file.stem) < 60 else "test") / file.parent.name
         place.mkdir(parents=True, exist_ok=True)
         file.rename(place / file.name)
-    experiment = experiment_of(tmp_path)
-    assert len(experiment.calibration_labels[1]) == 60
-    assert experiment.labels_used == {"train": 60, "validation": 60}
+    config, table = prepared(tmp_path)
+    assert len(calibration_sample(table)[1]) == 60
+    assert labels_used(table, config) == {"train": 60, "validation": 60}
 
 
 def test_predict_answers_as_the_served_model_does(run, photos, tmp_path):
@@ -102,25 +104,25 @@ def test_filled_in_suggestions_add_to_the_labels_and_are_never_overwritten(run, 
     assert len({row["path"] for row in rows}) == 5
     assert all("unlabelled" in row["path"] and not row["label"] for row in rows)
     table.write_text(table.read_text("utf-8").replace(".png,,", ".png,=top,"), "utf-8")
-    loaded = experiment_of(photos, data={"labels": str(table), "holdout": 0})
-    assert loaded.labels_used["train"] == 185
+    config, loaded = prepared(photos, data={"labels": str(table), "holdout": 0})
+    assert labels_used(loaded, config)["train"] == 185
     with pytest.raises(InputError, match="would be lost"):
         command("predict", *flags, f"--output={table}")
 
 
 def test_settings_follow_the_images_and_the_user_outranks_them(photos, tmp_path):
-    ink = experiment_of(photos).config
+    ink = prepared(photos)[0]
     assert (ink.preset, ink.model.image_shape, ink.model.likelihood) == ("auto", (32, 32, 1), "bernoulli")
     assert not ink.model.augmentation.flip_horizontal
 
     images = np.random.default_rng(0).integers(40, 200, (44, 50, 100, 3), dtype=np.uint8)
     np.savez(tmp_path / "c.npz", x_train=images, y_train=np.arange(44) // 40)
-    colour = experiment_of(tmp_path / "c.npz", training={"epochs": 7}, model={"backbone": "none"})
-    assert (colour.config.model.image_shape, colour.config.model.likelihood) == ((32, 64, 3), "gaussian")
-    assert colour.config.training.epochs == 7
-    assert colour.new_model().latents.heads[0].prior[0] > 0.8
-    given = experiment_of(tmp_path / "c.npz", model={"class_prior": {"1": 3, "0": 1}, "backbone": "none"})
-    assert given.new_model().latents.heads[0].prior == (0.25, 0.75)
+    colour, table = prepared(tmp_path / "c.npz", training={"epochs": 7}, model={"backbone": "none"})
+    assert (colour.model.image_shape, colour.model.likelihood) == ((32, 64, 3), "gaussian")
+    assert colour.training.epochs == 7
+    assert build_model(colour, table).latents.heads[0].prior[0] > 0.8
+    given = prepared(tmp_path / "c.npz", model={"class_prior": {"1": 3, "0": 1}, "backbone": "none"})
+    assert build_model(*given).latents.heads[0].prior == (0.25, 0.75)
 
 
 def test_the_stored_config_is_the_same_run_wherever_the_images_move(run, photos, tmp_path, capsys):

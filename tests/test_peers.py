@@ -80,7 +80,7 @@ def test_factor_vae_resumes_exactly_from_a_saved_model_and_from_a_checkpoint(tmp
     assert not np.array_equal(rival.get_weights()[0], first)
 
     model.save(tmp_path / "m.keras")
-    loaded, checkpoint = keras.models.load_model(tmp_path / "m.keras"), state.of(model)
+    loaded, checkpoint = keras.models.load_model(tmp_path / "m.keras"), state.read(model)
     for own in (model, loaded):
         own.fit(images, batch_size=20, verbose=0)
     assert_same_weights(model, loaded)

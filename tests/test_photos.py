@@ -16,8 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
 from ivvae_tf import IVVAE, Run
+from ivvae_tf.analysis import file_predictions
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.results import questions
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (210, 50, 40)}
 SMALL = {"model.image_shape": [12, 12, 3], "model.style": 4, "training.batch_size": 40}
@@ -65,7 +65,7 @@ def test_two_labels_a_class_give_a_classifier_a_style_and_a_generator(run):
     assert scores["psnr"] > 22
     pixels = tf.image.resize(images / 255, (12, 12), antialias=True)
     assert np.mean(tf.image.psnr(run.model.reconstruct(images, soft=True), pixels, 1)) > 30
-    assert run.metrics["views"] == run.settings["model"]["views"] == run.model.backbone.views
+    assert run.metrics["views"] == run.settings["model"]["views"] == run.model.extractor.fusion.view_shares
     assert "last_layer" in run.summary()
     assert {"regression_error", "start_error", "vector_independence", "tc_style"} <= scores.keys()
     assert (run.workdir / "figures/nearest_styles.png").exists()
@@ -136,14 +136,14 @@ def test_a_training_image_is_as_novel_as_any_other_and_a_stranger_among_them_sta
     assert np.median(own) == pytest.approx(np.median(other), rel=0.3)
 
 
-def test_a_model_that_was_stored_with_one_set_of_landmarks_measures_to_the_nearest(backbone):
+def test_a_model_that_was_stored_with_one_set_of_centroids_measures_to_the_nearest(backbone):
     encoder = IVVAE((12, 12, 3), classes=3, style=4, backbone=backbone, seed=0).encoder
-    landmarks, features = np.split(
-        np.float32(np.random.default_rng(0).normal(size=(300, encoder.landmarks.shape[1]))), [256]
+    centroids, features = np.split(
+        np.float32(np.random.default_rng(0).normal(size=(300, encoder.centroids.shape[1]))), [256]
     )
-    encoder.landmarks.assign(landmarks)
-    features[:2] = landmarks[[127, 255]]
-    np.testing.assert_allclose(encoder.novelty(features), distance.cdist(features, landmarks).min(1) ** 2, atol=1e-4)
+    encoder.centroids.assign(centroids)
+    features[:2] = centroids[[127, 255]]
+    np.testing.assert_allclose(encoder.novelty(features), distance.cdist(features, centroids).min(1) ** 2, atol=1e-4)
 
 
 def test_every_table_has_one_spelling_and_one_answer_for_a_file(run, photos, tmp_path, monkeypatch):
@@ -159,6 +159,6 @@ def test_every_table_has_one_spelling_and_one_answer_for_a_file(run, photos, tmp
     Path("link").symlink_to(photos)
     shutil.copy(photos / stored.index[0], "=new.jpg")
     given = [f"link/{stored.index[0]}", photos / stored.index[1], stored.index[2], "=new.jpg"]
-    names, answers = questions.answers_for(run.model, given, questions.data_folder(RunDir(run.workdir)))
+    names, answers = file_predictions.answers_for(run.model, given, file_predictions.data_folder(RunDir(run.workdir)))
     assert names == [*stored.index[:3], "./=new.jpg"]
     np.testing.assert_allclose(answers.probs[0][:3], stored[["p_blue", "p_green", "p_red"]][:3], atol=0.01)

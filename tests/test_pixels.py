@@ -22,11 +22,11 @@ from hypothesis import strategies as st
 from layouts import fill, labels_of, load, picture, warned
 from PIL import Image, ImageOps
 
-from ivvae_tf import InputError, backbones
-from ivvae_tf.backbones import features
+from ivvae_tf import InputError
 from ivvae_tf.data.images import cache, decoding, image_arrays, image_files, pixel_ranges
-from ivvae_tf.model.reading import Reader
+from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.serving import image_bytes
+from ivvae_tf.vae.reading import Reader
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")
 RAMP = np.add.outer(np.arange(16) * 4, np.arange(24) * 8).astype(np.uint8)
@@ -157,13 +157,13 @@ def test_training_predict_and_the_served_graph_have_the_same_bits(tmp_path, shap
     for file, content in zip(files, contents, strict=True):
         file.write_bytes(content)
     found = decoded(tmp_path, shape)
-    backbone = backbones.load(tiny_backbone.save(tmp_path / "backbone")) if shape[2] == 3 else None
+    backbone = FeatureExtractor.load(tiny_backbone.save(tmp_path / "backbone")) if shape[2] == 3 else None
     predicted = Reader(new_model(image_shape=shape, backbone=backbone, pixel_range=found.pixel_range)).files(files)[1]
-    served = image_bytes.observe(tf.constant(contents), shape, found.pixel_range, backbone)
+    served, _ = image_bytes.read_files(tf.constant(contents), shape, found.pixel_range, backbone)
     np.testing.assert_array_equal(predicted.pixels, found.images[:])
     np.testing.assert_array_equal(np.round(255 * served.pixels), found.images[:])
     if backbone:
-        trained = features.of(found.originals, backbone, tmp_path)
+        trained = backbone.embed(found.originals)
         np.testing.assert_allclose(predicted.features, trained, atol=1e-6)
         np.testing.assert_allclose(served.features, trained, atol=1e-5)
 
@@ -189,9 +189,7 @@ def test_the_cached_pixels_are_pillow_s_and_a_thumbnail_owes_nothing_to_the_mode
 @functools.cache
 def served_by_an_8_bit_run():
     pixel_range = pixel_ranges.USUAL._replace(depths=1)
-    observe = tf.function(
-        lambda files: image_bytes.observe(files, (4, 4, 3), pixel_range, None).pixels, autograph=False
-    )
+    observe = tf.function(lambda files: image_bytes.read_files(files, (4, 4, 3), pixel_range, None)[1], autograph=False)
     return observe.get_concrete_function(tf.TensorSpec([None], tf.string))
 
 
@@ -218,8 +216,9 @@ def claiming(content, place, size):
 def test_serving_refuses_a_file_by_its_row(content, fault):
     good = saved(PHOTO, "PNG")
     for before in (0, 2):
-        with pytest.raises(tf.errors.InvalidArgumentError, match=f"Row {before} of image_bytes {fault}"):
-            served_by_an_8_bit_run()(tf.constant([good] * before + [content] + [good] * (before == 0)))
+        faults = served_by_an_8_bit_run()(tf.constant([good] * before + [content, good])).numpy().tolist()
+        assert faults.pop(before).decode().startswith(f"The file in image_bytes {fault}")
+        assert not any(faults)
 
 
 def write_stored(root, store, suffix):
@@ -401,12 +400,12 @@ def test_each_file_is_read_once_and_again_only_when_it_has_changed(tmp_path, ope
 
 def test_a_file_that_changes_before_its_feature_pass_gets_no_features(tmp_path):
     write_pictures(tmp_path)
-    originals, backbone = decoded(tmp_path).originals, backbones.load(tiny_backbone.save(tmp_path / "backbone"))
+    originals, backbone = decoded(tmp_path).originals, FeatureExtractor.load(tiny_backbone.save(tmp_path / "backbone"))
     PHOTO.save(tmp_path / "2.png")
     with pytest.raises(InputError, match=r"2\.png has changed"):
-        features.of(originals, backbone, tmp_path / ".cache")
-    expected = backbone.features(write_pictures(tmp_path))
-    np.testing.assert_allclose(features.of(originals, backbone, tmp_path / ".cache"), expected, atol=1e-5)
+        backbone.replace(cache_dir=tmp_path / ".cache").embed(originals)
+    expected = backbone.embed_drawings(write_pictures(tmp_path))
+    np.testing.assert_allclose(backbone.replace(cache_dir=tmp_path / ".cache").embed(originals), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("suffix", ["pixels", "sqlite"])

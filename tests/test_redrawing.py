@@ -23,10 +23,10 @@ from scipy import ndimage, stats
 
 import ivvae_tf
 from ivvae_tf import IVVAE, InputError, Run
+from ivvae_tf.analysis.counterfactuals import alignment, appearance, seams
 from ivvae_tf.data.images.provenance import Mark, read_mark
 from ivvae_tf.losses.likelihoods import LIKELIHOODS
 from ivvae_tf.networks.convolutions import Up
-from ivvae_tf.redrawing import alignment, appearance, seams
 
 PHOTOS, NAMES, PLACES = disc_photos(6, seed=1)
 SETTINGS = {"model.image_shape": [16, 16, 3], "model.style": 6, "evaluation.redrawings": 3}

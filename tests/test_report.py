@@ -13,13 +13,12 @@ from helpers import new_model, toy_images
 from PIL import Image
 
 from ivvae_tf import IVVAE, evaluation, figures, report
+from ivvae_tf.analysis.label_errors import Doubts
 from ivvae_tf.core.latents import Latents, head_key
-from ivvae_tf.data import Split
+from ivvae_tf.core.predictions import Predictions
+from ivvae_tf.data import Dataset, Split
 from ivvae_tf.evaluation.classes import class_scores
 from ivvae_tf.figures import canvas
-from ivvae_tf.labelling.doubt import Doubts
-from ivvae_tf.labelling.image_set import ImageSet
-from ivvae_tf.model.answers import Answers
 from ivvae_tf.report import galleries, image_map
 
 RUN = {"recipe": "paper", "train_seconds": 1, "held_out": False, "labels_used": {"train": 1, "validation": 0}}
@@ -36,8 +35,12 @@ def opened(browser, file, **options):
 
 
 def answered(pixels, names, labels, probs, novelty):
-    images = ImageSet.of({"test": Split(pixels[..., None], {}, np.array(names))}, probs, labels[:, None])
-    return images, Answers([1], [np.log(probs + 1e-30)], probs, probs, novelty, probs, 0 * labels - 1)
+    split = Split(pixels[..., None], {"class": labels}, np.array(names))
+    nothing = Split(split.images[:0], {"class": labels[:0]})
+    table = Dataset(nothing, nothing, split, {"class": list(map(str, range(probs.shape[1])))}).table
+    return table.replace(
+        predictions=Predictions([1], [np.log(probs + 1e-30)], probs, probs, novelty, probs, 0 * labels - 1)
+    )
 
 
 def drawn(page):
@@ -62,7 +65,7 @@ def file(model, tmp_path_factory):
     metrics = RUN | {"test": scores, "version": "9.8.7", "notices": ["No hub."], "skipped_files": NAMES}
     metrics["data"] = {"text": NAMES[0], "warnings": [NAMES[2]]}
     names, probs = [f"{NAMES[0]}{row}.png" for row in range(600)], model.encode(images).class_probs
-    shown = galleries.for_test_images(model.latents, *answered(images, names, labels, probs, labels))
+    shown = galleries.for_test_images(model.latents, answered(images, names, labels, probs, labels))
     figures.confusion_matrix(scores["confusion"], NAMES).savefig(file.with_name("confusion.png"))
     pictures = [report.Picture.from_file(file.with_name("confusion.png"))]
     history = {"loss": [3, 2, np.nan], "val_loss": [np.nan, 3, 1], "error": [np.nan] * 3}
@@ -176,12 +179,12 @@ def test_the_first_releases_metrics_render(name):
 def test_each_gallery_picks_its_own_images():
     latents, pixels = Latents.parse(["cat", "dog"], 1), np.arange(4, dtype=np.uint8).reshape(4, 1, 1)
     probs = np.array([[0.9, 0.1], [0.3, 0.7], [0.45, 0.55], [0.004, 0.996]])
-    images, answers = answered(pixels, [*"abcd"], np.array([0, 0, -1, 0]), probs, np.array([3.0, 1, 2, 0]))
-    wrong, unsure, novel = galleries.for_test_images(latents, images, answers)
+    images = answered(pixels, [*"abcd"], np.array([0, 0, -1, 0]), probs, np.array([3.0, 1, 2, 0]))
+    wrong, unsure, novel = galleries.for_test_images(latents, images)
     assert ["".join(card.name for card in one.cards) for one in (wrong, unsure, novel)] == ["db", "cbad", "acbd"]
     assert "2 of 3 labelled" in wrong.caption
     assert (wrong.cards[0].note, wrong.cards[0].image[0, 0, 0]) == ("Labelled cat, predicted dog (99%)", 3)
-    assert [card.note for card in galleries.to_label(latents, images, answers, [2]).cards] == ["Predicted dog (55%)"]
+    assert [card.note for card in galleries.to_label(latents, images, [2]).cards] == ["Predicted dog (55%)"]
     (card,) = galleries.to_check(latents, images, 0, Doubts([3, 1], [1, 1], [0.8, 0.4])).cards
     assert card.note == "Labelled cat, looks like dog (doubt 80%)"
 
@@ -189,7 +192,7 @@ def test_each_gallery_picks_its_own_images():
 def test_a_model_without_labels_is_not_wrong_for_numbering_its_classes_otherwise():
     images, labels = toy_images(9)
     both = answered(images, [*"abcdefghi"], labels, np.eye(3)[(labels + 1) % 3], labels)
-    wrong = [galleries.for_test_images(Latents.parse(3, 1), *both, match)[0] for match in (False, True)]
+    wrong = [galleries.for_test_images(Latents.parse(3, 1), both, match)[0] for match in (False, True)]
     assert [len(gallery.cards) for gallery in wrong] == [9, 0]
 
 
@@ -294,7 +297,7 @@ def test_sites_have_intervals_and_a_place_in_the_verdict(browser, model, tmp_pat
 
 def test_labels_to_check_says_how_many_it_leaves_out():
     pixels, labels = toy_images(20)
-    images, _ = answered(pixels, list(map(str, range(20))), labels, np.eye(3)[labels], labels)
+    images = answered(pixels, list(map(str, range(20))), labels, np.eye(3)[labels], labels)
     doubts = Doubts(np.arange(20), (labels + 1) % 3, np.where(np.arange(20) < 15, 0.9, 0.1))
     gallery = galleries.to_check(Latents.parse(3, 1), images, 0, doubts)
     assert len(gallery.cards) == 12 and "12 likeliest of 15" in gallery.caption

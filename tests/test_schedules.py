@@ -13,9 +13,9 @@ from helpers import assert_same_weights, new_model, toy_images
 import ivvae_tf
 from ivvae_tf import IVVAE, InputError, objectives
 from ivvae_tf.batches import streams
+from ivvae_tf.config.model import ModelSettings
 from ivvae_tf.core import schedules
 from ivvae_tf.losses import LossTerm, Weight
-from ivvae_tf.model.settings import ModelSettings
 from ivvae_tf.training import checkpoints, kept_epoch
 from ivvae_tf.training.criterion import Criterion
 

@@ -15,15 +15,17 @@ from hypothesis import strategies as st
 
 import ivvae_tf
 from ivvae_tf import IVVAE, InputError, Run, data, report
+from ivvae_tf.analysis.acquisition import acquire
 from ivvae_tf.data.options import Options
-from ivvae_tf.labelling import choice, start
-from ivvae_tf.linear import coverage
-from ivvae_tf.linear.learner import Learner
-from ivvae_tf.linear.sites import SiteEffects
+from ivvae_tf.labelling import start
 from ivvae_tf.metrics.classification import share_told
 from ivvae_tf.networks.sites import SiteLayer
-from ivvae_tf.runs import lineage
-from ivvae_tf.runs.memory import Memory
+from ivvae_tf.probe.coverage import far_from_labels
+from ivvae_tf.probe.domains import DomainCorrection
+from ivvae_tf.probe.probe import Probe
+from ivvae_tf.probe.space import FeatureSpace
+from ivvae_tf.runs.manifest import Manifest
+from ivvae_tf.runs.planning import plan_run
 from ivvae_tf.runs.request import Request
 
 SITES = np.array(["north", "<b>south</b>"])
@@ -49,12 +51,11 @@ def some_labels(classes, may_label, each=8):
 
 def errors(features, sites, classes, labels):
     """Without the sites, with them, and with them withheld after learning."""
-    effects, count = SiteEffects.of(features, sites, sites.max() + 1, labels[:, None]), classes.max() + 1
-    learnt = Learner(cleaned := effects.removed(features, sites)).fit(labels, count)
+    probe = Probe.from_features(features, labels[:, None], [classes.max() + 1], None, sites, sites.max() + 1)
     answers = (
-        Learner(features).probs(labels, count),
-        learnt.probs(cleaned),
-        learnt.probs(effects.removed(features, 0 * sites - 1)),
+        Probe.from_features(features, labels[:, None], probe.class_sizes).probs[0],
+        probe.probs[0],
+        probe.classifiers[0].probs(probe.domain_correction.apply(features, np.full_like(sites, -1))),
     )
     return [np.mean(own.argmax(1) != classes) for own in answers]
 
@@ -82,28 +83,31 @@ def test_sites_with_classes_of_their_own_and_no_effect_keep_them():
     assert max(errors(features, sites, classes, some_labels(classes, True))) < 0.01
 
 
-def test_the_layer_does_what_the_learner_does_one_image_at_a_time():
+def test_the_layer_does_what_the_probe_does_one_image_at_a_time():
     features, sites, classes = clouds(np.full((3, 2), 40), shift=0.5)
-    effects, layer = SiteEffects.of(features, sites, 3, some_labels(classes, sites == 0)[:, None]), SiteLayer(48, 3)
+    effects, layer = (
+        DomainCorrection.fit(features, sites, 3, some_labels(classes, sites == 0)[:, None]),
+        SiteLayer(48, 3),
+    )
     layer.start(*effects)
     asked = np.where(np.arange(len(sites)) % 2, sites, -1)
     for rows in (slice(None), slice(7, 8)):
         cleaned = layer.removed(features[rows], layer.shares(features[rows], tf.constant(asked[rows], tf.int32)))
-        np.testing.assert_allclose(cleaned, effects.removed(features, asked)[rows], atol=1e-4)
+        np.testing.assert_allclose(cleaned, effects.apply(features, asked)[rows], atol=1e-4)
 
 
 @hypothesis.given(st.integers(0, 99), st.sampled_from([2, 10]))
 def test_far_marks_a_site_without_labels_and_no_ordinary_set(seed, each):
     features, sites, classes = clouds([[250, 60, 25]] * 2, shift=2, seed=seed)
-    learner = Learner(features[sites == 0])
-    assert not coverage.far(learner, some_labels(classes[sites == 0], True, each)).any()
-    far = coverage.far(Learner(features), some_labels(classes, sites == 0, 10))
+    space = FeatureSpace.build(features[sites == 0])
+    assert not far_from_labels(space, some_labels(classes[sites == 0], True, each)).any()
+    far = far_from_labels(FeatureSpace.build(features), some_labels(classes, sites == 0, 10))
     assert far[sites == 1].mean() > 0.9 > 0.3 > far[sites == 0].mean()
 
 
 def test_far_finds_the_few_labels_of_a_large_set():
     features, sites, classes = clouds(np.full((2, 3), 3000), shift=2)
-    far = coverage.far(Learner(features), some_labels(classes, sites == 0, 10))
+    far = far_from_labels(FeatureSpace.build(features), some_labels(classes, sites == 0, 10))
     assert far[sites == 1].mean() > 0.9 > 0.3 > far[sites == 0].mean()
 
 
@@ -118,7 +122,7 @@ def test_the_share_told_runs_from_independent_to_determined():
 def test_suggestions_reach_even_a_site_of_five_images():
     features, sites, _ = clouds([[900, 900], [3, 2], [300, 0]], shift=0)
     none, among = np.full((len(sites), 1), -1), np.ones(len(sites), bool)
-    rows = choice.worthwhile(features, [np.full((len(sites), 2), 0.5)], none, among, 4, sites=sites)
+    rows = acquire(Probe.from_features(features, none, [2]), among, 4, sites=sites)
     assert set(sites[rows]) == {0, 1, 2} and len(set(rows)) == 4
 
 
@@ -246,13 +250,13 @@ def test_the_map_names_an_image_on_hover_and_by_keys(run, browser):
     assert seen - {before} and not trouble
 
 
-def test_a_changed_site_trains_a_successor(run, home, tmp_path):
+def test_a_changed_site_trains_a_new_version(run, home, tmp_path):
     table = pd.read_csv(home / "sites.csv")
     request = arguments(home) | {"settings": SETTINGS, "epochs": 2}
-    assert lineage.find(Request.of(**request), run.workdir).memory
+    assert plan_run(Request.from_arguments(**request), run.workdir).manifest
     table.loc[1:5, "Lab"] = "east"
-    place = lineage.find(Request.of(**request | {"labels": table}), run.workdir)
-    assert (place.changes, place.dataset.site_names[-1]) == (["5 changed sites"], "east")
+    place = plan_run(Request.from_arguments(**request | {"labels": table}), run.workdir)
+    assert (place.changes, place.table.info.site_names[-1]) == (["5 changed sites"], "east")
 
 
 @pytest.mark.slow
@@ -278,11 +282,11 @@ def test_confounded_labels_and_untested_sites_are_warned_of(run):
 
 def test_the_page_reads_a_table_of_sites_and_writes_beside_it(home, tmp_path):
     folder, before = shutil.copytree(home / "photos", tmp_path / "photos"), (home / "sites.csv").read_bytes()
-    options = Options.of({"labels": home / "sites.csv", "site_column": "lab"})
-    printed = start.page(folder, options, backbone=str(home / "backbone")).summary()["command"]
+    options = Options.from_keywords({"labels": home / "sites.csv", "site_column": "lab"})
+    printed = start.open_page(folder, options, backbone=str(home / "backbone")).summary()["command"]
     assert all(part in printed for part in ("sites.csv", "labels.csv", "--site_column=lab"))
     assert (home / "sites.csv").read_bytes() == before
-    table = start.suggested(folder, options, 12, backbone=str(home / "backbone"))
+    table = start.suggest_images(folder, options, 12, backbone=str(home / "backbone"))
     numbers = table["path"].str.extract(r"(\d+)\.png")[0].astype(int)
     assert table["predicted"].tolist() == site_photos(240)[1][numbers].tolist() and set(numbers // 3 % 2) == {0, 1}
 
@@ -294,7 +298,9 @@ def test_the_page_writes_to_a_table_of_sites_whose_header_names_labels(heading, 
     folder, table = shutil.copytree(home / "photos", tmp_path / "photos"), tmp_path / "table.csv"
     frame = pd.read_csv(home / "sites.csv").drop(columns="notes")
     frame.assign(**{heading: np.resize(["class", "y", ""], len(frame))}).to_csv(table, index=False)
-    start.page(folder, Options.of({"labels": table, "site_column": "lab"}), backbone=str(home / "backbone"))
+    start.open_page(
+        folder, Options.from_keywords({"labels": table, "site_column": "lab"}), backbone=str(home / "backbone")
+    )
     assert (folder / "labels.csv").exists() != is_written
 
 
@@ -311,9 +317,10 @@ def test_a_level_of_the_folders_is_the_site_and_never_the_class(pattern, level, 
 def test_a_dataframe_s_sites_are_remembered(home):
     frame = pd.read_csv(home / "sites.csv").drop(columns="notes")
     frame = frame.assign(file=f"{home}/photos/" + frame["file"], species=site_photos(240)[1])
-    request = Request.of(frame, site_column="lab")
-    again = Memory.of(dataset := request.dataset(), {}, None).dataset(frame, request.options)
-    assert again.train.sites.tolist() == dataset.train.sites.tolist() and set(again.site_names) == set(SITES)
+    request = Request.from_arguments(frame, site_column="lab")
+    table = data.load(frame, site_column="lab").table
+    again = Manifest.from_table(table).restore(frame, request.options, ())
+    assert again.sites.tolist() == table.sites.tolist() and set(again.info.site_names) == set(SITES)
 
 
 def test_sites_that_cannot_be_used_are_refused(home):

@@ -13,9 +13,10 @@ from helpers import command, folder_content, read_csv, toy_images
 from PIL import Image
 
 from ivvae_tf import InputError, Run, presets
-from ivvae_tf.runs import layers, lineage
-from ivvae_tf.runs.config import Config, flatten
+from ivvae_tf.config import sources
+from ivvae_tf.config.schema import Config, flatten
 from ivvae_tf.runs.migrate import old_settings
+from ivvae_tf.runs.planning import plan_run
 from ivvae_tf.runs.request import Request
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -61,7 +62,7 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(run, monkeypatch, without_f
     for key in ("error", "kl_style", "kl_class"):
         assert scores[key] == pytest.approx(stored[key], abs=0.003)
 
-    monkeypatch.setattr("ivvae_tf.runs.results.output_files.write", lambda *_: None)
+    monkeypatch.setattr("ivvae_tf.runs.train.write_results", lambda *_: None)
     command("train", f"--config={run}/config.toml", f"--workdir={run}", f"--epochs={len(history) + 1}")
     *kept, added = read_csv(run / "history.csv")
     assert [{key: row[key] for key in history[0]} for row in kept] == history
@@ -71,7 +72,7 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(run, monkeypatch, without_f
 
 def test_a_stored_run_states_every_setting_and_owes_nothing_to_today_s_presets(run, monkeypatch):
     version = json.loads((run / "run.json").read_text())["format_version"]
-    stated = flatten(old_settings.of_run(layers.read_toml(run / "config.toml"), version))
+    stated = flatten(old_settings.upgrade_run_settings(sources.read_toml(run / "config.toml"), version))
     # TOML cannot state None, and a count of labels takes the place of their share.
     needed = {key for key, field in Config.settings() if field.default is not None}
     assert needed - stated.keys() <= {"objective", "data.label_fraction"}
@@ -79,12 +80,12 @@ def test_a_stored_run_states_every_setting_and_owes_nothing_to_today_s_presets(r
     other = presets.load("dsprites", "paper")
     monkeypatch.setattr(presets, "load", lambda *_: other)
     assert len(Run.open(run).doubts(1)) == 1
-    assert json.loads((run / "run.json").read_text())["format_version"] == old_settings.FORMAT_VERSION
+    assert json.loads((run / "run.json").read_text())["format_version"] >= 3
     assert Run.open(run).images.filter(like="learnt").any(axis=None)
 
 
 def test_an_old_config_loads_away_from_its_run(run):
-    assert Request.of(config=shutil.copy(run / "config.toml", "copy.toml")).config.training.batch_size > 1
+    assert Request.from_arguments(config=shutil.copy(run / "config.toml", "copy.toml")).config.training.batch_size > 1
 
 
 def assert_old_split(table):
@@ -95,7 +96,7 @@ def assert_old_split(table):
 @WITH_COPIES
 def test_an_old_run_keeps_the_masks_and_the_split_copies_that_it_had(run):
     assert_old_split(Run.open(run).images)
-    assert lineage.find(Request.of("parts", backbone="none"), run).folder.path == run
+    assert plan_run(Request.from_arguments("parts", backbone="none"), run).folder.path == run
     shutil.rmtree("parts")
     assert_old_split(table := Run.open(run).images)
     assert table["path"].str.contains("_mask").sum() == 9
@@ -104,15 +105,32 @@ def test_an_old_run_keeps_the_masks_and_the_split_copies_that_it_had(run):
 
 @WITH_COPIES
 @pytest.mark.parametrize("is_corrected", [False, True])
-def test_an_old_run_hands_its_split_to_a_successor(run, is_corrected):
+def test_an_old_run_hands_its_split_to_a_new_version(run, is_corrected):
     before, tested = folder_content(run), set(ANSWERS["run_v2_copies/test"])
     Path("parts/unlabelled/31.jpg").rename("parts/bolt/31.jpg")
     if is_corrected:
         Path("parts/nut/18.jpg").rename("parts/bolt/18.jpg")
-    place = lineage.find(Request.of("parts", backbone="none"), run)
-    assert (place.predecessor.path, place.folder.path.name) == (run, f"{run.name}-2")
-    assert set() < set(place.dataset.test.paths) <= tested | {"bolt/31.jpg", "bolt/18.jpg"}
+    place = plan_run(Request.from_arguments("parts", backbone="none"), run)
+    assert (place.folder.path, place.keeps_split) == (run / "versions/2", True)
+    assert set() < set(place.table.names[place.table.is_test]) <= tested | {"bolt/31.jpg", "bolt/18.jpg"}
     assert folder_content(run) == before
+
+
+@WITH_COPIES
+@pytest.mark.parametrize("change", ["removed", "relabelled", "rewritten"])
+def test_an_old_run_survives_a_change_to_a_held_out_file(run, change):
+    tested = set(ANSWERS["run_v2_copies/test"])
+    file = Path("parts", min(tested))
+    if change == "removed":
+        file.unlink()
+    elif change == "relabelled":
+        file.rename(Path("parts/washer", file.name))
+    else:
+        file.write_bytes(file.read_bytes() + b"rating")
+    with pytest.warns(UserWarning, match="Its test split is kept"):
+        images = Run.open(run).images
+    assert tested - {min(tested)} <= set(images["path"][images["split"] == "test"]) <= tested
+    assert plan_run(Request.from_arguments("parts", backbone="none"), run).version == 2
 
 
 @WITH_COPIES

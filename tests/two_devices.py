@@ -9,8 +9,8 @@ from ivvae_tf import IVVAE, objectives, optimizers
 from ivvae_tf.batches import streams
 from ivvae_tf.core import replicas
 from ivvae_tf.losses.covariance import Covariance
-from ivvae_tf.model import outline_guesses
 from ivvae_tf.training.devices import Devices
+from ivvae_tf.vae import fit_input
 
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_visible_devices([], "GPU")
@@ -21,7 +21,7 @@ terms = [Covariance(off_diagonal=1, diagonal=2, of_samples=True)]
 objective = objectives.FactorVAE(discriminator_layers=1, discriminator_units=8)
 models, histories = [], []
 # These images are too few to be guessed, and guesses have to reach every device.
-outline_guesses.of = lambda settings, images, known: np.int32(np.where(np.arange(40) % 2, labels, -1))[:, None]
+fit_input.hog_pseudo_labels = lambda settings, images, known: np.int32(np.where(np.arange(40) % 2, labels, -1))[:, None]
 for name, count in (("one_device", 1), ("mirrored", 2)):
     strategy = Devices.start(name).strategy
     assert strategy.num_replicas_in_sync == count

@@ -1,5 +1,6 @@
 """DINOv2 (Oquab et al., arXiv:2304.07193) for inference alone, arranged to be quick on a CPU."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,10 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.backbones.pooling import Tokens
+from ivvae_tf.backbones.tokens import Tokens
 
 # It costs 0.57 of what 224 pixels do. docs/results.md has the errors at both sizes.
 SIDE = 182
+_LAYERS_A_BLOCK = 6
 
 
 @keras.saving.register_keras_serializable("ivvae_tf")
@@ -65,21 +67,34 @@ class Dinov2(keras.layers.Layer):
     def architecture(self) -> str:
         return f"DINOv2 with {self.heads} heads"
 
-    def tokens(self, images: tf.Tensor, layers: Sequence[int], portable: bool = True) -> dict[int, Tokens]:
-        """The outputs of those blocks for standardised images [B, side, side, 3], each through the final norm.
+    @property
+    def trunk_depth(self) -> int:
+        """The first two thirds of the blocks."""
+        return max(self.depth - math.ceil(self.depth / 3), 1)
+
+    def trunk(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
+        """The tokens [B, length, width] after the trunk's blocks, of standardised images [B, side, side, 3].
 
         Unless it has to be `portable` to LiteRT, it is about a tenth faster.
         """
         patches = tf.reshape(tf.nn.space_to_depth(images, self.patch), [-1, self.embedding.shape[0]])
         embedded = tf.reshape(tf.matmul(patches, self.embedding), [-1, self.length - 1, self.width])
         tokens = tf.pad(embedded, [[0, 0], [1, 0], [0, 0]]) + self.positions
-        blocks, outputs = {layer: range(self.depth)[layer] for layer in layers}, {}
-        for block in range(max(blocks.values()) + 1):
-            tokens = self._block(tokens, 6 * block, portable)
-            if block in blocks.values():
-                normed = _standardised(tokens) * self.final_scale + self.final_shift
-                outputs[block] = Tokens(normed[:, 0], normed[:, 1:])
-        return {layer: outputs[block] for layer, block in blocks.items()}
+        for block in range(self.trunk_depth):
+            tokens = self._block(tokens, block, portable)
+        return tokens
+
+    def tail(self, hidden: tf.Tensor, layers: Sequence[int], portable: bool = True) -> dict[int, Tokens]:
+        """The outputs of those blocks, each through the final norm. The earliest may be the trunk's last."""
+        block_of_layer = {layer: range(self.depth)[layer] for layer in layers}
+        outputs = {self.trunk_depth - 1: hidden}
+        for block in range(self.trunk_depth, max(block_of_layer.values()) + 1):
+            outputs[block] = self._block(outputs[block - 1], block, portable)
+        tokens = {}
+        for layer, block in block_of_layer.items():
+            normed = _standardised(outputs[block]) * self.final_scale + self.final_shift
+            tokens[layer] = Tokens(normed[:, 0], normed[:, 1:])
+        return tokens
 
     def blank_tokens(self) -> Tokens:
         """Zeros in the shapes of one image's tokens."""
@@ -89,7 +104,9 @@ class Dinov2(keras.layers.Layer):
         sizes = ("side", "patch", "width", "hidden", "heads", "depth")
         return {**super().get_config(), **{name: getattr(self, name) for name in sizes}}
 
-    def _block(self, tokens: tf.Tensor, first: int, portable: bool) -> tf.Tensor:
+    def _block(self, tokens: tf.Tensor, block: int, portable: bool) -> tf.Tensor:
+        first = _LAYERS_A_BLOCK * block
+
         def dense(inputs: tf.Tensor, layer: int) -> tf.Tensor:
             kernel = self.kernels[first + layer]
             product = tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel)

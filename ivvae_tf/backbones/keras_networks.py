@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ivvae_tf.backbones.pooling import Tokens
+from ivvae_tf.backbones.tokens import Tokens
 from ivvae_tf.core.errors import InputError
 
 _USUAL_SIDE = 224
@@ -94,14 +94,17 @@ class KerasNetwork(keras.layers.Layer):
         numbers = {name: str(n) for n, name in enumerate(dict.fromkeys(re.findall(r'"name": ("[^"]*")', config)))}
         return re.sub(r'"[^"]*"', lambda text: numbers.get(text[0], text[0]), config)
 
-    def tokens(self, images: tf.Tensor, layers: Sequence[int], portable: bool = True) -> dict[int, Tokens]:
-        """The output for standardised images [B, *size, 3]."""
+    def trunk(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
+        """The whole model's output for standardised images [B, *size, 3]."""
         if self.model.inputs[0].shape[3] == 1:
             images = tf.image.rgb_to_grayscale(images)
         images = tf.reverse(images, [3]) if self.bgr else images
         given = keras.tree.pack_sequence_as(getattr(self.model, "_inputs_struct", images), [images])
         (outputs,) = keras.tree.flatten(self.model(given, training=False))
-        return {layer: [self._split(tf.cast(outputs, tf.float32))][layer] for layer in layers}
+        return tf.cast(outputs, tf.float32)
+
+    def tail(self, hidden: tf.Tensor, layers: Sequence[int], portable: bool = True) -> dict[int, Tokens]:
+        return dict.fromkeys(layers, self._split(hidden))
 
     def blank_tokens(self) -> Tokens:
         """Zeros in the shapes of one image's tokens."""

@@ -35,7 +35,8 @@ def load(
         raise InputError(f"A backbone must be a name, a path or a Keras model; received {source!r}.")
     name = source.name if isinstance(source, keras.Model) else str(source)
     if isinstance(source, str) and pretrained_files.is_function(name):
-        return load(plugins.load(name)(), input_range, size).changed(source=name)
+        made = load(plugins.load(name)(), input_range, size)
+        return Backbone(made.network, name, made.mean, made.stddev, name=made.name)
     found = source if isinstance(source, keras.Model) else pretrained_files.path_of(name)
     asked = None if input_range is None else input_ranges.given(input_range)
     try:

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.streams import Labelled
 from ivvae_tf.data.labels import UNLABELLED
 
@@ -23,7 +23,7 @@ class RecentLabels:
         # By content, oldest first: the pixels, any features, and the labels.
         self._examples: dict[bytes, tuple[np.ndarray, ...]] = {}
 
-    def step(self, images: Observed, labels: np.ndarray, taken: int) -> Labelled | None:
+    def step(self, images: ImageBatch, labels: np.ndarray, taken: int) -> Labelled | None:
         """Takes in a batch with its labels [B, heads], and gives the labelled part of the step after `taken` others.
 
         Examples that are new come first, so that none waits, and the rest are drawn at random.
@@ -48,4 +48,4 @@ class RecentLabels:
         filled = (examples[key] for key in itertools.islice(itertools.cycle(chosen), self._size))
         *parts, ids = map(np.stack, zip(*filled, strict=True))
         ids[len(chosen) :] = UNLABELLED
-        return Labelled(Observed(*parts), ids, np.int64(len(examples)))
+        return Labelled(ImageBatch(*parts), ids, np.int64(len(examples)))

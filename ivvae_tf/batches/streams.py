@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.errors import check_integer
 from ivvae_tf.core.lazy import tf
 from ivvae_tf.data.images.storage import Images
 
-Source = Images | Observed
+Source = Images | ImageBatch
 DEFAULT_SIZE = 512
 _ANCHORS = 16
 
@@ -30,7 +30,7 @@ class Labelled(NamedTuple):
         weights: of each label in the classification term, float32 [L, heads]; or None for 1.
     """
 
-    images: Observed | None
+    images: ImageBatch | None
     labels: Any
     stream_size: Any
     weights: Any = None
@@ -39,7 +39,7 @@ class Labelled(NamedTuple):
 class Anchors(NamedTuple):
     """A few `images` with `targets` [A, J] for their style: from 0 to 1, or -1 for none."""
 
-    images: Observed
+    images: ImageBatch
     targets: Any
 
 
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
     `guesses` [B, heads] are classes of the images that were guessed before training, with -1 for none.
     """
 
-    images: Observed
+    images: ImageBatch
     stream_size: Any
     labelled: Labelled | None = None
     anchors: Anchors | None = None
@@ -107,7 +107,7 @@ def training_batches(
     def batch_at(step: int) -> Batch:
         rows = rows_at(step)
         guessed = None if guesses is None else guesses[rows]
-        return Batch(Observed.of(images[rows]), np.int64(len(images)), labelled_at(step), anchors_at(step), guessed)
+        return Batch(ImageBatch.wrap(images[rows]), np.int64(len(images)), labelled_at(step), anchors_at(step), guessed)
 
     return Batches(endless(batch_at, first_step), epoch_steps(labels, batch_size, labelled_share))
 
@@ -127,7 +127,7 @@ def validation_batches(images: Source, labels: np.ndarray, batch_size: int, labe
     def batch_at(step: int) -> Batch:
         rows = order[step * size : (step + 1) * size]
         labelled = Labelled(None, labels[rows], labelled_count) if labelled_count else None
-        return Batch(Observed.of(images[rows]), np.int64(len(images)), labelled)
+        return Batch(ImageBatch.wrap(images[rows]), np.int64(len(images)), labelled)
 
     steps = math.ceil(len(images) / size)
     return Batches(_by_step(batch_at, tf.data.Dataset.range(steps), same_size=False), steps)
@@ -144,7 +144,7 @@ def labelled_stream(
 
     def batch_at(step: int) -> Labelled:
         rows = labelled[rows_at(step)]
-        return Labelled(Observed.of(images[rows]), labels[rows], np.int64(len(labelled)))
+        return Labelled(ImageBatch.wrap(images[rows]), labels[rows], np.int64(len(labelled)))
 
     return batch_at
 
@@ -154,7 +154,7 @@ def _anchor_stream(images: Source, targets: np.ndarray | None, seed: int) -> Cal
         return lambda step: None
     known = np.flatnonzero((targets >= 0).any(1))
     rows_at = _shuffled_rows(len(known), _ANCHORS, seed, 2, math.floor)
-    return lambda step: Anchors(Observed.of(images[known[rows_at(step)]]), targets[known[rows_at(step)]])
+    return lambda step: Anchors(ImageBatch.wrap(images[known[rows_at(step)]]), targets[known[rows_at(step)]])
 
 
 def main_size(batch_size: int, labelled_share: float) -> int:

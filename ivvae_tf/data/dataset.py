@@ -1,6 +1,5 @@
-"""The value that every data source returns."""
+"""`Dataset` and `Split`: the views of an `ImageTable` that users get, and can build themselves."""
 
-import collections
 import dataclasses
 import functools
 import hashlib
@@ -10,16 +9,17 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
-from ivvae_tf.core.errors import InputError, check_choice
-from ivvae_tf.core.latents import ONLY_HEAD
 from ivvae_tf.data.description import Description, describe
 from ivvae_tf.data.findings import Findings
 from ivvae_tf.data.images import storage
 from ivvae_tf.data.images.originals import ArrayOriginals, Originals
 from ivvae_tf.data.images.pixel_ranges import PixelRange
 from ivvae_tf.data.records import AUTO_PRESET
+from ivvae_tf.data.split_names import TEST, TRAIN, VALIDATION
+from ivvae_tf.data.table import ImageTable, TableInfo
+
+_SHARED_INFO = ("value_names", "preset", "all_heads", "held_out", "skipped", "folder", "pixel_range", "findings")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Split:
             A label given to such an image will be tested on, and not learnt from.
         measured: by name, each image's value of a factor from the user's table, or NaN; float32 [N].
         digests: of each image's file or original pixels, uint8 [N, 16].
-        copies: for a user's own images, a number that copies of one image share, [N].
+        copies: for a user's own images, a number that near-duplicates of one image share, [N].
         sites: the name of the place where each image was taken, or ""; [N].
     """
 
@@ -49,20 +49,18 @@ class Split:
     copies: np.ndarray | None = None
     sites: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray) -> Self:
-        def taken(values: np.ndarray | None) -> np.ndarray | None:
-            return None if values is None else values[rows]
-
-        return type(self)(
-            storage.take(self.images, rows),
-            {name: values[rows] for name, values in self.factors.items()},
-            taken(self.paths),
-            None if self.originals is None else self.originals.take(rows),
-            taken(self.reserved),
-            {name: values[rows] for name, values in self.measured.items()},
-            taken(self.digests),
-            taken(self.copies),
-            taken(self.sites),
+    @classmethod
+    def from_table(cls, table: ImageTable) -> Self:
+        return cls(
+            images=table.images,
+            factors=table.factors,
+            paths=table.names if table.info.folder else None,
+            originals=table.originals,
+            reserved=table.held_out if table.info.is_users_own else None,
+            measured=table.measured,
+            digests=table.file_digests,
+            copies=table.duplicates,
+            sites=table.sites,
         )
 
     def names(self, split_name: str) -> list[str]:
@@ -75,16 +73,6 @@ class Split:
         if isinstance(self.originals, ArrayOriginals):
             return self.originals.names(split_name)
         return [f"{split_name}[{row}]" for row in range(len(self.images))]
-
-    def site_ids(self, names: Sequence[str]) -> np.ndarray:
-        """Each image's position among the sites with these `names`, or -1; int32 [N]."""
-        own = [""] * len(self.images) if self.sites is None else self.sites
-        return pd.Index(list(names), dtype=object).get_indexer(pd.Index(own)).astype(np.int32)
-
-    @property
-    def at_own_size(self) -> Originals:
-        """The `originals`, or for want of those the `images`."""
-        return ArrayOriginals.of(self.images) if self.originals is None else self.originals
 
     @property
     def labels(self) -> np.ndarray:
@@ -119,51 +107,93 @@ class Dataset:
     pixel_range: PixelRange | None = None
     findings: Findings = dataclasses.field(default_factory=Findings)
 
+    @classmethod
+    def from_table(cls, table: ImageTable) -> Self:
+        """A view, which copies nothing."""
+        train, validation, test = (Split.from_table(table.in_split(split)) for split in (TRAIN, VALIDATION, TEST))
+        dataset = cls(train, validation, test, **{name: getattr(table.info, name) for name in _SHARED_INFO})
+        # Fills the cached property.
+        vars(dataset)["table"] = table
+        return dataset
+
     def __repr__(self) -> str:
         return str(self.description)
-
-    @functools.cached_property
-    def description(self) -> Description:
-        """What was found: the splits, the classes, and all that deserves a look before training."""
-        heads = {head: self.value_names[head] for head in self.head_factors(()).values()}
-        others = {name: len(values) for name, values in self.value_names.items() if name not in heads}
-        return describe(self.splits, heads, others, self.held_out, self.pixel_range, self.skipped, self.findings)
 
     @property
     def splits(self) -> dict[str, Split]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
     @functools.cached_property
-    def site_names(self) -> list[str]:
-        """The sites that training images come from, the largest first."""
-        sizes = collections.Counter(() if self.train.sites is None else sorted(filter(None, self.train.sites)))
-        return [name for name, _ in sizes.most_common()]
+    def description(self) -> Description:
+        """What was found: the splits, the classes, and all that deserves a look before training."""
+        heads = {factor: self.value_names[factor] for factor in self._info.head_factors.values()}
+        others = {name: len(values) for name, values in self.value_names.items() if name not in heads}
+        return describe(self.splits, heads, others, self.held_out, self.pixel_range, self.skipped, self.findings)
 
     @functools.cached_property
     def digest(self) -> str:
         """Changes with any pixel, label, factor or class name."""
         digest = hashlib.sha256(repr({name: list(values) for name, values in self.value_names.items()}).encode())
-        for split in self.splits.values():
-            known = (*split.factors.values(), *split.measured.values())
-            known += (split.site_ids(self.site_names),) if self.site_names else ()
-            for array in itertools.chain(storage.stored_chunks(split.images), known):
+        for split in (TRAIN, VALIDATION, TEST):
+            part = self.table.in_split(split)
+            columns = [*part.factors.values(), *part.measured.values()]
+            if part.info.site_names:
+                columns.append(part.site_ids)
+            for array in itertools.chain(storage.stored_chunks(part.images), columns):
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
-    def head_factors(self, names: Sequence[str]) -> dict[str, str]:
-        """For each class head, the factor that it learns. No names means the usual ones."""
-        for name in names:
-            check_choice("factor in data.heads", name, self.value_names)
-        if len(set(names)) < len(names):
-            raise InputError(f"data.heads names a factor twice: {list(names)}.")
-        names = names or list(self.value_names)[: None if self.all_heads else 1]
-        return {ONLY_HEAD: names[0]} if len(names) == 1 else {name: name for name in names}
+    @functools.cached_property
+    def table(self) -> ImageTable:
+        """The splits as one table."""
+        splits = list(self.splits.values())
+        sizes = [len(split.images) for split in splits]
+        split_of_row = np.repeat([TRAIN, VALIDATION, TEST], sizes)
+        reserved = _joined([split.reserved for split in splits])
+        names = [name for split_name, split in self.splits.items() for name in split.names(split_name)]
+        originals = [split.originals or ArrayOriginals.from_arrays(split.images) for split in splits]
+        table = ImageTable(
+            info=self._info,
+            names=np.array(names, object),
+            images=np.concatenate([split.images[:] for split in splits]),
+            originals=_JoinedOriginals(originals, split_of_row, np.concatenate([np.arange(size) for size in sizes])),
+            split=split_of_row,
+            held_out=(split_of_row == TEST) | (False if reserved is None else reserved),
+            factors={name: np.concatenate([split.factors[name] for split in splits]) for name in self.train.factors},
+            measured={name: np.concatenate([split.measured[name] for split in splits]) for name in self.train.measured},
+            file_digests=_joined([split.digests for split in splits]),
+            duplicates=_joined([split.copies for split in splits]),
+            sites=_joined([split.sites for split in splits]),
+        )
+        return table.sorted_by_split()
+
+    @property
+    def _info(self) -> TableInfo:
+        return TableInfo(**{name: getattr(self, name) for name in _SHARED_INFO})
 
 
-def digests_of(split: Split) -> np.ndarray:
-    """Its `digests`, or for want of those the digests of its images; uint8 [N, 16]."""
-    if split.digests is not None:
-        return split.digests
-    images = itertools.chain.from_iterable(storage.stored_chunks(split.images))
-    digests = b"".join(hashlib.sha256(image.tobytes()).digest()[:16] for image in images)
-    return np.frombuffer(digests, np.uint8).reshape(-1, 16)
+@dataclasses.dataclass(frozen=True)
+class _JoinedOriginals:
+    """Image n is row `rows[n]` of `parts[part_of_row[n]]`."""
+
+    parts: Sequence[Originals]
+    part_of_row: np.ndarray
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, row: int, *shortest: int) -> np.ndarray:
+        return self.parts[self.part_of_row[row]].read(self.rows[row], *shortest)
+
+    def key(self, row: int) -> str:
+        return self.parts[self.part_of_row[row]].key(self.rows[row])
+
+    def take(self, rows: np.ndarray) -> Self:
+        return dataclasses.replace(self, part_of_row=self.part_of_row[rows], rows=self.rows[rows])
+
+
+def _joined(columns: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """None unless every split has the column."""
+    present = [column for column in columns if column is not None]
+    return np.concatenate(present) if len(present) == len(columns) else None

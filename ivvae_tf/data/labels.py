@@ -8,6 +8,7 @@ import pandas as pd
 
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.latents import ClassHead
+from ivvae_tf.data.one_hot import without_one_hot
 
 UNLABELLED = -1
 
@@ -16,12 +17,13 @@ def as_labels(labels: Any, heads: Sequence[ClassHead], count: int | None = None)
     """Checked class ids, int32 [N, heads], with -1 where there is no label.
 
     Args:
-        labels: class ids or names of shape [N] or [N, heads], a dict of [N] by head name, or None.
+        labels: class ids or names of shape [N] or [N, heads], one-hot rows, a dict by head name, or None.
             NaN, None and pandas's NA mean -1, as does a head that the dict leaves out. A single value stands for
             every row.
         heads: the model's class heads.
         count: N, where it is known.
     """
+    labels = without_one_hot(labels, heads)
     if isinstance(labels, Mapping):
         for name in labels:
             check_choice("class head", name, (head.name for head in heads))
@@ -36,10 +38,7 @@ def as_labels(labels: Any, heads: Sequence[ClassHead], count: int | None = None)
             columns = list(labels.T)
         else:
             expected = "[N]" if len(heads) == 1 else f"[N, {len(heads)}], or a dict by head name"
-            raise InputError(
-                f"Labels must be class ids of shape {expected}; received shape {labels.shape}. "
-                "For one-hot labels, pass their argmax."
-            )
+            raise InputError(f"Labels must be ids of shape {expected}, or one-hot; received shape {labels.shape}.")
     if count is None:
         count = max((len(column) for column in columns if column.ndim), default=1)
     for column in columns:

@@ -1,6 +1,7 @@
 """Finds the source that a dataset's name or path stands for, and loads it."""
 
 import difflib
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +11,18 @@ import numpy as np
 import pandas as pd
 
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data.assembly import Undivided
+from ivvae_tf.core.latents import ONLY_HEAD
 from ivvae_tf.data.dataset import Dataset
 from ivvae_tf.data.findings import DataWarning
+from ivvae_tf.data.holdout import assign_splits
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.reading import read_images
 from ivvae_tf.data.records import AUTO_PRESET, Records
 from ivvae_tf.data.sources import archives, arrays, dsprites, folders, mnist, npz, parquet, tfds
 
 NAMES = ("mnist_sample", "mnist", "fashion_mnist", "dsprites")
+# Marks a DataFrame that was made here, whose columns need no guessing.
+_LABEL_COLUMNS = "ivvae_tf.label_columns"
 
 
 def load(
@@ -34,7 +39,8 @@ def load(
     Args:
         dataset: a folder of images or a zip of one, parquet files of images, a folder of IDX files, an npz,
             "mnist_sample", or the name of an image classification dataset in TensorFlow Datasets. From Python also a
-            DataFrame of paths and labels, images [N, H, W] or [N, H, W, C], or a tuple of those and their labels [N].
+            DataFrame of paths and labels, images [N, H, W] or [N, H, W, C], a list of file names, or a
+            tuple of images or file names and their labels [N].
         data_dir: where TensorFlow Datasets keeps its data.
         labels: for a folder of images, one table of labels or several, as files or DataFrames. For an array of
             images, their labels [N].
@@ -43,14 +49,32 @@ def load(
     is_of_rows = isinstance(labels, np.ndarray | pd.Series | list | tuple | dict) and len(labels)
     if isinstance(dataset, np.ndarray) and is_of_rows:
         dataset, labels = (dataset, labels), None
-    given = Options.of(options | {"labels": labels, "data_dir": data_dir})
-    loaded = Undivided.of(records_of(dataset, given), given).dataset()
+    given = Options.from_keywords(options | {"labels": labels, "data_dir": data_dir})
+    table = read_images(records_of(dataset, given), given)
+    loaded = Dataset.from_table(assign_splits(table, given))
     for warning in loaded.description.warnings if loaded.preset == AUTO_PRESET else ():
         warnings.warn(warning, DataWarning, stacklevel=2)
     return loaded
 
 
+def files_as_frame(dataset: Any) -> Any:
+    """The names of image files, alone or in a tuple with their labels, as a DataFrame. Other data stay as they are."""
+    names, labels = dataset if isinstance(dataset, tuple) and len(dataset) == 2 else (dataset, None)
+    is_listed = isinstance(names, list | tuple | pd.Series) or getattr(names, "ndim", 0) == 1
+    if not is_listed or not len(names) or not all(isinstance(name, str | os.PathLike) for name in names):
+        return dataset
+    columns = arrays.label_texts(labels, len(names))
+    if list(columns) == [ONLY_HEAD]:
+        columns = {"label": columns[ONLY_HEAD]}
+    frame = pd.DataFrame({"path": [os.fspath(name) for name in names], **columns})
+    frame.attrs[_LABEL_COLUMNS] = tuple(columns)
+    return frame
+
+
 def records_of(dataset: Any, options: Options) -> Records:
+    dataset = files_as_frame(dataset)
+    if isinstance(dataset, pd.DataFrame) and _LABEL_COLUMNS in dataset.attrs:
+        options = options.changed(label_columns=dataset.attrs[_LABEL_COLUMNS], literal_labels=True)
     if isinstance(dataset, pd.DataFrame):
         return folders.from_frame(dataset, options)
     if folder := folder_of(dataset, options):

@@ -74,7 +74,7 @@ class Options(DataOptions):
     allow_unlabelled: bool = setting(False, "Load data with too few labels to train on, as a labelling tool must.")
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
+    def from_keywords(cls, given: Mapping[str, Any]) -> Self:
         """From keywords as people give them. None leaves an option alone."""
         values = {
             name: os.fspath(value) if isinstance(value, os.PathLike) else value

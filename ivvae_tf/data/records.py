@@ -45,7 +45,7 @@ class Records:
     findings: Findings = dataclasses.field(default_factory=Findings)
 
     @classmethod
-    def of_labels(cls, labels: Mapping[str, Sequence[str]], parts: np.ndarray, **fields: Any) -> Self:
+    def from_labels(cls, labels: Mapping[str, Sequence[str]], parts: np.ndarray, **fields: Any) -> Self:
         """From each head's labels [N] as text, with "" for none."""
         numbered = {head: class_names.numbered(head, own) for head, own in labels.items()}
         names, ids = ({head: pair[side] for head, pair in numbered.items()} for side in (0, 1))
@@ -55,12 +55,12 @@ class Records:
         """Each image's label as text, or ""; [N]."""
         return np.array([*self.value_names[head], ""], object)[self.factors[head]]
 
-    def of_files(self, is_kept: np.ndarray) -> Self:
+    def keep_files(self, is_kept: np.ndarray) -> Self:
         """Only the files that are kept, bool [N], and only the classes that those have."""
         if is_kept.all():
             return self
         rows = np.flatnonzero(is_kept).tolist()
-        return self.of_labels(
+        return self.from_labels(
             {head: self.labels(head)[rows].tolist() for head in self.factors},
             self.parts[rows],
             folder=self.folder,

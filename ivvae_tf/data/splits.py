@@ -3,6 +3,7 @@
 Each image has a draw in 0-1 that is a hash of its content, or of its group. The held-out side is the low draws.
 """
 
+import enum
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -17,6 +18,14 @@ _MOST_VALIDATION, _VALIDATION_SHARE = 500, 0.05
 # From so many on, validation's share of the labels costs little, and is enough to calibrate on.
 _LABELS_TO_SPARE = 800
 _ENOUGH_TEST_LABELS = 100
+
+
+class Side(enum.IntEnum):
+    """Where an earlier run had an image."""
+
+    UNKNOWN = -1
+    TRAINING = 0
+    HELD_OUT = 1
 
 
 class Sides(NamedTuple):
@@ -44,7 +53,7 @@ def divide(
     copies: np.ndarray,
     groups: Mapping[int, str],
     share: float,
-    earlier: Mapping[bytes, bool],
+    earlier: np.ndarray,
 ) -> Sides:
     """Fills the splits that N images lack.
 
@@ -55,7 +64,7 @@ def divide(
         copies: a number below N that copies share, [N].
         groups: by row, the names of the user's own groups.
         share: of the images, to hold out.
-        earlier: by digest, whether an earlier run held the image out.
+        earlier: the `Side` that each is to keep, [N].
     """
     units = _units(copies, groups)
     draws, parts = _draws(units, digests, groups), given.copy()
@@ -68,8 +77,8 @@ def divide(
     # A few labels in a competition's test folder are no test split.
     tested = (reserved & is_labelled).sum()
     if is_made := 2 * tested <= reserved.sum() and tested < _ENOUGH_TEST_LABELS:
-        was_held = np.array([earlier.get(digest.tobytes(), np.nan) for digest in digests], float)
-        is_held = (_spread(was_held == 1, units) | (draws < share)) & ~_spread(was_held == 0, units)
+        is_drawn = _spread(earlier == Side.HELD_OUT, units) | (draws < share)
+        is_held = is_drawn & ~_spread(earlier == Side.TRAINING, units)
         reserved |= (parts == TRAIN) & is_held
     if is_labelled.any():
         # A held-out image without a label can score nothing, but can be learnt from.

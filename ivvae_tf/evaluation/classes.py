@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ivvae_tf import metrics
+from ivvae_tf.core.predictions import DECIMALS
 from ivvae_tf.metrics.calibration import FEWEST_LABELS
-from ivvae_tf.model.answers import DECIMALS
 
 _PRECISIONS = (0.95, 0.99)
 _MOST_PAIRS = 5

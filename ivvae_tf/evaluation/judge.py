@@ -13,7 +13,7 @@ from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images import storage
 from ivvae_tf.data.labels import UNLABELLED
-from ivvae_tf.model import IVVAE
+from ivvae_tf.vae import IVVAE
 
 _STEPS, _BATCH_SIZE = 1500, 64
 _IMAGES_REDRAWN, _IMAGES_INSPECTED = 1000, 100

@@ -7,12 +7,12 @@ from PIL import Image
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import KFold, cross_val_predict
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.data.images.image_arrays import as_bytes
 from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.evaluation.judge import FEWEST_DRAWINGS
-from ivvae_tf.model import IVVAE
+from ivvae_tf.vae import IVVAE
 
 FEWEST_A_CLASS = 3
 # Photos and drawings are both shrunk to this, so that the judge does not go by sharpness.
@@ -23,7 +23,7 @@ _LEAST_RECALL = 0.75
 
 
 def swap_scores(
-    model: IVVAE, real: Observed, labels: np.ndarray, images: Observed, own: np.ndarray, head: int
+    model: IVVAE, real: ImageBatch, labels: np.ndarray, images: ImageBatch, own: np.ndarray, head: int
 ) -> dict[str, Any]:
     """`swap`, `class_swaps`, and as `swap_real` the share of real photos that the same judge gets right.
 
@@ -65,6 +65,7 @@ def swap_scores(
 
 def _softly_seen(model: IVVAE, pixels: np.ndarray) -> np.ndarray:
     pictures = (as_image(own).convert("RGB") for own in pixels)
-    return model.backbone.features(
+    assert model.extractor is not None
+    return model.extractor.embed_drawings(
         [np.asarray(own.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)) for own in pictures]
     )

@@ -8,14 +8,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.batching import in_batches
 
 # Bounds the time that it takes on the pixels of a large data set with many labels.
 _MOST_VALUES = 20_000_000
 
 
-def predicted(train: Observed, labels: np.ndarray, test: Observed) -> np.ndarray | None:
+def predicted(train: ImageBatch, labels: np.ndarray, test: ImageBatch) -> np.ndarray | None:
     """Class ids [M] of the `test` images, from labels [N] of the `train` images; None for fewer than two classes.
 
     It reads the backbone's standardised features where the images have them, and otherwise the pixels.
@@ -35,5 +35,5 @@ def predicted(train: Observed, labels: np.ndarray, test: Observed) -> np.ndarray
     return in_batches(lambda batch: regression.predict(scaler.transform(_vectors(batch))), test)
 
 
-def _vectors(images: Observed) -> np.ndarray:
+def _vectors(images: ImageBatch) -> np.ndarray:
     return images.pixels.reshape(len(images), -1) / np.float32(255) if images.features is None else images.features

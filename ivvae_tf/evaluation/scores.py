@@ -10,7 +10,7 @@ import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
 from ivvae_tf import metrics
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core import estimators
 from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.errors import InputError, check_seed
@@ -20,9 +20,9 @@ from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.data.labels import as_labels
 from ivvae_tf.evaluation.classes import class_scores, confidence_needed
 from ivvae_tf.evaluation.factors import factor_scores
-from ivvae_tf.model import IVVAE
-from ivvae_tf.model.answers import Answers
-from ivvae_tf.model.reading import Reader
+from ivvae_tf.vae import IVVAE
+from ivvae_tf.vae.predicting import predict
+from ivvae_tf.vae.reading import Reader
 
 Scores = dict[str, Any]
 
@@ -75,7 +75,7 @@ def evaluate(
     if validation_data is not None and not match_classes:
         others = Reader(model).read(validation_data[0])
         other_ids = as_labels(validation_data[1], model.latents.heads, len(others))
-        other_probs = Answers.of(model, others, with_novelty=False).probs
+        other_probs = predict(model, others, with_novelty=False).probs
     by_head = {}
     for index, (head, own) in enumerate(zip(model.latents.heads, ids.T, strict=True)):
         by_head[head] = class_scores(own, calibrated[index], match_classes)
@@ -92,7 +92,7 @@ def _encode(model: IVVAE, images: Any, seed: int) -> tuple[Posterior, dict[str, 
     """The posterior of N images, and the terms [N] of their ELBO with a sampled hard class."""
 
     @tf.function(reduce_retracing=True, autograph=False)
-    def encode(batch: Observed, batch_seed: tf.Tensor) -> tuple[Posterior, dict[str, tf.Tensor]]:
+    def encode(batch: ImageBatch, batch_seed: tf.Tensor) -> tuple[Posterior, dict[str, tf.Tensor]]:
         batch = model.observe(batch)
         posterior = model.posterior(batch)
         style_seed, *class_seeds = tfp.random.split_seed(batch_seed, 1 + len(posterior.class_logits))

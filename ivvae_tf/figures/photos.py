@@ -10,8 +10,8 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from ivvae_tf.data.images.pixel_ranges import as_image
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.figures.canvas import DPI, TILE_GAP, Figure, image_grid
-from ivvae_tf.labelling.image_set import ImageSet
 
 # In pixels.
 _TILE_SIDE = 160
@@ -49,7 +49,7 @@ def contact_sheet(rows: Sequence[Sequence[Tile]], title: str, columns: Sequence[
     return figure
 
 
-def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, np.ndarray], among: ImageSet) -> Figure:
+def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, np.ndarray], among: ImageTable) -> Figure:
     """N uint8 photos [H, W, C] of any sizes, each beside the one of nearest style in each class.
 
     `nearest` holds, by class name, the rows [N] of those `among` the run's images. Each shows its file's name.
@@ -58,7 +58,7 @@ def nearest_styles(photos: Sequence[np.ndarray], nearest: Mapping[str, np.ndarra
     for photo, *neighbours in zip(photos, *nearest.values(), strict=True):
         tiles = [Tile(photo)]
         for neighbour in neighbours:
-            file_name = among.paths[neighbour].rpartition("/")[2]
+            file_name = among.names[neighbour].rpartition("/")[2]
             tiles.append(Tile(among.thumbnail(neighbour, _TILE_SIDE), file_name))
         rows.append(tiles)
     title = "The real photo of nearest style in each class, labelled or predicted"

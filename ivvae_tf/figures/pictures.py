@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.errors import check_integer, check_seed
 from ivvae_tf.data.images.image_arrays import as_batch
 from ivvae_tf.data.labels import UNLABELLED, as_labels
 from ivvae_tf.figures.canvas import TILE_GAP, Animation, Figure, image_grid, mosaic
-from ivvae_tf.model import IVVAE
-from ivvae_tf.model.answers import Answers
-from ivvae_tf.model.reading import Reader
+from ivvae_tf.vae import IVVAE
+from ivvae_tf.vae.predicting import predict
+from ivvae_tf.vae.reading import Reader
 
 MOST_CLASSES = 20
 _MAX_DIMENSIONS = 16
@@ -74,12 +74,12 @@ def class_name(model: IVVAE, ids: np.ndarray) -> str:
 
 def model_input(model: IVVAE, images: Any) -> np.ndarray:
     """The pixels of images as the model gets them, [N, *image_shape] in 0-1."""
-    pixels = as_batch(Observed.of(images).pixels, model.image_shape)
+    pixels = as_batch(ImageBatch.wrap(images).pixels, model.image_shape)
     return np.clip(preprocess(pixels, model.image_shape), 0, 1)
 
 
 def encode(model: IVVAE, images: Any) -> Encoding:
-    answers = Answers.of(model, Reader(model).read(images), with_novelty=False)
+    answers = predict(model, Reader(model).read(images), with_novelty=False)
     mean = answers.style_mean
     stddev = answers.style_stddev
     # Up to a scale and a constant, this is each dimension's KL divergence from the prior.
@@ -146,7 +146,7 @@ def traversals(model: IVVAE, image: Any, steps: int = 11) -> Figure:
     The dimensions that hold most come first, 16 at most.
     """
     values = _traversal_values(steps)
-    batch = image if isinstance(image, Observed | str | os.PathLike) else np.asarray(image)[None]
+    batch = image if isinstance(image, ImageBatch | str | os.PathLike) else np.asarray(image)[None]
     names, drawn = _traverse(model, Reader(model).read(batch), values)
     return image_grid(drawn[0], "One style dimension at a time", [f"{value:.1f}" for value in values], names)
 

@@ -18,9 +18,10 @@ from werkzeug import exceptions, serving
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.text import decode_file_names
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.labelling import train_command
-from ivvae_tf.labelling.adviser import TABS, Adviser
-from ivvae_tf.labelling.pool import Pool
+from ivvae_tf.labelling.active_learner import TABS, ActiveLearner
+from ivvae_tf.labelling.loading import FitProbe
 from ivvae_tf.labelling.store import Outdated, Seen, State, Step, Store
 
 _HOST = "127.0.0.1"
@@ -44,7 +45,7 @@ class _Answer(pydantic.BaseModel, strict=True):
     labels: list[str] = []
 
 
-def reserved(port: int = 0) -> socket.socket:
+def reserve_port(port: int = 0) -> socket.socket:
     """Takes that port at once, for `Page.listening`. Port 0 stands for any free one."""
     try:
         return socket.create_server((_HOST, port))
@@ -56,22 +57,23 @@ def reserved(port: int = 0) -> socket.socket:
 
 
 class Page:
-    """The Flask `app` for a pool's images and a store's labels. Every request needs the `token`."""
+    """The Flask `app` for a table's images and a store's labels. Every request needs the `token`."""
 
-    def __init__(self, pool: Pool, store: Store, backbone: str = "auto", seed: int = 0) -> None:
-        self._pool = pool
+    def __init__(self, table: ImageTable, fit_probe: FitProbe, store: Store, command: str, seed: int = 0) -> None:
+        """`command` is the one that trains on the labels."""
+        self._table = table
         self._store = store
-        self._backbone = backbone
-        self._adviser = Adviser(pool, seed)
+        self._command = command
+        self._learner = ActiveLearner(table, fit_probe, seed)
         self._nonce = secrets.token_urlsafe(16)
         self.token = secrets.token_urlsafe(24)
         self.app = self._build_app()
 
     def listening(self, port: int | socket.socket = 0) -> tuple[serving.BaseWSGIServer, str]:
-        """A server that is ready to `serve_forever`, and the page's address. It takes over a `reserved` port."""
+        """A server that is ready to `serve_forever`, and the page's address. It takes over a reserved port."""
         # Its log of requests would bury the address, and repeat the token.
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        listener = reserved(port) if isinstance(port, int) else port
+        listener = reserve_port(port) if isinstance(port, int) else port
         with listener:
             number = listener.getsockname()[1]
             server = serving.make_server(_HOST, number, self.app, threaded=True, fd=listener.fileno())
@@ -81,9 +83,9 @@ class Page:
         """What the page shows in every view: the counts, the latest answers and the command to train with."""
         state = state or self._store.state()
         classes = state.notes.classes
-        labels = self._adviser.ids(state)
+        labels = self._learner.ids(state)
         counts = collections.Counter(classes[label] for label in labels[labels >= 0])
-        skipped = [path for path in state.notes.skipped if path in self._adviser.row_of and not state.labels.get(path)]
+        skipped = [path for path in state.notes.skipped if path in self._learner.row_of and not state.labels.get(path)]
         return {
             "classes": [{"name": name, "count": counts[name]} for name in classes],
             "labelled": counts.total(),
@@ -93,8 +95,8 @@ class Page:
             "undo": _describe_last_step(state.steps),
             "redo": _describe_last_step(state.undone),
             "table": str(self._store.path),
-            "command": train_command.build_command(self._pool, self._store.path, self._backbone),
-            "cautions": train_command.list_cautions(self._pool, classes, labels),
+            "command": self._command,
+            "cautions": train_command.list_cautions(self._table, classes, labels),
         }
 
     def _build_app(self) -> flask.Flask:
@@ -127,7 +129,8 @@ class Page:
         return response
 
     def _get_page(self) -> str:
-        title = self._pool.folder.resolve().name.encode(errors="replace").decode()
+        folder = Path(self._table.info.folder or "").resolve()
+        title = folder.name.encode(errors="replace").decode()
         # An import map adds the token to the scripts' imports of one another.
         imports = {f"./{script.name}": f"./{script.name}?token={self.token}" for script in _ASSETS.glob("*.js")}
         return flask.render_template("page.html", title=title, token=self.token, nonce=self._nonce, imports=imports)
@@ -137,7 +140,7 @@ class Page:
         self._check_row(row)
         side = flask.request.args.get("side", _LARGEST_SIDE, int)
         side = min(max(side, _SMALLEST_SIDE), _LARGEST_SIDE)
-        image = Image.fromarray(self._pool.photo(row, side))
+        image = Image.fromarray(self._table.photo(row, side))
         image.thumbnail((side, side))
         encoded = io.BytesIO()
         image.save(encoded, "JPEG", quality=92)
@@ -145,7 +148,7 @@ class Page:
 
     def _get_view(self, view: str) -> dict[str, Any]:
         state = self._store.state()
-        offer, progress = self._adviser.advice(state, view, flask.request.args.get("name"))
+        offer, progress = self._learner.advice(state, view, flask.request.args.get("name"))
         images = [self._describe_image(state, row, guess) for row, guess in zip(*offer, strict=True)]
         return {"summary": self.summary(state), "images": images, "progress": progress}
 
@@ -180,7 +183,7 @@ class Page:
                 flask.abort(404)
 
         state = self._store.state()
-        undone_images = [self._describe_image(state, self._adviser.row_of[path]) for path in undone]
+        undone_images = [self._describe_image(state, self._learner.row_of[path]) for path in undone]
         return {"summary": self.summary(state), "images": undone_images}
 
     def _recent_rows(self, state: State, labels: np.ndarray) -> list[int]:
@@ -188,7 +191,7 @@ class Page:
         rows: list[int] = []
         for step in reversed(state.steps):
             for path in step.images:
-                row = self._adviser.row_of[path]
+                row = self._learner.row_of[path]
                 if labels[row] >= 0 and row not in rows:
                     rows.append(row)
                 if len(rows) == _RECENT_ANSWERS:
@@ -196,24 +199,24 @@ class Page:
         return rows
 
     def _describe_image(self, state: State, row: int, guess: int = -1) -> dict[str, Any]:
-        path = self._pool.paths[row]
+        path = self._table.names[row]
         return {
             "id": row,
             "path": decode_file_names(path),
             "label": state.labels.get(path) or None,
             "guess": state.notes.classes[guess] if guess >= 0 else None,
-            "heldOut": not self._pool.learnable[row],
+            "heldOut": not self._table.learnable[row],
         }
 
     def _paths(self, rows: Iterable[int]) -> list[str]:
         paths = []
         for row in rows:
             self._check_row(row)
-            paths.append(self._pool.paths[row])
+            paths.append(self._table.names[row])
         return paths
 
     def _check_row(self, row: int) -> None:
-        if not 0 <= row < len(self._pool.paths):
+        if not 0 <= row < len(self._table.names):
             flask.abort(404, f"There is no image {row}.")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ivvae_tf.analysis.acquisition import acquire
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.findings import DataWarning, some
 from ivvae_tf.data.layout import own_tables
@@ -15,8 +16,8 @@ from ivvae_tf.data.sources import folders
 from ivvae_tf.data.tables import table_files
 from ivvae_tf.data.tables.table_columns import has_heading, names_labels
 from ivvae_tf.data.tables.table_files import PAGE_NAME
-from ivvae_tf.labelling import pool as pools
-from ivvae_tf.labelling import suggestions, table_file
+from ivvae_tf.labelling import suggestions, table_file, train_command
+from ivvae_tf.labelling.loading import load_table, probe_fitter
 from ivvae_tf.labelling.server import Page
 from ivvae_tf.labelling.store import Store
 
@@ -24,7 +25,9 @@ from ivvae_tf.labelling.store import Store
 _SESSION_STEM = r"(?i)[\W_]*(day|week|batch|session|shoot|roll|cam|camera)[\W_]*|[-_.]{2}"
 
 
-def page(folder: Path, options: Options, classes: Sequence[str] = (), backbone: str = "auto", seed: int = 0) -> Page:
+def open_page(
+    folder: Path, options: Options, classes: Sequence[str] = (), backbone: str = "auto", seed: int = 0
+) -> Page:
     """The page that writes to the one table of labels in `options.labels`, which need not exist yet.
 
     A table of sites alone is only read.
@@ -41,42 +44,37 @@ def page(folder: Path, options: Options, classes: Sequence[str] = (), backbone: 
     ignores_folders = _should_ignore_folders(folder, options, classes)
     if ignores_folders:
         options = options.changed(class_folders="none")
-    pool = pools.load(folder, options, backbone)
+    table, options = load_table(folder, options)
+    fit_probe = probe_fitter(table, options, backbone)
 
     if is_new:
         table_file.create(path)
     # What --classes suggests holds for this start alone, so it hides no folder from a later one or from `train`.
-    own_tables.note_level(path, None if ignores_folders else pool.options.class_folders)
-    store_options = pool.options.changed(site_column=None) if site_tables else pool.options
+    own_tables.note_page_start(path, None if ignores_folders else options.class_folders)
+    store_options = options.changed(site_column=None) if site_tables else options
     store = Store(path, folder, store_options)
     store.declare(classes)
-    return Page(pool, store, backbone, seed)
+    command = train_command.build_command(folder, options, store.path, backbone)
+    return Page(table, fit_probe, store, command, seed)
 
 
-def suggested(
+def suggest_images(
     folder: Path, options: Options, count: int, classes: Sequence[str] = (), backbone: str = "auto", seed: int = 0
 ) -> pd.DataFrame:
     """The `count` images most worth labelling, none of them held out."""
     if _should_ignore_folders(folder, options, classes):
         options = options.changed(class_folders="none")
-    pool = pools.load(folder, options, backbone)
-    return suggestions.suggestion_table(
-        pool.paths,
-        pool.weighed(pool.learnt_labels),
-        pool.learnt_labels,
-        pool.heads,
-        count,
-        pool.learnable,
-        seed,
-        sites=pool.sites,
-    )
+    table, options = load_table(folder, options)
+    probe = probe_fitter(table, options, backbone)(table.learnable_labels)
+    rows = acquire(probe, table.learnable, count, seed=seed, sites=table.site_ids)
+    return suggestions.to_fill_in(table.names[rows], table.class_names, suggestions.probe_guesses(probe, rows))
 
 
 def _should_ignore_folders(folder: Path, options: Options, classes: Sequence[str]) -> bool:
     """Whether the subfolders are days or batches of photos that await the `classes`. Others keep their labels."""
     if len(classes) < 2:
         return False
-    layout = folders.Contents.of(folder, options.changed(allow_unlabelled=True)).layout
+    layout = folders.Contents.scan(folder, options.changed(allow_unlabelled=True)).layout
     names = sorted(set(layout.labels) - {""})
     given = {name.casefold() for name in classes}
     if not names or layout.is_chosen or any(name.casefold() in given for name in names):

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ivvae_tf.analysis import checks
+from ivvae_tf.analysis.acquisition import acquire
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_HEAD
+from ivvae_tf.data.table import table_paths
 from ivvae_tf.data.tables import label_table
-from ivvae_tf.labelling import checks
-from ivvae_tf.labelling.choice import worthwhile
-from ivvae_tf.labelling.image_set import spelled
-from ivvae_tf.linear.learner import Learner, can_learn
+from ivvae_tf.probe.probe import Probe
+from ivvae_tf.probe.propagation import can_learn
 
 
 def suggestion_table(
@@ -33,30 +34,33 @@ def suggestion_table(
     """The images that `choose` picks. Write the table with `to_csv`, fill it in, and give it to `--labels`.
 
     `paths` [N] names the images, and `heads` holds each head's class names. A model's `probs` [N, C] of each head take
-    the place of the quick learner's. The choice reaches each of the ids in `sites` [N]. The other arguments are
+    the place of the linear probe's. The choice reaches each of the ids in `sites` [N]. The other arguments are
     `choose`'s.
 
     Returns:
-        The columns `path`, an empty `label`, and the quick learner's `predicted` class and `confidence`, which are
+        The columns `path`, an empty `label`, and the linear probe's `predicted` class and `confidence`, which are
         empty until two classes have labels. With several heads, each has its own three. So that a spreadsheet runs
         no name as a formula, such a path starts with "./" and such a class with an apostrophe.
     """
-    features, names = checks.features(features), [str(path) for path in paths]
-    if len(names) != len(features):
-        raise InputError(f"There are {len(names)} paths but features of {len(features)} images.")
-    sizes = [len(classes) for classes in heads.values()]
-    labels, among = checks.labels(labels, sizes, len(features)), checks.among(among, len(features))
-    learner = Learner(features)
-    is_given, probs = probs is not None, probs or learner.probs_by_head(labels, sizes)
-    rows = worthwhile(learner.points, probs, labels, among, count, seed, sites)
-    pairs = zip(probs, labels.T, strict=True)
-    guesses = [own[rows] if is_given or can_learn(given) else None for own, given in pairs]
-    return to_fill_in([names[row] for row in rows], heads, guesses)
+    features = checks.features(features)
+    if len(paths) != len(features):
+        raise InputError(f"There are {len(paths)} paths but features of {len(features)} images.")
+    class_sizes = [len(classes) for classes in heads.values()]
+    probe = Probe.from_features(features, checks.labels(labels, class_sizes, len(features)), class_sizes)
+    rows = acquire(probe, checks.among(among, len(features)), count, seed=seed, sites=sites, probs=probs)
+    guesses = [head[rows] for head in probs] if probs else probe_guesses(probe, rows)
+    return to_fill_in(np.array(list(paths), object)[rows], heads, guesses)
+
+
+def probe_guesses(probe: Probe, rows: np.ndarray) -> list[np.ndarray | None]:
+    """Each head's probabilities [K, C] at those rows, or None until two of its classes have labels."""
+    heads = zip(probe.quick_probs, probe.labels.T, strict=True)
+    return [probs[rows] if can_learn(class_ids) else None for probs, class_ids in heads]
 
 
 def to_fill_in(paths: Any, heads: Mapping[str, Sequence[str]], probs: Sequence[np.ndarray | None]) -> pd.DataFrame:
     """The `suggestion_table` of N chosen images, with each head's probabilities [N, C], or None for no guesses."""
-    columns: list[Any] = [spelled(paths), *[""] * len(heads)]
+    columns: list[Any] = [table_paths(paths), *[""] * len(heads)]
     for classes, own in zip(heads.values(), probs, strict=True):
         if own is None:
             columns += ["", np.nan]
@@ -100,7 +104,7 @@ def _is_as_written(path: Path) -> bool:
 
 
 def _are_predictions(header: list[str], rows: Iterator[dict[str, str]]) -> bool:
-    """Whether the columns are those of `Answers.table`, and each class is still the one that has the confidence."""
+    """Whether the columns are those of `Predictions.to_frame`, and each class still has the confidence."""
     count = header.index("novelty")
     endings, numbers = (
         [name.removeprefix("class") for name in header[1:count:2]],

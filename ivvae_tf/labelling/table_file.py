@@ -28,7 +28,7 @@ class TableFile:
         self._path = path
         self._version = _file_version(path)
         options = options.changed(labels=[path], allow_unlabelled=True)
-        contents = folders.Contents.of(folder, options)
+        contents = folders.Contents.scan(folder, options)
         records = contents.records(options)
         self._index = contents.index
         self._subfolder = self._index.subfolder(path)

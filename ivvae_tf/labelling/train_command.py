@@ -13,16 +13,15 @@ import numpy as np
 
 from ivvae_tf.data.findings import counted, some
 from ivvae_tf.data.options import REPEATED, Options
-from ivvae_tf.labelling.pool import Pool
+from ivvae_tf.data.table import ImageTable
 
 _FEW_LABELS = 3
 _FEW_HELD_OUT = 30
 
 
-def build_command(pool: Pool, table: Path, backbone: str) -> str:
+def build_command(folder: Path, options: Options, table: Path, backbone: str) -> str:
     """The command that reads the folder and the `table` as the page did."""
-    options = pool.options
-    arguments = ["python", "-m", "ivvae_tf.train", f"--dataset={_shortened(pool.folder)}"]
+    arguments = ["python", "-m", "ivvae_tf.train", f"--dataset={_shortened(folder)}"]
     for path in dict.fromkeys(path.resolve() for path in (*options.labels, table)):
         arguments.append(f"--labels={_shortened(path)}")
 
@@ -43,10 +42,10 @@ def shell_join(arguments: Iterable[str]) -> str:
     return shlex.join(arguments)
 
 
-def list_cautions(pool: Pool, classes: Sequence[str], labels: np.ndarray) -> list[str]:
+def list_cautions(table: ImageTable, classes: Sequence[str], labels: np.ndarray) -> list[str]:
     """What training would lack. `labels` [N] are positions in `classes`, or -1."""
     is_labelled = labels >= 0
-    counts = np.bincount(labels[pool.learnable & is_labelled], minlength=len(classes))
+    counts = np.bincount(labels[table.learnable & is_labelled], minlength=len(classes))
     if np.count_nonzero(counts) < 2:
         return ["Training needs labels of two classes or more."]
 
@@ -57,7 +56,7 @@ def list_cautions(pool: Pool, classes: Sequence[str], labels: np.ndarray) -> lis
     scarce = [name for name, count in zip(classes, counts, strict=True) if 0 < count < _FEW_LABELS]
     if scarce:
         cautions.append(f"There are fewer than {_FEW_LABELS} labels to learn {some(scarce)} from.")
-    held_out = int(np.count_nonzero(pool.reserved & is_labelled))
+    held_out = int(np.count_nonzero(table.held_out & is_labelled))
     if held_out < _FEW_HELD_OUT:
         cautions.append(
             f"With {counted(held_out, 'held-out label')}, training can say little or nothing of its error. "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.streams import Batch
 from ivvae_tf.core.lazy import tf
 from ivvae_tf.core.schedules import Weight, is_on
@@ -20,7 +20,7 @@ class FactorSupervision(LossTerm):
     def weights(self) -> dict[str, float]:
         return {"factor_supervision": self.factor_weight} if is_on(self.factor_weight) else {}
 
-    def views(self, batch: Batch) -> dict[str, Observed]:
+    def views(self, batch: Batch) -> dict[str, ImageBatch]:
         return {"anchors": batch.anchors.images} if batch.anchors else {}
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:

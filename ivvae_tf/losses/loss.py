@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.streams import Batch, Labelled
 from ivvae_tf.core import replicas, row_chunks, schedules
 from ivvae_tf.core.errors import InputError
@@ -129,12 +129,12 @@ class Loss:
             return ["labelled"]
         return ["labelled", "labelled_distorted"] if "labelled_elbo_weight" in self.weights else ["labelled_distorted"]
 
-    def _views(self, batch: Batch, seed: tf.Tensor) -> dict[str, Observed]:
+    def _views(self, batch: Batch, seed: tf.Tensor) -> dict[str, ImageBatch]:
         """The images that the encoder takes in this step."""
         augment, seeds = self.settings.augmentation, tfp.random.split_seed(seed)
 
-        def distorted(images: Observed, seed: tf.Tensor, strength: float) -> Observed:
-            return Observed(augment(images.pixels, replicas.share(images.pixels), seed, strength))
+        def distorted(images: ImageBatch, seed: tf.Tensor, strength: float) -> ImageBatch:
+            return ImageBatch(augment(images.pixels, replicas.share(images.pixels), seed, strength))
 
         views = {"unlabelled": batch.images}
         if batch.labelled:

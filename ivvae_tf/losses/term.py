@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.streams import Batch
 from ivvae_tf.core import replicas
 from ivvae_tf.core.latents import Latents
@@ -22,14 +22,14 @@ class Networks(Protocol):
 
     def weights_at(self, taken: tf.Tensor) -> dict[str, tf.Tensor]: ...
 
-    def posterior(self, images: Observed, training: bool = False) -> Posterior: ...
+    def posterior(self, images: ImageBatch, training: bool = False) -> Posterior: ...
 
-    def propagated(self, images: Observed) -> list[tf.Tensor] | None: ...
+    def propagated(self, images: ImageBatch) -> list[tf.Tensor] | None: ...
 
-    def site_code(self, images: Observed) -> list[tf.Tensor]: ...
+    def site_code(self, images: ImageBatch) -> list[tf.Tensor]: ...
 
     def explain(
-        self, images: Observed, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False
+        self, images: ImageBatch, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]: ...
 
 
@@ -113,7 +113,7 @@ class LossTerm(Table):
         """The weight of each value in the loss. At 0 it is only logged. With no values, the term is switched off."""
         raise NotImplementedError
 
-    def views(self, batch: Batch) -> dict[str, Observed]:
+    def views(self, batch: Batch) -> dict[str, ImageBatch]:
         """Further images by name, which the encoder takes in one pass with the rest. `stream.views` has the result."""
         return {}
 

@@ -5,15 +5,20 @@ They start as the linear IV-VAE: an image is its class's mean plus a style that 
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-PIXEL_COMPONENTS, FEATURE_COMPONENTS, LANDMARKS = 128, 128, 127
-# The landmarks of each half of the training images, and a row of zeros after each.
-_LANDMARK_ROWS = 2 * (LANDMARKS + 1)
+if TYPE_CHECKING:
+    from ivvae_tf.probe.propagation import LinearClassifier
+
+PIXEL_COMPONENTS = 128
+FEATURE_COMPONENTS = 128
+CENTROIDS = 127
+# The centroids of each half of the training images, and a row of zeros after each.
+_CENTROID_ROWS = 2 * (CENTROIDS + 1)
 _HIDDEN_UNITS = 256
 
 
@@ -31,7 +36,7 @@ class Start(NamedTuple):
     Attributes:
         pixels: the basis of the flattened pixels.
         features: that of the features.
-        landmarks: for each half of the images, up to `LANDMARKS` typical features, [L, F].
+        centroids: for each half of the images, up to `CENTROIDS` typical features, [L, F].
         class_means: each class's mean pixel coordinates, [C, M].
         to_style: from the coordinates less the class's mean to the style, [M, J].
         from_style: and back, [J, M].
@@ -40,7 +45,7 @@ class Start(NamedTuple):
 
     pixels: Basis
     features: Basis
-    landmarks: Sequence[np.ndarray]
+    centroids: Sequence[np.ndarray]
     class_means: np.ndarray
     to_style: np.ndarray
     from_style: np.ndarray
@@ -102,11 +107,14 @@ class FeatureEncoder(keras.Model):
         **kwargs: Any,
     ) -> None:
         super().__init__(dtype="float32", **kwargs)
-        self.class_sizes, self.style_rows, classes = tuple(class_sizes), style_rows, sum(class_sizes)
+        self.class_sizes = tuple(class_sizes)
+        self.style_rows = style_rows
+        classes = sum(class_sizes)
         self.pixels = Components(math.prod(image_shape), PIXEL_COMPONENTS)
-        self.points = Components(feature_size, FEATURE_COMPONENTS)
-        self.landmarks = self.add_weight((_LANDMARK_ROWS, feature_size), "zeros", trainable=False, name="landmarks")
-        self.spread_labels = keras.layers.Dense(classes, kernel_initializer="zeros", trainable=False, dtype="float32")
+        self.principal_features = Components(feature_size, FEATURE_COMPONENTS)
+        # Checkpoints know the centroids by that name.
+        self.centroids = self.add_weight((_CENTROID_ROWS, feature_size), "zeros", trainable=False, name="landmarks")
+        self.probe = keras.layers.Dense(classes, kernel_initializer="zeros", trainable=False, dtype="float32")
         self.class_change = keras.layers.Dense(classes, kernel_initializer="zeros", dtype="float32")
         self.style = Mixed(PIXEL_COMPONENTS + classes + sites + FEATURE_COMPONENTS, 2 * style_size * style_rows, seed)
         self.built = True
@@ -114,20 +122,31 @@ class FeatureEncoder(keras.Model):
 
     @property
     def is_started(self) -> bool:
-        return bool(np.any(self.landmarks))
+        return bool(np.any(self.centroids))
 
     def start(self, start: Start) -> None:
         self.pixels.set_weights(start.pixels)
-        self.points.set_weights(start.features)
-        halves = [np.resize(start.landmarks[half], (LANDMARKS, len(start.features.mean))) for half in (0, -1)]
-        self.landmarks.assign(np.concatenate([np.pad(half, [(0, 1), (0, 0)]) for half in halves]))
+        self.principal_features.set_weights(start.features)
+        halves = [np.resize(start.centroids[half], (CENTROIDS, len(start.features.mean))) for half in (0, -1)]
+        self.centroids.assign(np.concatenate([np.pad(half, [(0, 1), (0, 0)]) for half in halves]))
         unused = np.zeros((FEATURE_COMPONENTS, start.to_style.shape[1]))
         mean = np.tile(np.concatenate([start.to_style, -start.class_means @ start.to_style, unused]), self.style_rows)
         log_stddev = np.tile(start.log_stddev, self.style_rows)
         self.style.linear.set_weights([np.hstack([mean, 0 * mean]), np.hstack([0 * log_stddev, log_stddev])])
 
+    def set_classifiers(self, classifiers: Sequence["LinearClassifier"]) -> None:
+        """Takes each head's linear probe."""
+        weights = np.hstack([classifier.weights for classifier in classifiers])
+        self.probe.set_weights([weights, np.hstack([classifier.bias for classifier in classifiers])])
+
+    def distinct_centroids(self) -> np.ndarray:
+        """[K, F], without the rows that only fill up."""
+        centroids = np.unique(self.centroids.numpy(), axis=0)
+        return centroids[centroids.any(1)]
+
     def call(self, pixels: tf.Tensor, features: tf.Tensor, site_code: tf.Tensor | None = None) -> tf.Tensor:
-        points, logits = self.points(features), self.class_logits(features)
+        points = self.principal_features(features)
+        logits = self.class_logits(features)
         # The style is what remains once the class is known. It must not bend the class to its own ends.
         probs = [tf.stop_gradient(tf.nn.softmax(head)) for head in tf.split(logits, self.class_sizes, -1)]
         coordinates = self.pixels(tf.reshape(pixels, (-1, self.pixels.mean.shape[0])))
@@ -136,18 +155,18 @@ class FeatureEncoder(keras.Model):
 
     def class_logits(self, features: tf.Tensor) -> tf.Tensor:
         """Those of all heads side by side, [B, C]. The pixels have no say in them."""
-        return self.spread_labels(features) + self.class_change(self.points(features))
+        return self.probe(features) + self.class_change(self.principal_features(features))
 
     def novelty(self, features: tf.Tensor) -> tf.Tensor:
-        """The squared distance [B] from features [B, F] to the nearest landmark of each half, whichever is greater.
+        """The squared distance [B] from features [B, F] to the nearest centroid of each half, whichever is greater.
 
-        A training image has drawn its own half's landmarks toward itself, so the other half speaks for it.
+        A training image has drawn its own half's centroids toward itself, so the other half speaks for it.
         """
-        landmarks = tf.convert_to_tensor(self.landmarks)
-        squares = tf.reduce_sum(tf.square(landmarks), 1) - 2 * tf.matmul(features, landmarks, transpose_b=True)
-        by_halves = tf.maximum(*(tf.reduce_min(half[:, :LANDMARKS], 1) for half in tf.split(squares, 2, 1)))
-        # Stored models without the rows of zeros have one set of landmarks, from all their images.
-        nearest = tf.where(tf.reduce_any(tf.not_equal(landmarks[-1], 0)), tf.reduce_min(squares, 1), by_halves)
+        centroids = tf.convert_to_tensor(self.centroids)
+        squares = tf.reduce_sum(tf.square(centroids), 1) - 2 * tf.matmul(features, centroids, transpose_b=True)
+        by_halves = tf.maximum(*(tf.reduce_min(half[:, :CENTROIDS], 1) for half in tf.split(squares, 2, 1)))
+        # Stored models without the rows of zeros have one set of centroids, from all their images.
+        nearest = tf.where(tf.reduce_any(tf.not_equal(centroids[-1], 0)), tf.reduce_min(squares, 1), by_halves)
         return tf.maximum(tf.reduce_sum(tf.square(features), 1) + nearest, 0)
 
 

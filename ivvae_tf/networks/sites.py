@@ -1,4 +1,4 @@
-"""Tells where a photo was taken, and takes that out of its features. `linear/sites.py` finds the weights."""
+"""Tells where a photo was taken, and takes that out of its features. `probe/domains.py` finds the weights."""
 
 import keras
 import numpy as np

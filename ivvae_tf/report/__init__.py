@@ -6,6 +6,16 @@ from ivvae_tf.report.commands import Commands
 from ivvae_tf.report.diagnostics import warnings_of
 from ivvae_tf.report.galleries import Card, Gallery
 from ivvae_tf.report.page import render
-from ivvae_tf.report.terminal import summary, views_in_words
+from ivvae_tf.report.terminal import describe_fusion_weights, summary
 
-__all__ = ["Card", "Commands", "Gallery", "Picture", "galleries", "render", "summary", "views_in_words", "warnings_of"]
+__all__ = [
+    "Card",
+    "Commands",
+    "Gallery",
+    "Picture",
+    "describe_fusion_weights",
+    "galleries",
+    "render",
+    "summary",
+    "warnings_of",
+]

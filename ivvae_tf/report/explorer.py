@@ -8,9 +8,9 @@ import pandas as pd
 
 from ivvae_tf.figures import pictures
 from ivvae_tf.figures.canvas import mosaic
-from ivvae_tf.model import IVVAE
 from ivvae_tf.report.embedding import pixels_url
 from ivvae_tf.report.galleries import describe_prediction
+from ivvae_tf.vae import IVVAE
 
 SHIFTS = np.linspace(-3, 3, 9)
 _MAX_IMAGES = 10

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ivvae_tf import metrics
+from ivvae_tf.analysis.label_errors import Doubts
 from ivvae_tf.core.latents import ClassHead, Latents
-from ivvae_tf.labelling.doubt import Doubts
-from ivvae_tf.labelling.image_set import ImageSet
-from ivvae_tf.model.answers import Answers
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.report.commands import Commands
 from ivvae_tf.report.heads import whole_percent
 
@@ -41,55 +40,56 @@ class Gallery(NamedTuple):
 
 
 def for_test_images(
-    latents: Latents, images: ImageSet, answers: Answers, match: bool = False, explain: Explain | None = None
+    latents: Latents, table: ImageTable, match: bool = False, explain: Explain | None = None
 ) -> list[Gallery]:
     """The galleries that every run shows. `match` first matches the model's classes to the labels, as its error did."""
     if match:
-        answers = dataclasses.replace(answers, logits=list(map(_match_classes, images.labels.T, answers.logits)))
+        logits = list(map(_match_classes, table.labels.T, table.predicted.logits))
+        table = table.replace(predictions=dataclasses.replace(table.predicted, logits=logits))
         explain = None
     return [
-        mistakes(latents, images, answers, explain),
-        least_confident(latents, images, answers),
-        most_novel(latents, images, answers),
+        mistakes(latents, table, explain),
+        least_confident(latents, table),
+        most_novel(latents, table),
     ]
 
 
-def mistakes(latents: Latents, images: ImageSet, answers: Answers, explain: Explain | None) -> Gallery:
+def mistakes(latents: Latents, table: ImageTable, explain: Explain | None) -> Gallery:
     """The test images that were given a wrong class, the most confident mistakes first."""
-    has_label = images.labels >= 0
-    is_wrong = has_label & (answers.classes != images.labels)
+    has_label = table.user_labels >= 0
+    is_wrong = has_label & (table.predicted.classes != table.user_labels)
     count = int(is_wrong.any(1).sum())
-    wrong_confidence = np.where(is_wrong, answers.confidence, 0).max(1)
+    wrong_confidence = np.where(is_wrong, table.predicted.confidence, 0).max(1)
     rows = np.argsort(-wrong_confidence, kind="stable")[: min(count, _MISTAKE_CARDS)]
     extent = f"These are the {len(rows)} surest mistakes" if len(rows) < count else "The surest mistakes come first"
     caption = (
         f"The model is wrong about {count:,} of {has_label.any(1).sum():,} labelled test images. {extent}. "
         "If some of these labels look wrong, check all the test labels: to correct only these would flatter the error."
     )
-    cards = _prediction_cards(latents, images, answers, rows)
+    cards = _prediction_cards(latents, table, rows)
     if explain:
         caption += " Beside each is a saliency map, whose bright parts speak for the wrong class."
         for position, row in enumerate(rows):
             head = is_wrong[row].argmax()
-            saliency = explain(images.photo(row), head, answers.classes[row, head])
+            saliency = explain(table.photo(row), head, table.predicted.classes[row, head])
             cards[position] = cards[position]._replace(beside={"The saliency map for the predicted class": saliency})
     return Gallery("Wrong test images", caption, cards, is_open=True)
 
 
-def least_confident(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
-    rows = np.argsort(answers.confidence.min(1), kind="stable")[:CARDS]
+def least_confident(latents: Latents, table: ImageTable) -> Gallery:
+    rows = np.argsort(table.predicted.confidence.min(1), kind="stable")[:CARDS]
     caption = "The test images with the lowest confidence, whether the prediction is right or wrong."
-    return Gallery("Unsure test images", caption, _prediction_cards(latents, images, answers, rows))
+    return Gallery("Unsure test images", caption, _prediction_cards(latents, table, rows))
 
 
-def most_novel(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
+def most_novel(latents: Latents, table: ImageTable) -> Gallery:
     """The images with the highest out-of-distribution score."""
-    rows = np.argsort(-answers.novelty, kind="stable")[:CARDS]
+    rows = np.argsort(-table.predicted.novelty, kind="stable")[:CARDS]
     cards = []
     for row in rows:
-        note = f"Novelty {answers.novelty[row]:.2f}\n{_prediction_note(latents, images, answers, row)}"
-        cards.append(_card(images, row, note))
-    median = np.median(answers.novelty) if cards else 0
+        note = f"Novelty {table.predicted.novelty[row]:.2f}\n{_prediction_note(latents, table, row)}"
+        cards.append(_card(table, row, note))
+    median = np.median(table.predicted.novelty) if cards else 0
     caption = (
         "These are least like the training images. Novelty is an out-of-distribution score, and the median image has "
         f"{median:.2f}. Look for broken files and for things of no known class: the model gives even those a class, "
@@ -98,34 +98,32 @@ def most_novel(latents: Latents, images: ImageSet, answers: Answers) -> Gallery:
     return Gallery("Most novel test images", caption, cards)
 
 
-def far(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> Gallery:
+def far(latents: Latents, table: ImageTable, rows: Iterable[int]) -> Gallery:
     """The given rows, as examples of the images that no label speaks for."""
     caption = "No training label is near these, so their classes are guesses. They are the best of their kind to label."
-    return Gallery("Far from every label", caption, _prediction_cards(latents, images, answers, rows), is_open=True)
+    return Gallery("Far from every label", caption, _prediction_cards(latents, table, rows), is_open=True)
 
 
-def to_label(
-    latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int], commands: Commands | None = None
-) -> Gallery:
+def to_label(latents: Latents, table: ImageTable, rows: Iterable[int], commands: Commands | None = None) -> Gallery:
     """The given rows, as the images that active learning would label next."""
     caption = "Labels for these should teach the model most (active learning)."
     command = commands.suggest if commands else ""
     if command:
         caption += " This command writes a longer list, as a table to fill in:"
-    return Gallery("Images to label next", caption, _prediction_cards(latents, images, answers, rows), command=command)
+    return Gallery("Images to label next", caption, _prediction_cards(latents, table, rows), command=command)
 
 
-def to_check(latents: Latents, images: ImageSet, head_index: int, doubts: Doubts) -> Gallery:
+def to_check(latents: Latents, table: ImageTable, head_index: int, doubts: Doubts) -> Gallery:
     """The likeliest label errors of one head, from the `doubts` of all its training labels."""
     head = latents.heads[head_index]
     suspects = np.flatnonzero(np.asarray(doubts.doubt) > 0.5)
     cards = []
     for position in suspects[:CARDS]:
         row = doubts.rows[position]
-        label = head.class_names[images.labels[row, head_index]]
+        label = head.class_names[table.user_labels[row, head_index]]
         likelier = head.class_names[doubts.classes[position]]
         note = f"Labelled {label}, looks like {likelier} (doubt {whole_percent(doubts.doubt[position])})"
-        cards.append(_card(images, row, note))
+        cards.append(_card(table, row, note))
     title = f"Labels to check: {head.name}" if len(latents.heads) > 1 else "Labels to check"
     caption = (
         "These are possible label errors: to judge by the other labels, another class fits each better. Many will be "
@@ -153,17 +151,19 @@ def _match_classes(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     return logits[:, np.argsort(metrics.match_classes(labels, logits.argmax(1), logits.shape[1]))]
 
 
-def _prediction_cards(latents: Latents, images: ImageSet, answers: Answers, rows: Iterable[int]) -> list[Card]:
-    return [_card(images, row, _prediction_note(latents, images, answers, row)) for row in rows]
+def _prediction_cards(latents: Latents, table: ImageTable, rows: Iterable[int]) -> list[Card]:
+    return [_card(table, row, _prediction_note(latents, table, row)) for row in rows]
 
 
-def _prediction_note(latents: Latents, images: ImageSet, answers: Answers, row: int) -> str:
+def _prediction_note(latents: Latents, table: ImageTable, row: int) -> str:
     lines = []
     for index, head in enumerate(latents.heads):
-        prediction = describe_prediction(latents, head, images.labels[row, index], answers.classes[row, index])
-        lines.append(f"{prediction} ({whole_percent(answers.confidence[row, index])})")
+        prediction = describe_prediction(
+            latents, head, table.user_labels[row, index], table.predicted.classes[row, index]
+        )
+        lines.append(f"{prediction} ({whole_percent(table.predicted.confidence[row, index])})")
     return "\n".join(lines)
 
 
-def _card(images: ImageSet, row: int, note: str) -> Card:
-    return Card(images.thumbnail(int(row), _THUMBNAIL_SIDE), str(images.paths[row]), note)
+def _card(table: ImageTable, row: int, note: str) -> Card:
+    return Card(table.thumbnail(int(row), _THUMBNAIL_SIDE), str(table.names[row]), note)

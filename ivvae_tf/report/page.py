@@ -7,12 +7,12 @@ import jinja2
 import numpy as np
 
 from ivvae_tf.evaluation import catalogue
-from ivvae_tf.model import IVVAE
 from ivvae_tf.report import curves, diagnostics, embedding, explorer, sites
 from ivvae_tf.report.captions import Picture
 from ivvae_tf.report.commands import Commands
 from ivvae_tf.report.galleries import Gallery
 from ivvae_tf.report.heads import NO_ERROR, score_rows, scores_by_head
+from ivvae_tf.vae import IVVAE
 
 _TEST_PREDICTIONS = "test_predictions.csv"
 

@@ -12,7 +12,7 @@ _MAX_CONFUSED_PAIRS = 3
 _MAX_NAME_LENGTH = 40
 
 
-def views_in_words(weights: Mapping[str, float]) -> str:
+def describe_fusion_weights(weights: Mapping[str, float]) -> str:
     """The fusion weights of the backbone's pooled features, as shares."""
     total = sum(weights.values())
     return ", ".join(f"{name} {weight / total:.0%}" for name, weight in weights.items())
@@ -47,7 +47,7 @@ def _heading(metrics: Mapping[str, Any], heads: Sequence[HeadScores]) -> str:
     if metrics.get("backbone"):
         words += f" on the {metrics['backbone']} backbone"
     if metrics.get("views"):
-        words += f" ({views_in_words(metrics['views'])})"
+        words += f" ({describe_fusion_weights(metrics['views'])})"
     return f"{words}:"
 
 

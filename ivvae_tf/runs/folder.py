@@ -16,24 +16,28 @@ from typing import TYPE_CHECKING, Any
 import filelock
 import pandas as pd
 
+from ivvae_tf.config.schema import Config
+from ivvae_tf.config.sources import read_toml
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.lazy import keras
 from ivvae_tf.data.tables.table_files import with_row_names
-from ivvae_tf.runs import config as configs
-from ivvae_tf.runs import layers
-from ivvae_tf.runs.memory import Memory
+from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.migrate import old_settings
 from ivvae_tf.runs.migrate.old_settings import FORMAT_VERSION
 
 if TYPE_CHECKING:
-    from ivvae_tf.model import IVVAE
+    from ivvae_tf.vae import IVVAE
+
+VERSIONS_FOLDER = "versions"
 
 Frames = Mapping[str, Sequence[pd.DataFrame]]
 
 
 @dataclasses.dataclass(frozen=True)
 class RunDir:
+    """The folder of one version of an experiment."""
+
     path: Path
 
     @property
@@ -82,7 +86,8 @@ class RunDir:
 
     @property
     def serving_folder(self) -> Path:
-        return self.path / "serving"
+        """All the versions of an experiment share it, so that a server that watches it gets each new model."""
+        return self.workdir / "serving"
 
     @property
     def checkpoints_folder(self) -> Path:
@@ -98,11 +103,44 @@ class RunDir:
 
     @property
     def _lock_file(self) -> Path:
-        return self.path / ".lock"
+        return self.workdir / ".lock"
+
+    @property
+    def workdir(self) -> Path:
+        is_version = self.path.parent.name == VERSIONS_FOLDER and RunDir(self.path.parent.parent).holds_run
+        return self.path.parent.parent if is_version else self.path
+
+    @property
+    def result_files(self) -> list[Path]:
+        """What a finished run shows, whether it has written each or not. The record comes last."""
+        return [
+            self.model_file,
+            self.metrics_file,
+            self.report_file,
+            self.predictions_file,
+            self.test_predictions_file,
+            self.audit_file,
+            self.figures_folder,
+            self.litert_file,
+            self.history_file,
+            self.images_file,
+            self.config_file,
+            self._record_file,
+        ]
+
+    @property
+    def training_files(self) -> list[Path]:
+        """What else it needs to train on."""
+        return [self.checkpoints_folder, self.tensorboard_folder, self.path / old_settings.LABELLED_FILES]
+
+    @property
+    def frame_files(self) -> list[Path]:
+        """The tables that it was given as DataFrames."""
+        return [*self.path.glob("labels-*.csv"), *self.path.glob("factors-*.csv")]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other processes from writing here. The system frees the lock of a process that dies."""
+        """Keeps other processes from writing in the workdir. The system frees the lock of a process that dies."""
         lock = filelock.FileLock(self._lock_file, blocking=False)
         try:
             lock.acquire()
@@ -112,7 +150,7 @@ class RunDir:
                 f"kept a killed process's lock: delete {self._lock_file}."
             ) from None
         try:
-            for leftover in list(self.path.rglob(f"{files.PARTIAL_PREFIX}*")):
+            for leftover in list(self.workdir.rglob(f"{files.PARTIAL_PREFIX}*")):
                 files.remove(leftover)
             yield
         finally:
@@ -130,16 +168,16 @@ class RunDir:
             ours += (self.images_file.name, "labels-", "factors-")
         return not self.path.is_file() and all(file.name.startswith(ours) for file in self.path.glob("*"))
 
-    def begin(self, config: configs.Config, frames: Frames, memory: Memory, **facts: Any) -> None:
+    def begin(self, config: Config, frames: Frames, manifest: Manifest, **facts: Any) -> None:
         """Starts a run here. The config comes last, as it marks the folder as a run's."""
         if not self.is_free:
             raise InputError(f"Another process has begun a run in {self.path}. Give the command again.")
         record = {"finished_epochs": 0, "versions": {}, "notices": [], **facts}
         _write_json(self._record_file, record)
-        self.write_memory(memory, record)
+        self.write_manifest(manifest, record)
         self.write_config(config, frames)
 
-    def write_config(self, config: configs.Config, frames: Frames) -> None:
+    def write_config(self, config: Config, frames: Frames) -> None:
         """`frames` are kept as files, which their setting then names."""
         for name, given in frames.items():
             own = {self.path.resolve() / f"{name}-{number}.csv": frame for number, frame in enumerate(given, 1)}
@@ -149,48 +187,54 @@ class RunDir:
         if not self.config_file.exists() or self.read_config().to_settings() != config.to_settings():
             files.write_text(self.config_file, config.to_toml())
 
-    def write_memory(self, memory: Memory, record: Mapping[str, Any]) -> None:
-        files.write_table(self.images_file, memory.table, errors="surrogateescape")
-        _write_json(self._record_file, {**record, "data": memory.facts, "images_digest": self._images_digest})
+    def write_manifest(self, manifest: Manifest, record: Mapping[str, Any]) -> None:
+        files.write_table(self.images_file, manifest.rows, errors="surrogateescape")
+        _write_json(self._record_file, {**record, "data": manifest.facts, "images_digest": self._images_digest})
 
-    def read_memory(self) -> Memory | None:
+    def read_manifest(self) -> Manifest | None:
         """None for an old run, which has yet to be migrated."""
-        if "data" not in (record := self.read_record()):
+        record = self.read_record()
+        if "data" not in record:
             return None
         if record["images_digest"] != self._images_digest:
             raise InputError(
                 f"{self.images_file} is not as the run wrote it. Put the run's own back. To change labels, edit your "
                 "own table or folders, and train again."
             )
-        return Memory(files.read_table(self.images_file), record["data"])
+        return Manifest(files.read_table(self.images_file), record["data"])
 
     def read_labelled_files(self) -> tuple[set[Path], set[Path]]:
         """The image files that have every label in this run, and those on its held-out side that do not."""
-        memory = self.read_memory()
-        return memory.files() if memory else old_settings.labelled_files(self.path)
+        manifest = self.read_manifest()
+        return manifest.labelled_and_held_out_files() if manifest else old_settings.labelled_files(self.path)
 
     def read_record(self) -> dict[str, Any]:
         """The content of `run.json`. It raises unless the folder holds a run that this version can read."""
-        return old_settings.record_of(self._read_json(self._record_file))
+        return old_settings.upgrade_record(self._read_json(self._record_file))
 
     def is_finished(self, epochs: int) -> bool:
         """Whether a run of that many epochs has written everything."""
         outputs = [self._record_file, self.model_file, self.metrics_file, self.report_file, self.serving_folder]
         return all(map(Path.exists, outputs)) and self._read_json(self._record_file)["finished_epochs"] == epochs
 
+    @property
+    def has_finished_once(self) -> bool:
+        """Whether it has a finished model, though it may be training on."""
+        return self._read_json(self._record_file)["finished_epochs"] > 0
+
     def mark_finished(self, epochs: int) -> None:
         _write_json(self._record_file, self._read_json(self._record_file) | {"finished_epochs": epochs})
 
-    def reserve_version(self, epochs: int) -> Path:
+    def reserve_export(self, epochs: int) -> Path:
         """The folder for the export of that many epochs. It stays the same however often the run is restarted."""
         record = self._read_json(self._record_file)
         version = record["versions"].setdefault(str(epochs), next_version(self.serving_folder).name)
         _write_json(self._record_file, record)
         return self.serving_folder / version
 
-    def read_config(self) -> configs.Config:
-        stored = layers.read_toml(self._existing(self.config_file))
-        return configs.Config.parse(old_settings.of_run(stored, self.read_record()["format_version"]))
+    def read_config(self) -> Config:
+        stored = read_toml(self._existing(self.config_file))
+        return Config.parse(old_settings.upgrade_run_settings(stored, self.read_record()["format_version"]))
 
     def write_model(self, model: IVVAE) -> None:
         with files.replacing(self.model_file) as partial:
@@ -198,10 +242,11 @@ class RunDir:
 
     def read_model(self, with_optimizer: bool = False) -> IVVAE:
         self.read_record()
-        importlib.import_module("ivvae_tf.model.ivvae")  # Registers the model with Keras.
+        importlib.import_module("ivvae_tf.vae.ivvae")  # Registers the model with Keras.
         try:
             with zipfile.ZipFile(self._existing(self.model_file)) as archive:
-                if damaged := archive.testzip():
+                damaged = archive.testzip()
+                if damaged:
                     raise zipfile.BadZipFile(f"{damaged} fails its checksum")
             return keras.models.load_model(self.model_file, compile=with_optimizer, safe_mode=True)
         except InputError:

@@ -1,99 +1,206 @@
-"""From a request and its data to an experiment. A new run's settings are resolved here, once."""
+"""Decides what a request trains: it resumes a version, adds one to a workdir, or begins a new workdir."""
 
 import contextlib
 import dataclasses
-from typing import Any
+import hashlib
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
 
-import numpy as np
-
-from ivvae_tf import backbones, presets
+from ivvae_tf import backbones
+from ivvae_tf.backbones import pretrained_files
+from ivvae_tf.config import sources
+from ivvae_tf.config.resolve import resolve, with_absolute_paths
+from ivvae_tf.config.schema import IN_MEMORY, Settings, deciding_settings, flatten
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset
-from ivvae_tf.data.records import AUTO_PRESET
-from ivvae_tf.model import derived, view_choice
-from ivvae_tf.runs import label_budget, layers
-from ivvae_tf.runs.config import PLACES, Config, flatten
-from ivvae_tf.runs.experiment import Experiment
+from ivvae_tf.data.holdout import assign_splits
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.memory import Memory
-from ivvae_tf.runs.request import Request, options_of
+from ivvae_tf.runs.inheritance import inherit_split, keeps_split
+from ivvae_tf.runs.manifest import ImagesChanged, Manifest
+from ivvae_tf.runs.migrate import old_data
+from ivvae_tf.runs.request import Request, reading_options
+from ivvae_tf.runs.workdir import Workdir
+
+_LEFT_TO_THE_DATA = (("model.backbone", "auto"), ("model.views", "auto"))
 
 
-def experiment(request: Request, dataset: Dataset | None = None, earlier: RunDir | None = None) -> Experiment:
-    """A new run: the data decide the backbone and the automatic settings. An `earlier` run may lend its backbone."""
-    dataset, asked = dataset or request.dataset(), request.settings
-    preset, recipe = asked.get("preset", dataset.preset), request.config.recipe
-    name, size = request.config.model.backbone, request.config.model.backbone_size
-    lent = _stored_backbone(earlier, name)
-    # Sites call for another size of input than the earlier run may have had.
-    is_alike = earlier and (not dataset.site_names or earlier.read_config().data.has_sites)
-    is_lent = lent and (size == lent.size[0] or (size is None and is_alike))
-    model = asked.get("model", {}) | {"backbone": lent.changed(parts=(), views={}) if lent and is_lent else name}
-    chosen = derived.choose_backbone(dataset, preset, recipe, model)
-    own, learnt = presets.load(preset, recipe), label_budget.learnt(dataset, layers.resolve(asked, dataset.preset))
-    tables = presets.for_labels(own, np.stack(list(learnt.values()), 1))
-    if preset == AUTO_PRESET:
-        tables = derived.settings(dataset, presets.merge(own, tables), asked, chosen.backbone is not None)
-    elif chosen.backbone:
-        tables = presets.with_backbone(model.get("decoder"))
-    if isinstance(request.config.model.views, dict) and not chosen.backbone:
-        raise InputError(f"model.views is for a backbone. {chosen.sentence}")
-    source: dict[str, Any] = {"model": {"backbone": "none"}}
-    if backbone := chosen.backbone:
-        if size not in (None, backbone.size[0]):
-            raise InputError(f"{backbone.source} cannot see images at {size} pixels. It can at {backbone.size[0]}.")
-        source = {"model": {"backbone": backbone.source, "backbone_size": backbone.size[0]}}
-    config = layers.resolve(layers.combine([asked, source]), dataset.preset, tables)
-    if (
-        chosen.backbone
-        and dataset.preset == AUTO_PRESET
-        and dataset.train.images[:1].shape[1:] != config.model.image_shape
-    ):
-        # Thumbnails are drawn larger than they were read. Read them as a resumed run and `predict` will.
-        dataset = Memory.of(dataset, {}, None).dataset(request.source, options_of(config, True, {}))
-    return Experiment(config, dataset, chosen.backbone, (), chosen.sentence)
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Which `version` of a `workdir` a request trains, and on which `table`.
+
+    Attributes:
+        manifest: that of the version, if it has begun and is to be resumed.
+        changes: for a version that follows another, how the data differ, in words.
+        keeps_split: whether it tests on the same images as that one.
+    """
+
+    workdir: Workdir
+    version: int
+    table: ImageTable
+    manifest: Manifest | None = None
+    changes: Sequence[str] = ()
+    keeps_split: bool = True
+
+    @property
+    def folder(self) -> RunDir:
+        return self.workdir.version(self.version)
+
+    def describe_changes(self) -> str:
+        """What to tell the user of a new version. It is empty for any other plan."""
+        if not self.changes:
+            return ""
+        split = "It keeps the split, so their errors can be compared."
+        if not self.keeps_split:
+            split = "Its test split is a new one, so their errors no longer compare."
+        return (
+            f"Since version {self.version - 1} in {self.workdir.path}, there are changes: {', '.join(self.changes)}. "
+            f"Version {self.version} takes its place once it has finished, and the earlier ones stay whole. {split}"
+        )
 
 
-def with_views(experiment: Experiment) -> Experiment:
-    """With its backbone's views weighed on the training split, unless they have been. This computes features."""
-    config, backbone = experiment.config, experiment.backbone
-    if backbone is None or backbone.views or config.model.views == "fixed":
-        return experiment
-    asked = config.model.views if isinstance(config.model.views, dict) else None
-    train, labels = experiment.dataset.train, experiment.training_labels()
-    backbone = view_choice.chosen(backbone, train, labels, asked, config.data.cache_dir)
-    config = config.changed(model=config.model.changed(views=asked or dict(backbone.views)))
-    return dataclasses.replace(experiment, config=config, backbone=backbone, _features={})
+def plan_run(request: Request, workdir: str | Path | None) -> Plan:
+    """It writes nothing. Without a `workdir`, it looks at `runs/DATASET`, `runs/DATASET-2` and so on."""
+    if workdir is None:
+        existing, free = _default_workdirs(request)
+        candidates = [candidate for candidate in existing if _has_same_settings(request, candidate)]
+    else:
+        free = Workdir(Path(workdir).expanduser())
+        candidates = [] if free.root.is_free else [free]
+        for candidate in candidates:
+            check_same_settings(request, _latest(candidate))
+    if not candidates and request.config.model.backbone not in ("auto", "none"):
+        pretrained_files.check_name(request.config.model.backbone)
+
+    manifests = {}
+    for candidate in reversed(candidates):
+        manifest = _latest(candidate).read_manifest() or old_data.recover_manifest(_latest(candidate), request)
+        if manifest:
+            manifests[candidate] = manifest
+    for continue_workdir in (_resume_unread, _resume_or_add_version):
+        for candidate, manifest in manifests.items():
+            plan = continue_workdir(request, candidate, manifest)
+            if plan:
+                return plan
+    if workdir is not None and candidates:
+        raise InputError(
+            f"{free.path} holds a run on other images, and a run never overwrites another. Choose another --workdir."
+        )
+    is_loaded = isinstance(request.source, Dataset)
+    return Plan(free, 1, request.table if is_loaded else assign_splits(request.table, request.options))
 
 
-def resumed(request: Request, dataset: Dataset, run: RunDir, memory: Memory) -> Experiment:
-    """A stored run that is to train on. The request may raise its epochs."""
-    config, given = moved(run.read_config(), request), flatten(request.settings)
-    epochs = given.get("training.epochs", config.training.epochs)
-    if "training.epochs" not in given and "training.epochs" in run.read_record()["asked"]:
-        epochs = max(epochs, experiment(request, dataset, run).config.training.epochs)
-    config, name = config.changed(training=config.training.changed(epochs=epochs)), config.model.backbone
-    return stored_experiment(config, dataset, run, memory, _stored_backbone(run, name) or name)
+def restore_table(manifest: Manifest, run: RunDir, request: Request, *, in_place: bool = False) -> ImageTable:
+    """A stored run's own data. The request only says where the images are now."""
+    stored = run.read_config()
+    data = stored.data.changed(data_dir=request.config.data.data_dir, cache_dir=request.config.data.cache_dir)
+    options = reading_options(stored.changed(data=data))
+    return manifest.restore(request.source, options, stored.data.heads, in_place=in_place)
 
 
-def moved(stored: Config, request: Request) -> Config:
-    """A stored run's settings, with the places that the request gives."""
-    given = flatten(request.settings)
-    places = [layers.setting(key, given[key]) for key in PLACES if key in given]
-    return layers.located(Config.parse(layers.combine([stored.to_settings(), *places])))
+def check_same_settings(request: Request, run: RunDir) -> None:
+    """Raises unless the request continues the run. A setting that neither command gave is the run's own."""
+    if not run.holds_run:
+        raise InputError(f"{run.path} is in use, and a run never overwrites it. Choose another --workdir.")
+    record = run.read_record()
+    stored = with_absolute_paths(run.read_config())
+    data_preset = record.get("data", {}).get("preset", stored.preset)
+    asked = resolve(sources.combine([{"preset": data_preset}, request.settings]))
+    before = deciding_settings(stored)
+    after = deciding_settings(asked)
+    was_automatic = "model.backbone" not in record["asked"] or stored.model.backbone == backbones.DEFAULT
+    if asked.model.backbone == "auto" and was_automatic:
+        after["model.backbone"] = before["model.backbone"]
+    if "training.epochs" not in flatten(request.settings) or asked.training.epochs > stored.training.epochs:
+        after["training.epochs"] = before["training.epochs"]
+
+    differences = []
+    for key in dict.fromkeys([*asked_keys(request.settings), *record["asked"]]):
+        if before.get(key) != after.get(key):
+            differences.append(f"{key} is {before.get(key, 'unset')}, not {after.get(key, 'unset')}")
+    if differences:
+        raise InputError(
+            f"{run.path} holds a run with other settings ({'; '.join(differences)}), and a run never overwrites "
+            f"another. Choose another --workdir, or resume that run with --config={run.config_file}."
+        )
 
 
-def stored_experiment(config: Config, dataset: Dataset, run: RunDir, memory: Memory, backbone: Any) -> Experiment:
-    """`backbone` is the run's own, its name, or None."""
-    model = config.to_settings()["model"] | {"backbone": backbone}
-    chosen = derived.choose_backbone(dataset, config.preset, config.recipe, model)
-    learnt = memory.learnt(dataset.head_factors(config.data.heads).values())
-    return Experiment(config, dataset, chosen.backbone, tuple(run.read_record()["notices"]), chosen.sentence, learnt)
+def asked_keys(settings: Settings) -> list[str]:
+    """The dotted keys that a user's settings give."""
+    return [key for key, value in flatten(settings).items() if (key, value) not in _LEFT_TO_THE_DATA]
 
 
-def _stored_backbone(run: RunDir | None, name: str) -> "backbones.Backbone | None":
-    """The backbone inside a stored run's model, if it is the one asked for. With it, a run needs no hub."""
-    if run and run.read_config().model.backbone == (backbones.DEFAULT if name == "auto" else name) != "none":
-        with contextlib.suppress(InputError):
-            return run.read_model().backbone
+def local_backbone_digest(name: str) -> str | None:
+    """Of the files of a backbone on this disk. None for any other, and for one that is no longer there."""
+    path = Path(name)
+    if not path.is_absolute() or not path.exists():
+        return None
+    digest = hashlib.sha256()
+    for file in sorted(filter(Path.is_file, [path, *path.glob("*")])):
+        if file.suffix in (".json", ".safetensors", ".h5", ".keras"):
+            with file.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _resume_unread(request: Request, workdir: Workdir, manifest: Manifest) -> Plan | None:
+    """Inputs that have not changed are not read again, so a new reading rule cannot stop a run from resuming."""
+    run = _latest(workdir)
+    if manifest.facts["inputs"] == request.inputs_digest and not _other_changes(request, run):
+        with contextlib.suppress(ImagesChanged):
+            return Plan(workdir, workdir.numbers()[-1], restore_table(manifest, run, request, in_place=True), manifest)
     return None
+
+
+def _resume_or_add_version(request: Request, workdir: Workdir, manifest: Manifest) -> Plan | None:
+    if not manifest.shares_images_with(request.table):
+        return None
+    run = _latest(workdir)
+    table = request.table
+    if not isinstance(request.source, Dataset):
+        table = inherit_split(table, request.options, manifest, run.read_config().data.holdout)
+    changes = manifest.changes_to(table) + _other_changes(request, run)
+    if not changes and "unverified" in manifest.facts:
+        changes = ["other images or labels"]
+    if not changes:
+        return Plan(workdir, workdir.numbers()[-1], restore_table(manifest, run, request), manifest)
+    return Plan(workdir, workdir.next_number(), table, None, changes, keeps_split(table, manifest))
+
+
+def _other_changes(request: Request, run: RunDir) -> list[str]:
+    """What has changed besides the images and the labels."""
+    recorded = run.read_record().get("backbone_digest")
+    present = local_backbone_digest(request.config.model.backbone)
+    return ["other weights of the backbone"] if recorded and present and recorded != present else []
+
+
+def _latest(workdir: Workdir) -> RunDir:
+    return workdir.version(max(workdir.numbers(), default=1))
+
+
+def _has_same_settings(request: Request, workdir: Workdir) -> bool:
+    try:
+        check_same_settings(request, _latest(workdir))
+    except InputError:
+        return False
+    return True
+
+
+def _default_workdirs(request: Request) -> tuple[list[Workdir], Workdir]:
+    """Those that are in use, by their number, and the first that is free."""
+    dataset = request.config.dataset
+    stem = "run" if dataset == IN_MEMORY else Path(dataset).stem or "run"
+
+    def numbered(number: int) -> Workdir:
+        return Workdir(Path("runs", stem if number == 1 else f"{stem}-{number}"))
+
+    numbers = {1}
+    for path in Path("runs").glob("*"):
+        match = re.fullmatch(rf"{re.escape(stem)}-([1-9]\d*)", path.name)
+        if match:
+            numbers.add(int(match[1]))
+    in_use = [numbered(number) for number in sorted(numbers) if not numbered(number).root.is_free]
+    free = next(workdir for workdir in map(numbered, itertools.count(1)) if workdir.root.is_free)
+    return in_use, free

@@ -14,35 +14,34 @@ import numpy as np
 import pandas as pd
 
 from ivvae_tf import figures, serving
+from ivvae_tf.analysis import audit, file_predictions, photo_inputs, queries
+from ivvae_tf.analysis.counterfactuals import redrawer as redrawings
+from ivvae_tf.analysis.counterfactuals.site_redrawer import SiteRedrawer, asked_sites
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.config import sources
+from ivvae_tf.config.schema import IN_MEMORY, Config
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError, check_choice
+from ivvae_tf.data.split_names import TRAIN
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.figures.pictures import ClassChoice
-from ivvae_tf.model import IVVAE
-from ivvae_tf.model.answers import Answers
-from ivvae_tf.model.reading import Reader
-from ivvae_tf.runs import folder as rundir
-from ivvae_tf.runs import layers, lineage, planning
-from ivvae_tf.runs.config import IN_MEMORY
-from ivvae_tf.runs.experiment import Experiment
-from ivvae_tf.runs.memory import Memory
+from ivvae_tf.probe.probe import Probe
+from ivvae_tf.runs.folder import RunDir, export_whole, next_version
+from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.migrate import old_data, old_folder
+from ivvae_tf.runs.planning import restore_table
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results import (
-    audit,
-    drawing,
-    output_files,
-    photo_inputs,
-    questions,
-    redrawings,
-    redrawn_files,
-    replaceable,
-    site_redrawings,
-)
-from ivvae_tf.runs.results.survey import Survey
+from ivvae_tf.runs.results import drawing, output_files, redrawn_files, replaceable
+from ivvae_tf.runs.workdir import Workdir
+from ivvae_tf.vae import IVVAE
+from ivvae_tf.vae.predicting import classifier_features, predict, with_predictions
+from ivvae_tf.vae.reading import Reader
 
 
 class Run:
-    """A run's folder. Get one from `ivvae_tf.run` or `Run.open`. In a notebook it shows its report.
+    """A trained run: one version of a workdir. Get one from `ivvae_tf.run` or `Run.open`.
+
+    In a notebook it shows its report.
 
     Example:
         run = ivvae_tf.Run.open("runs/photos")
@@ -51,15 +50,25 @@ class Run:
     """
 
     def __init__(
-        self, folder: rundir.RunDir, request: Request, model: IVVAE | None = None, experiment: Experiment | None = None
+        self,
+        workdir: Workdir,
+        version: int,
+        request: Request,
+        model: IVVAE | None = None,
+        table: ImageTable | None = None,
     ) -> None:
-        self._folder, self._request, self._model, self._experiment = folder, request, model, experiment
+        self._workdir = workdir
+        self._version = version
+        self._request = request
+        self._model = model
+        self._loaded_table = table
 
     @classmethod
     def open(
         cls,
         workdir: str | Path,
         *,
+        version: int | None = None,
         dataset: Any = None,
         labels: Any = None,
         data_dir: str | Path | None = None,
@@ -68,40 +77,54 @@ class Run:
         """Opens a stored run. Its data are read only when something needs them.
 
         Args:
-            workdir: the run's folder.
+            workdir: the experiment's folder.
+            version: which of its versions. By default the newest that has finished.
             dataset: its data, if they have moved or were given in memory.
             labels: its tables of labels, if they have moved. Only a run of format 1 or 2 reads them, once.
             data_dir: where TensorFlow Datasets keeps its data.
             trust_code: import the modules that the run's settings name. Without this, opening imports nothing.
         """
-        folder = rundir.RunDir(Path(workdir).expanduser())
-        folder.read_record()
+        experiment = Workdir(Path(workdir).expanduser())
+        version = experiment.checked_number(version)
+        folder = experiment.version(version)
+        config = folder.read_config()
         if trust_code:
-            for name in folder.read_config().own_code:
+            for name in config.own_code:
                 plugins.load(name)
-        stored = {key: value for key, value in folder.read_config().to_settings().items() if key in ("dataset", "data")}
-        moved = Request.of(dataset, labels, data_dir=data_dir)
+        stored = {key: value for key, value in config.to_settings().items() if key in ("dataset", "data")}
+        moved = Request.from_arguments(dataset, labels, data_dir=data_dir)
         # A DataFrame's files are still where they were.
         if moved.in_memory is None and stored["dataset"] == IN_MEMORY:
             stored["dataset"] = folder.read_record().get("data", {}).get("folder") or IN_MEMORY
-        return cls(folder, dataclasses.replace(moved, settings=layers.combine([stored, moved.settings])))
+        return cls(experiment, version, dataclasses.replace(moved, settings=sources.combine([stored, moved.settings])))
 
     @property
     def workdir(self) -> Path:
-        """The run's folder."""
-        return self._folder.path
+        """The folder of this run's results: the workdir, or `versions/N` in it once a later one has finished."""
+        is_newest = self._version == self._workdir.newest_finished() and self._folder.has_finished_once
+        return self._workdir.path if is_newest else self._folder.path
+
+    @property
+    def version(self) -> int:
+        """Its number in the workdir, from 1. Training again on changed data adds the next."""
+        return self._version
 
     @property
     def data_folder(self) -> Path | None:
         """The folder that the paths in the run's tables start from, if it has one that is still there."""
-        given = Path(self._request.config.dataset)
-        return given if given.is_absolute() and given.is_dir() else questions.data_folder(self._folder)
+        recorded = self._folder.read_record().get("data", {}).get("folder") or ""
+        for folder in map(Path, (self._request.config.dataset, recorded)):
+            if folder.is_absolute() and folder.is_dir():
+                return folder
+        return None
 
     @property
     def model(self) -> IVVAE:
         """The trained `IVVAE`, with its optimizer."""
         if self._model is None:
             self._model = self._folder.read_model(with_optimizer=True)
+            if self._model.extractor:
+                self._model.extractor = self._model.extractor.replace(cache_dir=self._request.config.data.cache_dir)
         return self._model
 
     @property
@@ -127,7 +150,7 @@ class Run:
         says whether training saw that label. Each of several heads has its own last two, and a known factor has
         `factor_NAME`.
         """
-        return self._memory.frame()
+        return self._manifest.to_frame()
 
     def predict(self, images: Any, sites: Any = None) -> pd.DataFrame:
         """A row for each image: its `path`, `class`, `confidence`, `novelty`, style, and `p_CLASS` for each class.
@@ -141,8 +164,8 @@ class Run:
 
     def predict_in_parts(self, images: Any, sites: Any = None) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, a few hundred at a time, so that any number of files fits in memory."""
-        for names, answers in questions.answers_in_parts(self.model, images, self.data_folder, sites):
-            yield answers.table(self.model.latents, names, self.model.sites)
+        for names, predictions in file_predictions.predict_in_parts(self.model, images, self.data_folder, sites):
+            yield predictions.to_frame(self.model.latents, names, self.model.sites)
 
     def embed(self, images: Any, sites: Any = None) -> np.ndarray:
         """The features that the classifier reads, float32 [N, F], with any site's effect taken out.
@@ -150,8 +173,8 @@ class Run:
         Without a backbone they are the class probabilities and the style. The arguments are those of `predict`, but a
         file that cannot be read is refused, so that row n is always image n.
         """
-        given = questions.files_in(images, self.data_folder) or images
-        return Answers.of(self.model, Reader(self.model).at_sites(given, sites), with_novelty=False).features
+        given = file_predictions.files_in(images, self.data_folder) or images
+        return predict(self.model, Reader(self.model).at_sites(given, sites), with_novelty=False).embeddings
 
     def audit(self) -> pd.DataFrame:
         """A row for each of the run's images, in the order of `images`. A run on your own images has it as `audit.csv`.
@@ -160,7 +183,7 @@ class Run:
         label, `novelty`, `copy_group` and `far_from_labels`. With sites there are `site` and `site_inferred` too.
         Each of several heads has its own `label_HEAD`, `class_HEAD`, `confidence_HEAD` and `doubt_HEAD`.
         """
-        return audit.table(self._survey)
+        return audit.audit_frame(self._predicted_table, self._audit_probe, self.model.latents)
 
     def suggest(self, count: int = 50, images: Any = None) -> pd.DataFrame:
         """The unlabelled images most worth labelling: `path`, an empty `label`, `predicted` and `confidence`.
@@ -169,15 +192,16 @@ class Run:
         table to the `labels` of the next run.
         """
         if images is None:
-            return questions.suggestions(self._survey, count)
-        return questions.suggestions_among(images, self.model, self._folder, count)
+            return queries.suggest_from_table(self._predicted_table, self._audit_probe, count)
+        labelled, held_out = self._folder.read_labelled_files()
+        return queries.suggest_from_files(self.model, images, self.data_folder, labelled, held_out, count)
 
     def doubts(self, count: int = 50) -> pd.DataFrame:
         """The labels likeliest to be wrong: `path`, `label`, the likeliest other `class`, and a `doubt` from 0 to 1.
 
         Above one half, that class is likelier than the label. With several heads, a column names the `head`.
         """
-        return questions.doubts(self._survey, count)
+        return queries.likely_label_errors(self._predicted_table, self._audit_probe, count)
 
     def neighbours(self, image: Any, by: str = "style", classes: Any = None, count: int = 8) -> pd.DataFrame:
         """The run's own images that are nearest to one, the nearest first: `path`, `class` and `distance`.
@@ -188,7 +212,7 @@ class Run:
             classes: only images of this class or these, by label or else by prediction. A dict by head, for several.
             count: how many images in all.
         """
-        return questions.neighbours(self._survey, image, by, classes, count)
+        return queries.nearest_neighbours(self.model, self._predicted_table, image, by, classes, count)
 
     def redraw(self, images: Any, classes: Any = None, *, sites: Any = None, head: str | None = None) -> pd.DataFrame:
         """Redraws each image as other classes, at its own size, with parts of the run's training photos.
@@ -211,8 +235,8 @@ class Run:
         self, images: Any, classes: Any = None, *, sites: Any = None, head: str | None = None
     ) -> Iterator[dict[str, Any]]:
         """The rows of `redraw` as dicts, one at a time, so that any number of large photos fits in memory."""
-        choices = redrawings.asked(self.model, classes, head)
-        site_ids = [] if sites is None else site_redrawings.asked(self.model, sites)
+        choices = redrawings.asked_classes(self.model, classes, head)
+        site_ids = [] if sites is None else asked_sites(self.model, sites)
         for photo in photo_inputs.readable(self._loaders(images)):
             yield from self._redraw_photo(photo, choices, classes is None, site_ids)
 
@@ -223,8 +247,8 @@ class Run:
         resumes, and draws only the photos that are not there yet.
         """
         model = self.model
-        choices = redrawings.asked(model, classes, None)
-        site_ids = [] if sites is None else site_redrawings.asked(model, sites)
+        choices = redrawings.asked_classes(model, classes, None)
+        site_ids = [] if sites is None else asked_sites(model, sites)
         targets = [tuple(redrawings.class_columns(model.latents, choice).values()) for choice in choices]
         if site_ids:
             targets = [(*target, model.sites[site]) for target, site in itertools.product(targets, site_ids)]
@@ -273,9 +297,11 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """Writes the scores, the figures and the report again, and returns the `metrics`."""
-        experiment = self._survey.experiment
+        table = self._table
         with self._folder.locked():
-            output_files.write(experiment, self.model, self._folder, self._folder.read_history())
+            history = self._folder.read_history()
+            output_files.write_results(self._folder, self._config, self.model, table, self._training_probe(), history)
+            self._workdir.publish(self._version)
         return self.metrics
 
     def export(self, output: str | Path | None = None, format: str = "tf_saved_model") -> Path:
@@ -288,19 +314,19 @@ class Run:
         check_choice("format", format, serving.FORMATS)
         model = self.model
         if format == "litert":
-            file = Path(output).expanduser() if output else self._folder.litert_file
+            file = Path(output).expanduser() if output else RunDir(self.workdir).litert_file
             replaceable.check_litert(file)
             model.export(file, format)
             return file
         # In the run's own folder, a training process would take the unfinished export for a leftover.
         with contextlib.nullcontext() if output else self._folder.locked():
-            version = rundir.next_version(Path(output).expanduser() if output else self._folder.serving_folder)
-            rundir.export_whole(model, version)
+            version = next_version(Path(output).expanduser() if output else self._folder.serving_folder)
+            export_whole(model, version)
         return version
 
     def summary(self) -> str:
         """The main scores, the warnings, and where the files are."""
-        return output_files.summary(self._folder)
+        return output_files.summary(RunDir(self.workdir), self._folder)
 
     def __repr__(self) -> str:
         return f"Run.open({str(self.workdir)!r})"
@@ -325,45 +351,69 @@ class Run:
         for redrawing in self._redrawer.redrawn(photo, choices, others_only=by_default):
             yield redrawing.row(self.model.latents, photo.path)
 
+    @property
+    def _folder(self) -> RunDir:
+        # The first version moves into a folder of its own when the second begins.
+        return self._workdir.version(self._version)
+
+    @property
+    def _config(self) -> Config:
+        return self._request.relocate(self._folder.read_config())
+
     @functools.cached_property
     def _redrawer(self) -> redrawings.Redrawer:
-        return redrawings.Redrawer(self.model, lambda: self._survey)
+        return redrawings.Redrawer(self.model, lambda: self._predicted_table)
 
     @functools.cached_property
-    def _site_redrawer(self) -> site_redrawings.SiteRedrawer:
-        return site_redrawings.SiteRedrawer(self._redrawer)
+    def _site_redrawer(self) -> SiteRedrawer:
+        return SiteRedrawer(self._redrawer)
 
     @functools.cached_property
-    def _memory(self) -> Memory:
-        if memory := self._folder.read_memory():
-            return memory
-        if not (memory := old_data.recovered(self._folder, self._request)):
+    def _manifest(self) -> Manifest:
+        manifest = self._folder.read_manifest() or old_data.recover_manifest(self._folder, self._request)
+        if manifest is None:
             raise InputError(
                 f"{self._request.config.dataset} does not hold the data that {self.workdir} was trained on."
             )
-        if "unverified" in memory.facts:
+        if "unverified" in manifest.facts:
             warnings.warn(
                 f"Some images or labels differ from those that {self.workdir} was trained on, and a run of its format "
                 "does not say which. Its test split is kept.",
                 stacklevel=2,
             )
-        # A folder that is read-only or in use stays as it is.
-        with contextlib.suppress(OSError, InputError), self._folder.locked():
-            old_folder.upgrade(self._folder, memory, lambda: self.model)
-        return memory
+        if self._folder.read_manifest() is None:
+            # A folder that is read-only or in use stays as it is.
+            with contextlib.suppress(OSError, InputError), self._folder.locked():
+                old_folder.upgrade(self._folder, manifest, lambda: self.model)
+        return manifest
 
     @functools.cached_property
-    def _survey(self) -> Survey:
-        if self._experiment is None:
-            source = self._request.config.dataset
-            if self._request.in_memory is None and Path(source).is_absolute() and not Path(source).exists():
-                raise InputError(
-                    f"This needs the images that the run was trained on, and they are no longer in {source}. Say where "
-                    "they are with --dataset=FOLDER, or Run.open(workdir, dataset=FOLDER)."
-                )
-            dataset = lineage.remembered(self._memory, self._folder, self._request)
-            config = planning.moved(self._folder.read_config(), self._request)
-            self._experiment = planning.stored_experiment(
-                config, dataset, self._folder, self._memory, self.model.backbone
+    def _table(self) -> ImageTable:
+        """The run's own images, with their features."""
+        if self._loaded_table is not None:
+            return self._loaded_table
+        source = Path(self._request.config.dataset)
+        if self._request.in_memory is None and source.is_absolute() and not source.exists():
+            raise InputError(
+                f"This needs the images that the run was trained on, and they are no longer in {source}. Say where "
+                "they are with --dataset=FOLDER, or Run.open(workdir, dataset=FOLDER)."
             )
-        return Survey(self._experiment, self.model)
+        table = restore_table(self._manifest, self._folder, self._request)
+        extractor = self.model.extractor
+        return table.replace(features=extractor.embed(table.originals)) if extractor else table
+
+    @functools.cached_property
+    def _predicted_table(self) -> ImageTable:
+        return with_predictions(self.model, self._table)
+
+    @functools.cached_property
+    def _audit_probe(self) -> Probe:
+        return audit.audit_probe(self._predicted_table)
+
+    def _training_probe(self) -> Probe | None:
+        """The one that the model started from."""
+        train = self._table.in_split(TRAIN)
+        if train.features is None:
+            return None
+        features = classifier_features(self.model, ImageBatch.from_table(train))
+        return Probe.from_features(features, train.training_labels, train.class_sizes, train.fold_groups)

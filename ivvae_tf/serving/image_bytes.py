@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.backbones.backbone import Backbone
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.data.images import image_files, pixel_ranges
 from ivvae_tf.data.images.pixel_ranges import Depth, PixelRange
+from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.serving import image_formats
 from ivvae_tf.serving.pillow_resize import resized
-from ivvae_tf.serving.validation import fault_where, first_fault, require
+from ivvae_tf.serving.validation import fault_where, first_fault
 
 # A JPEG is decoded at a fraction of its size, so it has the higher limit that training has.
 _MAX_PIXELS = 25_000_000
@@ -36,12 +36,16 @@ def draft_side(image_shape: Sequence[int]) -> int:
 
 
 def read_files(
-    files: tf.Tensor, image_shape: Sequence[int], pixel_range: Sequence[float] | None, backbone: Backbone | None
-) -> tuple[Observed, tf.Tensor]:
+    files: tf.Tensor,
+    image_shape: Sequence[int],
+    pixel_range: Sequence[float] | None,
+    extractor: FeatureExtractor | None,
+) -> tuple[ImageBatch, tf.Tensor]:
     """What `Reader.files` gives for N files' bytes, and their faults [N]. A file with a fault is read as black."""
+    backbones = extractor.backbones if extractor else []
     least_sides = [draft_side(image_shape)]
     blanks = [tf.zeros(image_shape, tf.uint8)]
-    if backbone is not None:
+    for backbone in backbones:
         least_sides.append(backbone.detailed_side)
         blanks.append(tf.zeros((*backbone.size, 3)))
 
@@ -49,28 +53,16 @@ def read_files(
         file = _ImageFile(content, pixel_range)
 
         def decode_and_resize() -> list[tf.Tensor]:
-            images = file.decode(least_sides)
-            pixels = resized(images[0], image_shape)
-            if backbone is None:
-                return [pixels]
-            return [pixels, backbone.resized(images[1])]
+            small, *detailed = file.decode(least_sides)
+            inputs = [backbone.resize_one(image) for backbone, image in zip(backbones, detailed, strict=True)]
+            return [resized(small, image_shape), *inputs]
 
         return file.fault, *tf.cond(file.fault == "", decode_and_resize, lambda: blanks)
 
     faults, pixels, *backbone_inputs = _map_with_fallback(read_file, files, fallback=(_DAMAGED, *blanks))
-    features = None if backbone is None else backbone(*backbone_inputs)
+    features = extractor.embed_resized(backbone_inputs) if extractor else None
     sentences = tf.strings.join(["The file in image_bytes ", faults])
-    return Observed(tf.cast(pixels, tf.float32) / 255, features), fault_where(faults != "", sentences)
-
-
-def observe(
-    files: tf.Tensor, image_shape: Sequence[int], pixel_range: Sequence[float] | None, backbone: Backbone | None
-) -> Observed:
-    """As `read_files`, but the first file with a fault is an error."""
-    observed, faults = read_files(files, image_shape, pixel_range, backbone)
-    row = tf.argmax(faults != "")
-    message = tf.strings.regex_replace(faults[row], "^The file in", tf.strings.join(["Row ", tf.as_string(row), " of"]))
-    return Observed(require(observed.pixels, faults[row] == "", [message]), observed.features)
+    return ImageBatch(tf.cast(pixels, tf.float32) / 255, features), fault_where(faults != "", sentences)
 
 
 def decode(content: tf.Tensor | bytes, pixel_range: Sequence[float] | None = None) -> tf.Tensor:

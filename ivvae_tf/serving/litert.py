@@ -32,8 +32,8 @@ def export(model: Servable, path: str | Path) -> None:
     if path.suffix != ".tflite":
         raise InputError(f"A LiteRT file's name must end in .tflite; received {path}.")
     height, width, channels = model.image_shape
-    if model.backbone is not None:
-        height, width = model.backbone.size
+    if model.extractor is not None:
+        height, width = model.extractor.size
     input_shape = (1, height, width, channels)
 
     content = _convert(model, input_shape)
@@ -72,9 +72,9 @@ def _append_metadata(model: Servable, file: Path) -> None:
 
 def _resizing_settings(model: Servable) -> dict[str, str | int]:
     """How training brought a file to the input's size, in Pillow's terms. Mode "F" has floats, and "L" has bytes."""
-    if model.backbone is None:
+    if model.extractor is None:
         return {"filter": "BILINEAR", "mode": "L", "draft_side": image_bytes.draft_side(model.image_shape)}
-    return {"filter": "BICUBIC", "mode": "F", "draft_side": model.backbone.detailed_side}
+    return {"filter": "BICUBIC", "mode": "F", "draft_side": model.extractor.largest_backbone.detailed_side}
 
 
 def _warm_up(content: bytes, input_shape: tuple[int, ...]) -> None:

@@ -6,11 +6,11 @@ from typing import Protocol
 import keras
 import tensorflow as tf
 
-from ivvae_tf.backbones.backbone import Backbone
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import as_floats, preprocess
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.core.posterior import Posterior
+from ivvae_tf.features.extractor import FeatureExtractor
 
 
 class Servable(Protocol):
@@ -18,7 +18,7 @@ class Servable(Protocol):
 
     image_shape: tuple[int, ...]
     latents: Latents
-    backbone: Backbone | None
+    extractor: FeatureExtractor | None
     pixel_range: tuple[float, ...] | None
 
     @property
@@ -27,21 +27,21 @@ class Servable(Protocol):
     @property
     def sites(self) -> tuple[str, ...]: ...
 
-    def site_code(self, images: Observed) -> list[tf.Tensor]: ...
+    def site_code(self, images: ImageBatch) -> list[tf.Tensor]: ...
 
-    def posterior(self, images: Observed) -> Posterior: ...
+    def posterior(self, images: ImageBatch) -> Posterior: ...
 
-    def novelty_of(self, images: Observed, posterior: Posterior) -> tf.Tensor: ...
+    def novelty_of(self, images: ImageBatch, posterior: Posterior) -> tf.Tensor: ...
 
     def calibrated_probs(self, posterior: Posterior) -> list[tf.Tensor]: ...
 
     def draw(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor: ...
 
 
-def observe_pixels(model: Servable, images: tf.Tensor) -> Observed:
+def observe_pixels(model: Servable, images: tf.Tensor) -> ImageBatch:
     """What `Autoencoder.observe` gives for images [N, H, W, C], in operations that LiteRT has too."""
     images = as_floats(images)
     pixels = preprocess(images, model.image_shape, portable=True)
-    if model.backbone is None:
-        return Observed(pixels)
-    return Observed(pixels, model.backbone(images))
+    if model.extractor is None:
+        return ImageBatch(pixels)
+    return ImageBatch(pixels, model.extractor.embed_tensor(images))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.latents import ONLY_VECTOR, ClassHead, Latents, StyleVector, head_key
 from ivvae_tf.core.posterior import Posterior, replace_classes
@@ -74,7 +74,7 @@ def _encode(model: Servable, request: Tensors) -> Answer:
     faults = []
     if "image_bytes" in request:
         files = request["image_bytes"]
-        observed, file_faults = image_bytes.read_files(files, model.image_shape, model.pixel_range, model.backbone)
+        observed, file_faults = image_bytes.read_files(files, model.image_shape, model.pixel_range, model.extractor)
         faults.append(file_faults)
     else:
         observed = observe_pixels(model, request["images"])
@@ -133,7 +133,7 @@ def _reconstruct(model: Servable, request: Tensors) -> Answer:
     return Answer(_image_outputs(images), faults)
 
 
-def _at_site(model: Servable, observed: Observed, names: tf.Tensor) -> tuple[Observed, tf.Tensor]:
+def _at_site(model: Servable, observed: ImageBatch, names: tf.Tensor) -> tuple[ImageBatch, tf.Tensor]:
     site_ids, faults = site_names.look_up(names, model.sites)
     return dataclasses.replace(observed, sites=site_ids), faults
 

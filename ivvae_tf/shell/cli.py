@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 def define_run(own_flags: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, "The folder of a run.", own_flags, required=True)
+    flags.DEFINE_integer(
+        "version", None, "Which of its versions. Default: the newest that has finished.", flag_values=own_flags
+    )
     flags.DEFINE_bool("trust_code", False, "Import the modules of your own that the run's settings name.", own_flags)
 
 
@@ -53,13 +56,13 @@ def given(own_flags: flags.FlagValues, *names: str) -> dict[str, Any]:
 
 
 def opened_run(own_flags: flags.FlagValues) -> "Run":
-    from ivvae_tf.runs.folder import RunDir
+    from ivvae_tf.runs.workdir import Workdir
 
-    RunDir(path(own_flags.workdir)).read_record()
+    Workdir(path(own_flags.workdir)).checked_number(own_flags.version)
     startup.start_tensorflow()
     from ivvae_tf.runs.run import Run
 
-    return Run.open(**given(own_flags, "workdir", "dataset", "labels", "data_dir", "trust_code"))
+    return Run.open(**given(own_flags, "workdir", "version", "dataset", "labels", "data_dir", "trust_code"))
 
 
 def path(flag_value: str) -> Path:

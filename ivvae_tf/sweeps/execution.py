@@ -2,7 +2,6 @@
 
 import dataclasses
 import gc
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,11 @@ import filelock
 import keras
 import pandas as pd
 
+from ivvae_tf.config.schema import flatten
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError, NonFiniteLossError
-from ivvae_tf.runs import config as configs
-from ivvae_tf.runs import lineage
+from ivvae_tf.core.progress import log
+from ivvae_tf.runs.planning import check_same_settings, plan_run
 from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.results.output_files import save_figure
 from ivvae_tf.runs.train import train
@@ -37,7 +37,7 @@ def run_sweep(
     sweep, folder, diverged = grid.read(config, **changes), _Folder(Path(workdir).expanduser()), []
     trials = sweep.shard(shard)
     for number, trial in enumerate(trials, 1):
-        print(f"Run {number} of {len(trials)}: {trial.case.name}, seed {trial.seed}", file=sys.stderr)
+        log.info(f"Run {number} of {len(trials)}: {trial.case.name}, seed {trial.seed}")
         # One that diverges does not hold up the others, and is reported at the end.
         try:
             folder.complete(trial)
@@ -57,13 +57,14 @@ class _Folder:
     def complete(self, trial: Trial) -> None:
         if not self._is_finished(trial):
             request = Request(trial.settings)
-            place = lineage.find(request, path := trial.run(self.path).path)
-            if place.folder.path != path:
+            path = trial.run(self.path).path
+            plan = plan_run(request, path)
+            if plan.version > 1:
                 raise InputError(
                     f"The images or labels have changed since the run in {path} began, and a sweep compares runs on "
                     "the same data. Choose another --workdir."
                 )
-            train(request, place, Devices())
+            train(request, plan, Devices())
             keras.backend.clear_session()
             gc.collect()
 
@@ -97,16 +98,16 @@ class _Folder:
             return False
         request, stored = Request(trial.settings), run.read_config()
         try:
-            lineage.check_same_settings(request, run)
+            check_same_settings(request, run)
         except InputError:
             return False
-        epochs = configs.flatten(trial.settings).get("training.epochs", stored.training.epochs)
+        epochs = flatten(trial.settings).get("training.epochs", stored.training.epochs)
         if request.config.dataset != stored.dataset or not run.is_finished(epochs):
             return False
         # The user's own files may have changed. A data set with a name has not, and may not be on this machine.
         if not Path(stored.dataset).exists():
             return True
         if (source := repr((stored.dataset, request.config.data))) not in self._inputs:
-            self._inputs[source] = request.inputs
+            self._inputs[source] = request.inputs_digest
         is_same = run.read_record().get("data", {}).get("inputs") == self._inputs[source]
-        return is_same or lineage.find(request, run.path).folder == run
+        return is_same or plan_run(request, run.path).version == 1

@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from ivvae_tf.config import schema as configs
+from ivvae_tf.config import sources
+from ivvae_tf.config.resolve import resolve
 from ivvae_tf.core.errors import InputError, check_choice, check_seed
-from ivvae_tf.runs import config as configs
-from ivvae_tf.runs import layers
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.request import read_settings
 
@@ -75,11 +76,11 @@ class Sweep:
             check_choice("key of [sweep]", key, ("seeds", "grid", "compare"))
         seeds = tuple(dict.fromkeys(map(check_seed, _values("sweep.seeds", table.get("seeds", base.get("seed", 0))))))
         points = [point for grid in _values("sweep.grid", table.get("grid", {})) for point in _points(grid, len(seeds))]
-        cases = [Case(own, layers.combine([base, *(layers.setting(*item) for item in own.items())])) for own in points]
+        cases = [Case(own, sources.combine([base, *(sources.nested(*item) for item in own.items())])) for own in points]
         for case in cases:
             # A mistake in the last case should not show only after hours.
             try:
-                layers.resolve(case.settings)
+                resolve(case.settings)
             except InputError as error:
                 raise InputError(f"In the case {case.name}: {error}") from error
         if (compare := table.get("compare")) is not None:
@@ -114,8 +115,8 @@ def folders(config: str | Path, workdir: str | Path, *, shard: str = "0/1", **ch
 
 
 def read(config: str | Path | Mapping[str, Any], set: Sequence[str] = (), **flags: Any) -> Sweep:
-    given = layers.of_python(config) if isinstance(config, Mapping) else read_settings(config)
-    return Sweep.parse(layers.combine([given, layers.of_keywords(flags), *map(layers.parse_assignment, set)]))
+    given = sources.from_python(config) if isinstance(config, Mapping) else read_settings(config)
+    return Sweep.parse(sources.combine([given, sources.from_keywords(flags), *map(sources.parse_assignment, set)]))
 
 
 def name_of(settings: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ivvae_tf.batches.streams import Batches
 from ivvae_tf.core.posterior import Posterior
-from ivvae_tf.model import IVVAE
+from ivvae_tf.vae import IVVAE
 
 # Each is judged against every image, with the same noise in each epoch. More would mostly cost time.
 _MOST_SAMPLES = 2000

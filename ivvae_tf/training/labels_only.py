@@ -5,7 +5,7 @@ import tensorflow as tf
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core import replicas
 from ivvae_tf.losses.term import cross_entropy
-from ivvae_tf.model import IVVAE
+from ivvae_tf.vae import IVVAE
 
 
 def train(model: IVVAE, batches: tf.data.Dataset) -> None:

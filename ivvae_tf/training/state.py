@@ -8,12 +8,12 @@ import numpy as np
 
 from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.model import IVVAE
+from ivvae_tf.vae import IVVAE
 
 State = dict[str, np.ndarray]
 
 
-def of(model: IVVAE) -> State:
+def read(model: IVVAE) -> State:
     """The networks' weights but a backbone's, the optimizer's variables, and each log's (sum, count, broken step)."""
     logs = np.stack([replicas.read(variable) for variable in model.tracker.variables], 1)
     values = {name: replicas.read(variable) for name, variable in _variables(model).items()}

@@ -213,7 +213,7 @@ def find(path: Path) -> list[Path]:
 
 def listed(folder: Path) -> list[str]:
     """The image files in and under a folder, as sorted paths within it. Hidden and system files are left out."""
-    return listing.of(folder, is_image).images
+    return listing.list_files(folder, is_image).images
 
 
 def is_image(folder: Path, name: str) -> bool:

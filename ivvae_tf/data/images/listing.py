@@ -19,7 +19,7 @@ class Listing(NamedTuple):
     others: list[str]
 
 
-def of(folder: Path, is_image: Callable[[Path, str], bool]) -> Listing:
+def list_files(folder: Path, is_image: Callable[[Path, str], bool]) -> Listing:
     """`is_image` takes a file's folder and its name."""
     images: list[str] = []
     others: list[str] = []

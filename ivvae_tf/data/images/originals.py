@@ -74,7 +74,7 @@ class ArrayOriginals:
     titles: Sequence[str] = ()
 
     @classmethod
-    def of(cls, *groups: Images | Sequence[np.ndarray], titles: Sequence[str] = ()) -> Self:
+    def from_arrays(cls, *groups: Images | Sequence[np.ndarray], titles: Sequence[str] = ()) -> Self:
         places = [np.stack([np.full(len(g), number), np.arange(len(g))], 1) for number, g in enumerate(groups)]
         return cls(groups, np.concatenate(places), titles)
 

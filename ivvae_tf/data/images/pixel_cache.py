@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
-from tqdm import tqdm
 
+from ivvae_tf.core.progress import progress_bar
 from ivvae_tf.data.images import cache, image_files
 from ivvae_tf.data.images.file_digests import content_digests
 from ivvae_tf.data.images.pixel_ranges import Levels, PixelRange
@@ -67,7 +67,7 @@ class PixelCache:
             with (
                 self._file.open("a+b") as pixels,
                 concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as threads,
-                tqdm(total=len(paths), desc="Reading images", unit="file", disable=None, leave=False) as progress,
+                progress_bar(total=len(paths), desc="Reading images", unit="file") as progress,
             ):
                 for start in range(0, len(paths), _FILES_PER_BATCH):
                     batch = paths[start : start + _FILES_PER_BATCH]

@@ -61,7 +61,7 @@ def combined(
         labels[ONLY_HEAD] = [merged.respelled.get(label, label) for label in with_folders]
     elif has_class_folders:
         findings.notices.append("The table has several heads, so the folders are not read as classes.")
-    return Records.of_labels(
+    return Records.from_labels(
         labels,
         merged.parts,
         folder=index.folder,

@@ -14,7 +14,7 @@ from ivvae_tf.data.tables.page_table import is_edited_by_page
 from ivvae_tf.data.tables.table_files import OWN_NAMES, PAGE_NAME
 
 
-def of(
+def find_tables(
     folder: Path, other_files: Sequence[str], has_classes: bool, options: Options
 ) -> tuple[list[Path | pd.DataFrame], list[Path]]:
     """All the tables to read, and those of them that are the data set's own, which a later table may correct.
@@ -51,10 +51,10 @@ def level_of(folder: Path, options: Options) -> str | None:
     return None
 
 
-def note_level(table: Path, level: str | None) -> None:
+def note_page_start(table: Path, level: str | None) -> None:
     """Notes that the page has opened the table, and under which `class_folders`.
 
-    Answers can make the folders look like anything, so that choice is kept.
+    Predictions can make the folders look like anything, so that choice is kept.
     """
     page_table.mark_if_new(table)
     files.write_text(page_table.sidecar(table, "folders"), level or "")

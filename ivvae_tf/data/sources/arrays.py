@@ -45,7 +45,14 @@ def of_groups(groups: Sequence[Group]) -> Records:
         for group in groups:
             texts += _label_texts(group, head)
     parts = np.concatenate([np.full(len(group.images), group.part) for group in groups])
-    return Records.of_labels(labels, parts, arrays={group.title: group.images for group in groups})
+    return Records.from_labels(labels, parts, arrays={group.title: group.images for group in groups})
+
+
+def label_texts(labels: Any, count: int) -> dict[str, list[str]]:
+    """By head, the labels of so many images as text, with "" for none."""
+    group = Group("the list of files", "", TRAIN, np.zeros(count), labels)
+    group = group._replace(labels=_by_head(group))
+    return {head: _label_texts(group, head) for head in group.labels}
 
 
 def _pixels(group: Group) -> np.ndarray:

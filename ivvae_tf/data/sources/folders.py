@@ -31,8 +31,8 @@ class Contents:
     findings: Findings
 
     @classmethod
-    def of(cls, folder: Path, options: Options) -> "Contents":
-        all_paths, others = listing.of(folder, image_files.is_image)
+    def scan(cls, folder: Path, options: Options) -> "Contents":
+        all_paths, others = listing.list_files(folder, image_files.is_image)
         findings = Findings()
         paths = left_out.kept_images(folder, all_paths, options, findings)
         others = left_out.without_excluded(others, options)
@@ -40,7 +40,7 @@ class Contents:
             options = options.changed(class_folders=own_tables.level_of(folder, options))
         paths_without_sites, _ = sites.of_folders(paths, options.site_level)
         layout = class_folders.infer(paths_without_sites, options)
-        tables, found = own_tables.of(folder, others, any(layout.labels), options)
+        tables, found = own_tables.find_tables(folder, others, any(layout.labels), options)
         _note_others(others, bool(tables), findings)
         index = FileIndex(folder, paths, sorted(set(all_paths) - set(paths)))
         return cls(index, layout, tables, found, findings)
@@ -50,11 +50,11 @@ class Contents:
         given.findings.notices = self.findings.notices + given.findings.notices
         given.findings.warnings = self.findings.warnings + given.findings.warnings
         given = dataclasses.replace(given, measured=factor_table.read(self.index, given, options))
-        return given.of_files(given.parts != IGNORED)
+        return given.keep_files(given.parts != IGNORED)
 
 
 def records(folder: Path, options: Options) -> Records:
-    return Contents.of(folder, options).records(options)
+    return Contents.scan(folder, options).records(options)
 
 
 def from_frame(frame: pd.DataFrame, options: Options) -> Records:

@@ -24,7 +24,7 @@ def read(index: FileIndex, records: Records, options: Options) -> dict[str, np.n
     for source in options.factors:
         grid = table_files.read(source, options.sheet)
         file_column = options.file_column if table_columns.has_heading(grid, options.file_column) else None
-        table = table_columns.of_grid(grid, file_column, index.has)
+        table = table_columns.parse_header(grid, file_column, index.has)
         rows = _rows(table, index)
         for column in _factor_columns(table, options):
             name = table.header[column]

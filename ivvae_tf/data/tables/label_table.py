@@ -87,7 +87,7 @@ def read_all(
     tables = []
     for grid in grids:
         is_elsewhere = any_has_file_column and not table_columns.has_heading(grid, options.file_column)
-        tables.append(table_columns.of_grid(grid, None if is_elsewhere else options.file_column, is_file))
+        tables.append(table_columns.parse_header(grid, None if is_elsewhere else options.file_column, is_file))
 
     results = []
     for source, table in zip(sources, tables, strict=True):
@@ -151,7 +151,7 @@ def first_rows(source: Path | pd.DataFrame, options: Options, is_file: Callable[
     if not (isinstance(source, Path) and source.suffix.lower() in (".csv", ".tsv", ".txt")):
         return []
     try:
-        table = table_columns.of_grid(table_files.read(source, None, _FIRST_LINES), options.file_column, is_file)
+        table = table_columns.parse_header(table_files.read(source, None, _FIRST_LINES), options.file_column, is_file)
     except InputError:
         # Reading the whole table, beside the others, tells whether this is a mistake.
         return []

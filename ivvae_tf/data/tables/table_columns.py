@@ -97,7 +97,7 @@ def names_labels(grid: Grid, file_column: str | None) -> bool:
     return has_header and any(re.fullmatch("|".join(LABEL_HEADERS), key(cell)) for cell in grid.cells[first_row - 1])
 
 
-def of_grid(grid: Grid, file_column: str | None, is_file: Callable[[str], bool] = is_file_name) -> Columns:
+def parse_header(grid: Grid, file_column: str | None, is_file: Callable[[str], bool] = is_file_name) -> Columns:
     """`is_file` knows the files, for tables that give neither their extensions nor a telling header."""
     width = grid.cells.shape[1]
     if width < 2:

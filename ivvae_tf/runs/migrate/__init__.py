@@ -1,1 +1,1 @@
-"""All that is known of the formats 1 and 2. Reading an old run writes nothing, so a read-only folder opens."""
+"""All that is known of earlier formats. Reading an old run writes nothing, so a read-only folder opens."""

@@ -7,11 +7,11 @@ import numpy as np
 
 from ivvae_tf.core import files
 from ivvae_tf.core.latents import head_key
-from ivvae_tf.model import IVVAE
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.memory import Memory
+from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.migrate.old_settings import FORMAT_VERSION, LABELLED_FILES
 from ivvae_tf.training import state
+from ivvae_tf.vae import IVVAE
 
 _FORMAT_1_TERMS = (
     *("mi_joint", "mi_class", "mi_style", "vector_independence", "tc_class", "tc_style", "tc_collective"),
@@ -19,17 +19,17 @@ _FORMAT_1_TERMS = (
 )
 
 
-def upgrade(run: RunDir, memory: Memory, model: Callable[[], IVVAE]) -> None:
+def upgrade(run: RunDir, manifest: Manifest, model: Callable[[], IVVAE]) -> None:
     """The caller holds the run's lock. `model` gives the run's model with its optimizer, trained or not."""
     record = run.read_record()
-    if record["format_version"] == FORMAT_VERSION or "unverified" in memory.facts:
+    if record["format_version"] == FORMAT_VERSION or "unverified" in manifest.facts:
         return
     for file in run.checkpoints_folder.glob("step-*.npz"):
         _name_entries(file, model)
     # The config must state everything before the old format's meanings stop applying.
     files.write_text(run.config_file, run.read_config().to_toml())
-    del record["data_digest"]
-    run.write_memory(memory, record)
+    record.pop("data_digest", None)
+    run.write_manifest(manifest, record)
     files.remove(run.path / LABELLED_FILES)
 
 
@@ -56,6 +56,6 @@ def _named(stored: Mapping[str, np.ndarray], model: IVVAE) -> dict[str, np.ndarr
     logs += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *_FORMAT_1_TERMS]
     logs += ["pseudo_label", "confident"] * bool(settings.pseudo_label_weight and settings.augmentation)
     logs += ["class_in_style"] * bool(settings.leakage_weight) + ["gradient_norm"]
-    names = [name for name in state.of(model) if name.startswith(("encoder/", "decoder/", "optimizer/"))]
+    names = [name for name in state.read(model) if name.startswith(("encoder/", "decoder/", "optimizer/"))]
     rows = zip(logs, np.stack([sums, counts, broken_at], 1), strict=True)
     return dict(zip(names, values, strict=True)) | {f"logs/{name}": row for name, row in rows}

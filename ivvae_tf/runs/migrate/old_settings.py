@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ivvae_tf import presets
-from ivvae_tf.runs.config import Settings
+from ivvae_tf.config.schema import Settings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LABELLED_FILES = "labelled_files.json"
 
 # A run's config states every setting that existed when it was stored. A setting that comes later goes in the row of
-# the newest format, with the value that gives that format's behaviour. Never change a value here.
+# the newest released format, with the value that gives that format's behaviour. Never change a value here.
 _UNSTATED: dict[int, Settings] = {
     1: {
         "data": {"split_names": [], "one_hot": False, "literal_labels": False, "factors": []},
@@ -33,28 +33,31 @@ _UNSTATED: dict[int, Settings] = {
         "data": {"no_label": [], "exclude": [], "keep_masks": False, "bands": []},
         "evaluation": {"redrawings": 0},
     },
-    3: {"model": {"pseudo_label_lead": 0.0}, "training": {"selection": "loss"}},
+    3: {
+        "model": {"pseudo_label_lead": 0.0, "encoder_range": [0.0, 1.0]},
+        "training": {"selection": "loss", "jit_compile": True},
+    },
 }
 # An old run does not say which settings its command gave. Where one of these differs, the command was another.
 _TELLING = ["recipe", "seed", "objective.name", "data.heads", "data.labels_per_class"]
 
 
-def of_run(stored: Mapping[str, Any], version: int) -> Settings:
+def upgrade_run_settings(stored: Mapping[str, Any], version: int) -> Settings:
     """The settings of a run of that format, with those that it could not state."""
-    stored = of_file(stored)
-    for later in range(version, FORMAT_VERSION + 1):
+    stored = drop_removed_settings(stored)
+    for later in range(version, FORMAT_VERSION):
         stored = presets.merge(_UNSTATED[later], stored)
     return dict(stored)
 
 
-def of_file(stored: Mapping[str, Any]) -> Settings:
+def drop_removed_settings(stored: Mapping[str, Any]) -> Settings:
     """Any file's settings, without those that are gone."""
     if not isinstance(data := stored.get("data"), Mapping):
         return dict(stored)
     return {**stored, "data": {key: value for key, value in data.items() if key != "reader"}}
 
 
-def record_of(stored: Mapping[str, Any]) -> dict[str, Any]:
+def upgrade_record(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The content of `run.json`, with the keys that an old one lacks."""
     return {"notices": [], "asked": _TELLING, **stored}
 

@@ -1,22 +1,23 @@
-"""How the formats 1 and 2 filled the splits that a user's images lacked. Each gives parts [N] and `reserved` [N]."""
+"""How the formats 1 and 2 filled the splits that a user's images lacked. Each gives parts [N] and `held_out` [N]."""
 
 import hashlib
 import os
-from collections.abc import Mapping
 
 import numpy as np
 
-from ivvae_tf.data.dataset import Split, digests_of
 from ivvae_tf.data.split_names import TEST, TRAIN, VALIDATION
 from ivvae_tf.data.splits import draws_of
+from ivvae_tf.data.table import ImageTable
 
 
-def of_format_1(whole: Split, given: np.ndarray, _: object, holdout: float) -> tuple[np.ndarray, np.ndarray]:
+def format_1_split(table: ImageTable, holdout: float) -> tuple[np.ndarray, np.ndarray]:
     """A share of each class, in the order of a hash of the files' names."""
-    labels, parts = np.stack(list(whole.factors.values()), 1), given.copy()
-    is_labelled, keys = labels.max(1) >= 0, np.random.default_rng(0).random(len(parts))
-    if whole.paths is not None:
-        keys = np.array([hashlib.sha256(os.fsencode(path)).digest()[:8] for path in whole.paths])
+    labels = table.labels
+    parts = table.split.copy()
+    is_labelled = labels.max(1) >= 0
+    keys = np.random.default_rng(0).random(len(parts))
+    if table.info.folder:
+        keys = np.array([hashlib.sha256(os.fsencode(path)).digest()[:8] for path in table.names])
     order = np.argsort(keys, kind="stable")
     if is_labelled.any():
         parts[(parts == TEST) & ~is_labelled] = TRAIN
@@ -35,13 +36,14 @@ def of_format_1(whole: Split, given: np.ndarray, _: object, holdout: float) -> t
     return parts, reserved
 
 
-def of_format_2(
-    whole: Split, given: np.ndarray, groups: Mapping[int, str], holdout: float
-) -> tuple[np.ndarray, np.ndarray]:
+def format_2_split(table: ImageTable, holdout: float) -> tuple[np.ndarray, np.ndarray]:
     """By a hash of each image's content or group, with many identical copies told apart by their names."""
-    labels, draws = np.stack(list(whole.factors.values()), 1), _draws(whole, groups)
-    is_labelled, parts, reserved = labels.max(1) >= 0, given.copy(), given == TEST
-    is_training = given == TRAIN
+    labels = table.labels
+    draws = _draws(table)
+    is_labelled = labels.max(1) >= 0
+    parts = table.split.copy()
+    reserved = parts == TEST
+    is_training = parts == TRAIN
     highest = [draws[is_training & (ids == own)].max() for ids in labels.T for own in set(ids[is_training]) - {-1}]
     is_needed = is_training & np.isin(draws, highest)
     if not (reserved & is_labelled).any():
@@ -59,14 +61,18 @@ def of_format_2(
     return parts, reserved
 
 
-def _draws(whole: Split, groups: Mapping[int, str]) -> np.ndarray:
-    digests = list(map(bytes, digests_of(whole)))
-    if whole.paths is None:
-        draws, names = np.array([int.from_bytes(own[:6]) / 2**48 for own in digests]), range(len(digests))
+def _draws(table: ImageTable) -> np.ndarray:
+    digests = list(map(bytes, table.digests))
+    if table.info.folder:
+        draws = draws_of(digests)
+        names = [path.rpartition("/")[2] for path in table.names]
     else:
-        draws, names = draws_of(digests), [path.rpartition("/")[2] for path in whole.paths]  # type: ignore[assignment]
+        draws = np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
+        names = [str(row) for row in range(len(digests))]
     _, kinds, counts = np.unique(draws, return_inverse=True, return_counts=True)
     common = np.flatnonzero(counts[kinds] > max(3, 0.02 * len(draws))).tolist()
     draws[common] = draws_of(f"{draws[row]} {names[row]}".encode(errors="replace") for row in common)
-    draws[list(groups)] = draws_of(name.encode(errors="replace") for name in groups.values())
+    if table.group_names is not None:
+        is_grouped = table.group_names != ""
+        draws[is_grouped] = draws_of(name.encode(errors="replace") for name in table.group_names[is_grouped])
     return draws

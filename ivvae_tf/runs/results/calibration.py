@@ -1,62 +1,74 @@
 """Fits a run's confidence and its thresholds to labels that are neither learnt from nor tested on."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.latents import head_key
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.evaluation.classes import confidence_needed
 from ivvae_tf.metrics import calibration
-from ivvae_tf.model import IVVAE
-from ivvae_tf.model.answers import Answers
-from ivvae_tf.runs.experiment import Experiment
+from ivvae_tf.probe.probe import Probe
+from ivvae_tf.training.run_batches import calibration_sample
+from ivvae_tf.vae import IVVAE
+from ivvae_tf.vae.predicting import predict
 
-# As many as it takes to show a precision of 99%.
-_ENOUGH_VALIDATION = 100
-# The linear learner's own scale is about right, and a few dozen labels would move it by chance.
-_LEARNER_SPREAD = 0.3
+# As many as it takes to show an accuracy of 99%.
+_ENOUGH_VALIDATION_LABELS = 100
+# The probe's own scale is about right, and a few dozen labels would move it by chance.
+_PROBE_TEMPERATURE_SPREAD = 0.3
 
 
-class _Unseen(NamedTuple):
-    """One head's `logits` [K, C] for `labels` [K] that had no say in them. The last `left_out` are training labels."""
+class UnseenLabels(NamedTuple):
+    """One head's `logits` [K, C] for `labels` [K] that had no say in them.
+
+    The last `cross_validated` of them are training labels, and the others are of the validation split.
+    """
 
     logits: np.ndarray
     labels: np.ndarray
-    left_out: int
+    cross_validated: int
 
 
-def calibrate(experiment: Experiment, model: IVVAE) -> None:
+def unseen_labels(model: IVVAE, table: ImageTable, probe: Probe | None) -> list[UnseenLabels]:
+    """Each head's. Without a probe nothing is cross-validated, since each fold would have to train a network."""
+    sample, sample_labels = calibration_sample(table)
+    sample_logits = [np.zeros((0, size), np.float32) for size in model.latents.class_sizes]
+    if len(sample):
+        sample_logits = list(predict(model, ImageBatch.from_table(sample), with_novelty=False).logits)
+    heads = []
+    for head, (logits, labels) in enumerate(zip(sample_logits, sample_labels.T, strict=True)):
+        unseen = UnseenLabels(logits[labels >= 0], labels[labels >= 0], 0)
+        if probe is not None and len(unseen.labels) < _ENOUGH_VALIDATION_LABELS:
+            rows, more_logits = probe.cross_validated[head]
+            all_labels = np.hstack([unseen.labels, probe.labels[rows, head]])
+            unseen = UnseenLabels(np.vstack([unseen.logits, more_logits]), all_labels, len(rows))
+        heads.append(unseen)
+    return heads
+
+
+def calibrate(model: IVVAE, table: ImageTable, probe: Probe | None) -> None:
     """Sets the model's temperatures. A head with too few labels keeps 1."""
-    if experiment.config.evaluation.calibrate:
-        model.calibration = tuple(
-            calibration.temperature(logits, labels, _LEARNER_SPREAD if left_out else np.inf)
-            for logits, labels, left_out in _unseen(experiment, model)
-        )
+    temperatures = []
+    for unseen in unseen_labels(model, table, probe):
+        spread = _PROBE_TEMPERATURE_SPREAD if unseen.cross_validated else np.inf
+        temperatures.append(calibration.temperature(unseen.logits, unseen.labels, spread))
+    model.calibration = tuple(temperatures)
 
 
-def threshold_scores(experiment: Experiment, model: IVVAE, tested: Answers) -> dict[str, Any]:
-    """Each head's thresholds as they fare on the test split, and how many labels of each kind chose them."""
-    truth, scores = experiment.labels_of(experiment.dataset.test).T, dict[str, Any]()
-    for index, (logits, labels, left_out) in enumerate(_unseen(experiment, model)):
-        head, probs = model.latents.heads[index], special.softmax(logits / model.calibration[index], 1)
+def threshold_scores(model: IVVAE, table: ImageTable, probe: Probe | None, test: ImageTable) -> dict[str, Any]:
+    """Each head's thresholds as they fare on the `test` split, and how many labels of each kind chose them."""
+    scores: dict[str, Any] = {}
+    for index, unseen in enumerate(unseen_labels(model, table, probe)):
+        head = model.latents.heads[index]
+        unseen_probs = special.softmax(unseen.logits / model.calibration[index], 1)
         scores[head_key("confidence_needed", head)] = confidence_needed(
-            truth[index], tested.probs[index], labels, probs
+            test.labels[:, index], test.predicted.probs[index], unseen.labels, unseen_probs
         )
-        scores[head_key("confidence_labels", head)] = {"validation": len(labels) - left_out, "left_out": left_out}
+        scores[head_key("confidence_labels", head)] = {
+            "validation": len(unseen.labels) - unseen.cross_validated,
+            "left_out": unseen.cross_validated,
+        }
     return scores
-
-
-def _unseen(experiment: Experiment, model: IVVAE) -> Iterator[_Unseen]:
-    rows, given = experiment.calibration_labels
-    logits = [np.zeros((0, size), np.float32) for size in model.latents.class_sizes]
-    if len(rows):
-        logits = list(Answers.of(model, experiment.images_of("validation", rows), with_novelty=False).logits)
-    for index, (own, ids) in enumerate(zip(logits, given.T, strict=True)):
-        validated = _Unseen(own[ids >= 0], ids[ids >= 0], 0)
-        if len(validated.labels) >= _ENOUGH_VALIDATION or (left_out := experiment.left_out(model)) is None:
-            yield validated
-        else:
-            more, labels = left_out[index]
-            yield _Unseen(np.vstack([validated.logits, more]), np.hstack([validated.labels, labels]), len(labels))

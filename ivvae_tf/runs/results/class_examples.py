@@ -8,15 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ivvae_tf import report
+from ivvae_tf.analysis.counterfactuals.redrawer import Redrawer, Redrawing
+from ivvae_tf.analysis.photo_inputs import Photo
+from ivvae_tf.analysis.retrieval import learnt_classes
 from ivvae_tf.core.latents import Latents, head_key
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.figures import Figure, photos
-from ivvae_tf.figures.pictures import class_choices, class_name
+from ivvae_tf.figures.pictures import ClassChoice, class_choices, class_name
 from ivvae_tf.report.heads import whole_percent
-from ivvae_tf.runs.results.photo_inputs import Photo
-from ivvae_tf.runs.results.redrawings import Redrawer, Redrawing
-from ivvae_tf.runs.results.survey import Survey
 
-_ACROSS, _NEARLY_ALL = 6, 0.9
+_ACROSS = 6
+_NEARLY_ALL = 0.9
 
 
 class Example(NamedTuple):
@@ -36,22 +38,35 @@ class Example(NamedTuple):
     redrawing: Redrawing
 
 
-def choose(tested: Survey, redrawer: Redrawer, count: int) -> list[Example]:
+class _Candidate(NamedTuple):
+    turn: int
+    row: int
+    predicted: ClassChoice
+    others: list[ClassChoice]
+
+
+def choose(redrawer: Redrawer, table: ImageTable, test: ImageTable, count: int) -> list[Example]:
     """A random photo of each predicted class in turn, each redrawn as a random other class that has been learnt."""
-    model, generator, turns = tested.model, np.random.default_rng(0), []
-    choices = class_choices(model, tested.experiment.learnt_classes)
-    for own in choices:
-        others = [choice for choice in choices if choice.head == own.head and choice is not own]
-        rows = generator.permutation(np.flatnonzero(tested.answers.classes[:, own.head] == own.class_id))
-        turns += [(turn, row, own, others) for turn, row in enumerate(rows[:count]) if others]
+    if table.features is None:
+        return []
+    model = redrawer.model
+    generator = np.random.default_rng(0)
+    choices = class_choices(model, learnt_classes(table))
+    candidates = []
+    for predicted in choices:
+        others = [choice for choice in choices if choice.head == predicted.head and choice is not predicted]
+        rows = generator.permutation(np.flatnonzero(test.predicted.classes[:, predicted.head] == predicted.class_id))
+        candidates += [_Candidate(turn, row, predicted, others) for turn, row in enumerate(rows[:count]) if others]
+    chosen = sorted(candidates, key=lambda candidate: candidate.turn)[:count]
+
     examples = []
-    for _, row, own, others in sorted(sorted(turns, key=lambda turn: turn[0])[:count], key=lambda turn: turn[2].name):
-        photo = photos.shrink(tested.images.photo(row))
+    for _, row, predicted, others in sorted(chosen, key=lambda candidate: candidate.predicted.name):
+        photo = photos.shrink(test.photo(row))
         (redrawing,) = redrawer.redrawn(Photo(photo), [others[generator.integers(len(others))]])
-        saliency = redrawer.explain(photo, own.head, own.class_id)
-        label_id = tested.images.labels[row, own.head]
-        label = class_name(model, np.where(own.ids >= 0, label_id, own.ids)) if label_id >= 0 else None
-        examples.append(Example(tested.images.paths[row], label, own.name, photo, saliency, redrawing))
+        saliency = redrawer.explain(photo, predicted.head, predicted.class_id)
+        label_id = test.labels[row, predicted.head]
+        label = class_name(model, np.where(predicted.ids >= 0, label_id, predicted.ids)) if label_id >= 0 else None
+        examples.append(Example(test.names[row], label, predicted.name, photo, saliency, redrawing))
     return examples
 
 

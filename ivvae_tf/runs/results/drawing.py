@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ivvae_tf import figures
-from ivvae_tf.batches.observed import Observed
+from ivvae_tf.analysis import retrieval
+from ivvae_tf.analysis.counterfactuals import large_photos
+from ivvae_tf.analysis.counterfactuals.redrawer import Redrawer
+from ivvae_tf.analysis.photo_inputs import Photo, loaders_for
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.errors import InputError, check_integer
+from ivvae_tf.core.progress import progress_bar
+from ivvae_tf.data.split_names import TEST
 from ivvae_tf.figures import photos, pictures
-from ivvae_tf.model import IVVAE
-from ivvae_tf.model.answers import Answers
-from ivvae_tf.model.reading import Reader
-from ivvae_tf.redrawing import large_photos
-from ivvae_tf.runs.results.photo_inputs import Photo, loaders_for
-from ivvae_tf.runs.results.redrawings import Redrawer
+from ivvae_tf.vae import IVVAE
+from ivvae_tf.vae.predicting import predict
+from ivvae_tf.vae.reading import Reader
 
-_MOST_IMAGES, _REDRAWN_CLASSES = 100, 8
+_MOST_IMAGES = 100
+_REDRAWN_CLASSES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,18 +46,18 @@ class Subject:
     def photos(self) -> list[np.ndarray]:
         """The chosen images at their own sizes unless they are very large, each uint8 [H, W, C]."""
         loaders = [] if self.given is None else loaders_for(self.model, self.given, self.data_folder)
-        if (chosen := len(loaders) + len(self.indices)) > _MOST_IMAGES:
+        chosen = len(loaders) + len(self.indices)
+        if chosen > _MOST_IMAGES:
             raise InputError(f"A figure holds {_MOST_IMAGES} images at most; {chosen} were chosen.")
         own = [large_photos.working_pixels(load().pixels) for load in loaders]
         if own and not len(self.indices):
             return own
-        experiment = self.redrawer.survey().experiment
-        test = experiment.dataset.test.at_own_size
+        test = self.redrawer.load_table().in_split(TEST)
         rows = [check_integer("Each of --indices", row, 0, len(test) - 1) for row in self.indices]
-        return own + [test.read(row) for row in rows or experiment.example_rows(self.count)]
+        return own + [test.photo(row) for row in rows or retrieval.example_rows(test, self.count)]
 
     @functools.cached_property
-    def images(self) -> Observed:
+    def images(self) -> ImageBatch:
         """The same, as the model takes them."""
         return Reader(self.model).each(self.photos)
 
@@ -74,16 +77,17 @@ def _interpolation(subject: Subject) -> figures.Figure:
 
 
 def _nearest_styles(subject: Subject) -> figures.Figure:
-    survey, choices = subject.redrawer.survey(), pictures.class_choices(subject.model, subject.classes)
-    nearest = survey.nearest_photos(Answers.of(subject.model, subject.images), choices)
-    return photos.nearest_styles(subject.photos, nearest, survey.images)
+    table = subject.redrawer.load_table()
+    choices = pictures.class_choices(subject.model, subject.classes)
+    nearest = retrieval.nearest_styles(table, predict(subject.model, subject.images), choices)
+    return photos.nearest_styles(subject.photos, nearest, table)
 
 
 def _class_changes(subject: Subject) -> figures.Figure:
     choices = pictures.class_choices(subject.model, subject.classes, _REDRAWN_CLASSES)
     rows = [
         [photos.Tile(photo), *(redrawing.tile() for redrawing in subject.redrawer.redrawn(Photo(photo), choices))]
-        for photo in tqdm(map(photos.shrink, subject.photos), total=len(subject.photos), disable=None, leave=False)
+        for photo in progress_bar(map(photos.shrink, subject.photos), total=len(subject.photos))
     ]
     return photos.contact_sheet(
         rows, "Each photo redrawn as each class", ["input", *(choice.name for choice in choices)]
@@ -91,7 +95,8 @@ def _class_changes(subject: Subject) -> figures.Figure:
 
 
 def _evidence(subject: Subject) -> figures.Figure:
-    model, columns = subject.model, []
+    model = subject.model
+    columns = []
     asked = None if subject.classes is None else pictures.class_choices(model, subject.classes)
     for photo, ids in zip(subject.photos, pictures.encode(model, subject.images).class_ids, strict=True):
         predicted = dict(zip((head.name for head in model.latents.heads), ids, strict=True))

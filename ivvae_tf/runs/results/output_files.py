@@ -1,77 +1,96 @@
-"""Writes a run's scores, tables, figures and report, and sums them up for the terminal."""
+"""Writes a run's results: its scores, its tables of predictions, its figures and its report."""
 
+import functools
 import importlib.metadata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ivvae_tf import figures, report
+from ivvae_tf.analysis import audit, retrieval
+from ivvae_tf.analysis.counterfactuals.redrawer import Redrawer
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.config.schema import IN_MEMORY, Config
 from ivvae_tf.core import files
-from ivvae_tf.core.latents import head_key
-from ivvae_tf.data.records import AUTO_PRESET
-from ivvae_tf.labelling.image_set import spelled
-from ivvae_tf.model import IVVAE
+from ivvae_tf.core.latents import Latents, head_key
+from ivvae_tf.data import Dataset
+from ivvae_tf.data.split_names import TEST
+from ivvae_tf.data.table import ImageTable, table_paths
+from ivvae_tf.probe.probe import Probe
 from ivvae_tf.report import galleries, image_map
-from ivvae_tf.runs.config import IN_MEMORY
-from ivvae_tf.runs.experiment import Experiment
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.results import audit, calibration, class_examples, report_figures, scoring, site_scores
-from ivvae_tf.runs.results.redrawings import Redrawer
-from ivvae_tf.runs.results.survey import Survey
+from ivvae_tf.runs.results import class_examples, report_figures
+from ivvae_tf.runs.results.calibration import threshold_scores
+from ivvae_tf.runs.results.scoring import score_model
+from ivvae_tf.runs.results.site_scores import site_scores
+from ivvae_tf.training.run_batches import labels_used
+from ivvae_tf.vae import IVVAE
+from ivvae_tf.vae.predicting import with_predictions
+
+History = Mapping[str, Sequence[float]]
 
 
-def write(experiment: Experiment, model: IVVAE, run: RunDir, history: Mapping[str, Sequence[float]]) -> None:
-    """Writes `metrics.json`, the tables of predictions, the figures and the report."""
-    config, latents, tested = experiment.config, model.latents, Survey(experiment, model, ["test"])
-    whole = Survey(experiment, model)
-    survey, redrawer = whole if experiment.dataset.preset == AUTO_PRESET else None, Redrawer(model, lambda: whole)
-    examples = class_examples.choose(tested, redrawer, config.evaluation.redrawings) if model.backbone else []
-    metrics = _metrics(tested, survey, history, class_examples.scores(examples, latents))
-    metrics |= site_scores.compute(survey, run.read_config()) if survey else {}
-    run.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
+def write_results(
+    folder: RunDir, config: Config, model: IVVAE, table: ImageTable, probe: Probe | None, history: History
+) -> None:
+    """`probe` is the one that the model started from. Of a benchmark, only the test split is predicted."""
+    latents = model.latents
+    predicted_table = functools.cache(functools.partial(with_predictions, model, table))
+    redrawer = Redrawer(model, predicted_table)
+    audit_probe = None
+    if table.info.is_users_own:
+        table = predicted_table()
+        test = table.in_split(TEST)
+        audit_probe = audit.audit_probe(table)
+    else:
+        test = with_predictions(model, table.in_split(TEST))
+    examples = class_examples.choose(redrawer, table, test, config.evaluation.redrawings)
 
-    files.write_table(run.test_predictions_file, _test_table(tested))
-    is_matched = metrics["test"]["classes_matched"]
-    commands = _commands(experiment, run)
+    scores = score_model(config, model, table) | class_examples.scores(examples, latents)
+    if not scores["classes_matched"]:
+        scores |= threshold_scores(model, table, probe, test) | _predicted_counts(table, latents)
+    metrics = _describe_run(folder, config, model, table, history) | {"test": scores}
+    if audit_probe:
+        metrics |= site_scores(table, audit_probe, latents, folder.read_config())
+    folder.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
+    _write_predictions(folder, model, table, test)
+
+    commands = _commands(folder, config, table)
     shown = [class_examples.gallery(examples, latents, commands)]
-    shown += galleries.for_test_images(latents, tested.images, tested.answers, is_matched, redrawer.explain)
+    shown += galleries.for_test_images(latents, test, bool(scores["classes_matched"]), redrawer.explain)
     map_data = None
-    if survey:
-        shown += _label_galleries(survey, commands)
-        audited = audit.table(survey)
-        files.write_table(run.audit_file, audited)
-        points = survey.images.learner.points
-        map_data = image_map.from_audit(audited, latents.heads, points, survey.pixels, not is_matched)
-        if experiment.dataset.folder:
-            table = survey.answers.table(latents, spelled(survey.images.paths), model.sites)
-            files.write_table(run.predictions_file, table.iloc[np.argsort(survey.images.paths)])
+    if audit_probe:
+        shown += _label_galleries(table, audit_probe, latents, commands)
+        audited = audit.audit_frame(table, audit_probe, latents)
+        files.write_table(folder.audit_file, audited)
+        map_data = image_map.from_audit(
+            audited, latents.heads, audit_probe.space.points, table.images.__getitem__, not scores["classes_matched"]
+        )
 
-    drawn, rows = [], experiment.example_rows()
-    for name, figure in report_figures.of_run(tested, survey, rows, metrics["test"], history):
-        drawn.append(report.Picture.from_file(run.figures_folder / name, figure.key))
-        save_figure(figure, drawn[-1].file)
+    test_examples = test.take(retrieval.example_rows(test))
+    pictures = []
+    for name, figure in report_figures.draw_figures(model, table, test_examples, scores, history):
+        pictures.append(report.Picture.from_file(folder.figures_folder / name, figure.key))
+        save_figure(figure, pictures[-1].file)
     if examples:
-        save_figure(class_examples.figure(examples), run.figures_folder / "class_changes.png")
-    title, images = f"{config.objective['name']} on {Path(config.dataset).name}", experiment.images_of("test")[rows]
-    labels = tested.images.labels[rows]
+        save_figure(class_examples.figure(examples), folder.figures_folder / "class_changes.png")
     page = report.render(
-        title,
+        f"{config.objective['name']} on {Path(config.dataset).name}",
         model,
         metrics,
         config.to_toml(),
-        images,
-        drawn,
+        ImageBatch.from_table(test_examples)[:],
+        pictures,
         shown,
-        labels,
+        test_examples.labels,
         history,
-        experiment.learnt_classes,
+        retrieval.learnt_classes(table),
         map_data,
         commands,
     )
-    files.write_text(run.report_file, page)
+    files.write_text(folder.report_file, page)
 
 
 def save_figure(figure: figures.Figure | figures.Animation, path: Path) -> None:
@@ -79,84 +98,83 @@ def save_figure(figure: figures.Figure | figures.Animation, path: Path) -> None:
         figure.savefig(partial)
 
 
-def summary(run: RunDir) -> str:
-    """The main scores, the warnings, and where the files are."""
+def summary(folder: RunDir, version: RunDir) -> str:
+    """The main scores, the warnings, and where the files are. The results in `folder` are those of that `version`."""
     places = {
-        "Report": run.report_file,
-        "Predictions": run.predictions_file,
-        "Audit": run.audit_file,
-        "Figures": run.figures_folder,
-        "Scores": run.metrics_file,
-        "Keras model": run.model_file,
-        "SavedModel": run.serving_folder,
-        "TensorBoard": run.tensorboard_folder,
+        "Report": folder.report_file,
+        "Predictions": folder.predictions_file,
+        "Audit": folder.audit_file,
+        "Figures": folder.figures_folder,
+        "Scores": folder.metrics_file,
+        "Keras model": folder.model_file,
+        "SavedModel": folder.serving_folder,
+        "TensorBoard": version.tensorboard_folder,
     }
     lines = [f"  {name:<20}{path}" for name, path in places.items() if path.exists()]
-    return "\n".join([report.summary(run.read_metrics()), "Files:", *lines])
+    return "\n".join([report.summary(folder.read_metrics()), "Files:", *lines])
 
 
-def _commands(experiment: Experiment, run: RunDir) -> report.Commands | None:
-    """None for data that were given in memory, which no command can reach."""
-    if experiment.config.dataset == IN_MEMORY:
-        return None
-    is_folder = Path(experiment.config.dataset).is_dir() and experiment.dataset.folder
-    data_folder = Path(experiment.config.dataset).absolute() if is_folder else None
-    return report.Commands(run.path.resolve(), data_folder, bool(experiment.config.own_code))
-
-
-def _metrics(
-    tested: Survey, survey: Survey | None, history: Mapping[str, Any], more: Mapping[str, Any]
-) -> dict[str, Any]:
-    experiment, model, dataset = tested.experiment, tested.model, tested.experiment.dataset
-    scores = scoring.scores(experiment, model) | dict(more)
-    if not scores["classes_matched"]:
-        scores |= calibration.threshold_scores(experiment, model, tested.answers)
-        scores |= _answer_counts(survey) if survey else {}
+def _describe_run(folder: RunDir, config: Config, model: IVVAE, table: ImageTable, history: History) -> dict[str, Any]:
+    """What `metrics.json` holds besides scores."""
+    description = Dataset.from_table(table).description
     return {
         "version": importlib.metadata.version("ivvae-tf"),
-        "recipe": experiment.config.recipe,
-        "backbone": model.backbone.source if model.backbone else None,
-        "views": dict(model.backbone.views) if model.backbone else {},
+        "recipe": config.recipe,
+        "backbone": model.extractor.name if model.extractor else None,
+        "views": dict(model.extractor.fusion.view_shares) if model.extractor else {},
         "train_seconds": round(sum(history["seconds"]), 1),
         "kept_epoch": _kept_epoch(history),
-        "notices": list(experiment.notices),
+        "notices": folder.read_record()["notices"],
         "class_names": model.class_names,
-        "labels_used": experiment.labels_used,
-        "held_out": dataset.held_out,
-        "skipped_files": list(dataset.skipped),
-        "data": {**dataset.description.to_dict(), "text": str(dataset.description)},
+        "labels_used": labels_used(table, config),
+        "held_out": table.info.held_out,
+        "skipped_files": list(table.info.skipped),
+        "data": {**description.to_dict(), "text": str(description)},
         "calibration": list(model.calibration),
-        "test": scores,
     }
 
 
-def _kept_epoch(history: Mapping[str, Sequence[float]]) -> int | None:
-    """The epoch whose model the run has, if that is not the last."""
+def _kept_epoch(history: History) -> int | None:
+    """The epoch of the best checkpoint, if that is not the last."""
     kept = history.get("kept_epoch", [np.nan])[-1]
     return int(kept) if kept < len(history["seconds"]) else None
 
 
-def _test_table(tested: Survey) -> pd.DataFrame:
-    latents = tested.model.latents
-    table = tested.answers.table(latents, spelled(tested.images.paths), tested.model.sites)
-    for position, (head, ids) in enumerate(zip(latents.heads, tested.images.labels.T, strict=True), 1):
-        table.insert(position, head_key("true", head), np.array([*head.class_names, ""], object)[ids])
-    return table
+def _predicted_counts(table: ImageTable, latents: Latents) -> dict[str, list[int]]:
+    """How often each class is predicted, over all the images whose label the model has not learnt."""
+    counts = {}
+    for index, head in enumerate(latents.heads if table.predictions else ()):
+        predicted = table.predicted.classes[table.learnable_labels[:, index] < 0, index]
+        counts[head_key("all_predicted_counts", head)] = np.bincount(predicted, minlength=head.size).tolist()
+    return counts
 
 
-def _answer_counts(survey: Survey) -> dict[str, list[int]]:
-    """How often each class is the answer, over all the images whose label the model has not learnt."""
-    columns = zip(survey.model.latents.heads, survey.answers.classes.T, survey.images.learnt_labels.T, strict=True)
-    return {
-        head_key("all_predicted_counts", head): np.bincount(ids[learnt < 0], minlength=head.size).tolist()
-        for head, ids, learnt in columns
-    }
+def _write_predictions(folder: RunDir, model: IVVAE, table: ImageTable, test: ImageTable) -> None:
+    frame = test.predicted.to_frame(model.latents, table_paths(test.names), model.sites)
+    for index, head in enumerate(model.latents.heads):
+        true_names = np.array([*head.class_names, ""], object)[test.labels[:, index]]
+        frame.insert(1 + index, head_key("true", head), true_names)
+    files.write_table(folder.test_predictions_file, frame)
+    if table.predictions and table.info.folder:
+        frame = table.predicted.to_frame(model.latents, table_paths(table.names), model.sites)
+        files.write_table(folder.predictions_file, frame.iloc[np.argsort(table.names)])
 
 
-def _label_galleries(survey: Survey, commands: report.Commands | None) -> Iterator[report.Gallery]:
-    latents, images = survey.model.latents, survey.images
-    if survey.far.any():
-        yield galleries.far(latents, images, survey.answers, survey.worthwhile(galleries.CARDS, survey.far))
-    yield galleries.to_label(latents, images, survey.answers, survey.worthwhile(galleries.CARDS), commands)
-    for index in range(len(latents.heads)):
-        yield galleries.to_check(latents, images, index, survey.doubted(index, len(survey.answers)))
+def _commands(folder: RunDir, config: Config, table: ImageTable) -> report.Commands | None:
+    """None for data that were given in memory, which no command can reach."""
+    if config.dataset == IN_MEMORY:
+        return None
+    is_folder = Path(config.dataset).is_dir() and table.info.folder
+    data_folder = Path(config.dataset).absolute() if is_folder else None
+    return report.Commands(folder.workdir.resolve(), data_folder, bool(config.own_code))
+
+
+def _label_galleries(
+    table: ImageTable, probe: Probe, latents: Latents, commands: report.Commands | None
+) -> Iterator[report.Gallery]:
+    is_far = audit.far_from_labels(table, probe)
+    if is_far.any():
+        yield galleries.far(latents, table, audit.rows_to_label(table, probe, galleries.CARDS, is_far))
+    yield galleries.to_label(latents, table, audit.rows_to_label(table, probe, galleries.CARDS), commands)
+    for head in range(len(latents.heads)):
+        yield galleries.to_check(latents, table, head, audit.label_errors(table, probe, head, len(table)))

@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 import pathvalidate
 
+from ivvae_tf.analysis.photo_inputs import Photo
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.text import decode_file_names
 from ivvae_tf.data.images import provenance
-from ivvae_tf.labelling.image_set import spelled
-from ivvae_tf.runs.results.photo_inputs import Photo
+from ivvae_tf.data.table import table_paths
 
 TABLE = "redrawings.csv"
 _JOB_FILE = ".redrawings.json"
@@ -80,7 +80,7 @@ class RedrawingFolder:
                 partial, "PNG", pnginfo=provenance.redrawing_metadata(mark, description), compress_level=3
             )
         cells = {column: value for column, value in row.items() if column not in ("image", "mask")}
-        return {"file": spelled([name])[0], **cells, "sources": "; ".join(row["sources"])}
+        return {"file": table_paths([name])[0], **cells, "sources": "; ".join(row["sources"])}
 
     def _claim_name(self, stem: str, mark: provenance.Mark) -> str:
         """A name that no row of the table has. Any file of that name is this photo's, from an interrupted job."""

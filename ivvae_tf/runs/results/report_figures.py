@@ -3,27 +3,29 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from ivvae_tf import figures
+from ivvae_tf.analysis import retrieval
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.latents import head_key
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.figures import photos, pictures
-from ivvae_tf.runs.results.survey import Survey
+from ivvae_tf.vae import IVVAE
 
-_PHOTO_ROWS, _PHOTO_CLASSES = 4, 10
+_PHOTO_ROWS = 4
+_PHOTO_CLASSES = 10
 
 
-def of_run(
-    tested: Survey, survey: Survey | None, rows: np.ndarray, scores: Mapping[str, Any], history: Mapping[str, Any]
+def draw_figures(
+    model: IVVAE, table: ImageTable, examples: ImageTable, scores: Mapping[str, Any], history: Mapping[str, Any]
 ) -> Iterator[tuple[str, figures.Figure | figures.Animation]]:
-    """Each figure with its file name. `rows` are the test images to show."""
-    model, images = tested.model, tested.experiment.images_of("test")[rows]
-    classes = {head: ids[: pictures.MOST_CLASSES] for head, ids in tested.experiment.learnt_classes.items()}
-    if survey and model.backbone:
-        some = {head: ids[:_PHOTO_CLASSES] for head, ids in classes.items()}
-        nearest = survey.nearest_photos(tested.answers[rows[:_PHOTO_ROWS]], pictures.class_choices(model, some))
-        shown = [tested.images.photo(row) for row in rows[:_PHOTO_ROWS]]
-        yield "nearest_styles.png", photos.nearest_styles(shown, nearest, survey.images)
+    """Each figure with its file name. `examples` are the test images to show, with their predictions."""
+    images = ImageBatch.from_table(examples)[:]
+    classes = {head: ids[: pictures.MOST_CLASSES] for head, ids in retrieval.learnt_classes(table).items()}
+    if table.features is not None and table.predictions is not None:
+        choices = pictures.class_choices(model, {head: ids[:_PHOTO_CLASSES] for head, ids in classes.items()})
+        shown = examples.take(slice(_PHOTO_ROWS))
+        nearest = retrieval.nearest_styles(table, shown.predicted, choices)
+        yield "nearest_styles.png", photos.nearest_styles(list(map(shown.photo, range(len(shown)))), nearest, table)
     yield "styles.png", figures.styles(model, images, classes)
     yield "reconstructions.png", figures.reconstructions(model, images)
     yield "samples.png", figures.samples(model, classes)
@@ -32,6 +34,7 @@ def of_run(
     if "information" in scores:
         yield "information.png", figures.information_matrix(**scores["information"])
     for head in model.latents.heads:
-        if (key := head_key("confusion", head)) in scores:
+        key = head_key("confusion", head)
+        if key in scores:
             yield f"{key}.png", figures.confusion_matrix(scores[key], head.class_names)
     yield "learning_curves.png", figures.learning_curves(history)

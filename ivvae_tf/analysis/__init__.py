@@ -1,0 +1,1 @@
+"""What reads a trained model or a probe: predictions, active learning, label errors, saliency and counterfactuals."""

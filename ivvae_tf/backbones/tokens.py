@@ -1,0 +1,48 @@
+"""What a network gives at a layer, and what every network offers to a `Backbone`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import tensorflow as tf
+
+LAST_LAYER = -1
+
+
+class Tokens(NamedTuple):
+    """One layer's outputs for B images.
+
+    Attributes:
+        class_token: [B, width], or None if the network has none.
+        patches: [B, P, width], a grid over the image, row by row.
+    """
+
+    class_token: tf.Tensor | None
+    patches: tf.Tensor
+
+
+class Network(Protocol):
+    """A pretrained network in two parts. Only the trunk's output and the layers of the tail are ever pooled."""
+
+    @property
+    def depth(self) -> int:
+        """How many layers give tokens."""
+
+    @property
+    def has_class_token(self) -> bool: ...
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of its input."""
+
+    @property
+    def architecture(self) -> str:
+        """Whatever decides its outputs besides the weights and the size."""
+
+    def trunk(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
+        """The early layers' output for standardised images [B, *size, 3]."""
+
+    def tail(self, hidden: tf.Tensor, layers: Sequence[int], portable: bool = True) -> dict[int, Tokens]:
+        """The tokens at those layers, which are indexed as a list is, from the trunk's output."""
+
+    def blank_tokens(self) -> Tokens:
+        """Zeros in the shapes of one image's tokens."""

@@ -1,0 +1,165 @@
+"""Gives a user's images their final splits, and says what that decided."""
+
+import numpy as np
+
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.data import checks, class_names, splits
+from ivvae_tf.data.findings import Findings, counted, some
+from ivvae_tf.data.images import image_files
+from ivvae_tf.data.labels import UNLABELLED
+from ivvae_tf.data.options import Options
+from ivvae_tf.data.related import duplicates as near_duplicates
+from ivvae_tf.data.split_names import NAMES, TEST, TRAIN, VALIDATION
+from ivvae_tf.data.table import ImageTable
+
+
+def find_duplicates(table: ImageTable) -> ImageTable:
+    """With the `duplicates` column filled in."""
+    if table.thumbnails is None or table.duplicates is not None:
+        return table
+    _, numbers = np.unique(near_duplicates.find_duplicates(table.thumbnails), return_inverse=True)
+    return table.replace(duplicates=numbers)
+
+
+def assign_splits(table: ImageTable, options: Options, earlier_sides: np.ndarray | None = None) -> ImageTable:
+    """The table with its final splits, sorted by them.
+
+    Args:
+        table: with the splits that its source gave.
+        options: those of the reading.
+        earlier_sides: for each image, the `splits.Side` that it is to keep; [N].
+    """
+    if table.info.is_users_own:
+        try:
+            table = _hold_out(table, options, earlier_sides)
+        except InputError as error:
+            if not table.info.skipped:
+                raise
+            raise InputError(f"{error}\n{image_files.describe_skipped(table.info.skipped)}") from error
+    return name_clusters(table, options).sorted_by_split()
+
+
+def name_clusters(table: ImageTable, options: Options) -> ImageTable:
+    """Where no image has a label, the classes to look for are numbered."""
+    if not options.classes or any((class_ids >= 0).any() for class_ids in table.factors.values()):
+        return table
+    class_names.check_count("data.classes", options.classes)
+    numbers = [str(number) for number in range(options.classes)]
+    return table.with_info(value_names=dict.fromkeys(table.info.value_names, numbers))
+
+
+def _hold_out(given: ImageTable, options: Options, earlier_sides: np.ndarray | None) -> ImageTable:
+    findings = Findings()
+    findings.add(given.info.findings)
+    checks.check_images(given.images, given.split, given.is_labelled, findings)
+    if not options.allow_unlabelled:
+        checks.check_labels(given.factors, given.split, given.info.value_names, options, findings)
+
+    given = find_duplicates(given)
+    assert given.duplicates is not None
+    if earlier_sides is None:
+        earlier_sides = np.full(len(given), splits.Side.UNKNOWN)
+    groups = {} if given.group_names is None else {row: name for row, name in enumerate(given.group_names) if name}
+    division = splits.divide(
+        given.split, given.labels, given.digests, given.duplicates, groups, options.holdout, earlier_sides
+    )
+    factors = {head: np.where(division.unscored, UNLABELLED, ids) for head, ids in given.factors.items()}
+    table = given.replace(split=division.parts, held_out=division.reserved, factors=factors)
+
+    _note_duplicates(given, table, findings)
+    _note_conflicts(given, findings)
+    _note_holdout(given, table, division, options.holdout, findings)
+    _note_groups(table, findings)
+    return table.with_info(held_out=division.is_made, findings=findings)
+
+
+def _of_head(table: ImageTable, head: str) -> str:
+    return f" of {head!r}" if len(table.factors) > 1 else ""
+
+
+def _note_duplicates(given: ImageTable, table: ImageTable, findings: Findings) -> None:
+    """Names the duplicates that have left the split that they were given."""
+    duplicates = given.duplicates
+    assert duplicates is not None
+    in_training = duplicates[given.split == TRAIN]
+    repeated = len(in_training) - len(np.unique(in_training))
+    findings.duplicates["train"] = repeated
+    if repeated:
+        findings.notices.append(
+            f"Copies of another training image: {repeated:,}. Copies lie on one side of each split."
+        )
+    for split in (VALIDATION, TEST):
+        name = NAMES[split]
+        is_given = given.split == split
+        rows = np.flatnonzero(is_given & np.isin(duplicates, duplicates[given.split < split]))
+        findings.duplicates[name] = len(rows)
+        if len(rows):
+            verb = "are" if len(rows) > 1 else "is"
+            elsewhere = "training" if (table.split[rows] == TRAIN).all() else "training or validation"
+            findings.warnings.append(
+                f"Of {counted(is_given.sum(), f'{name} image')}, {len(rows):,} {verb} also in {elsewhere}: "
+                f"{some(given.names[rows], 10)}. Such copies would flatter the {name} scores, which leave them out."
+            )
+
+
+def _note_conflicts(given: ImageTable, findings: Findings) -> None:
+    """Names the duplicates whose labels differ."""
+    duplicates = given.duplicates
+    assert duplicates is not None
+    for head, class_ids in given.factors.items():
+        rows = np.flatnonzero(class_ids >= 0)
+        rows = rows[np.argsort(duplicates[rows], kind="stable")]
+        first, second = rows[:-1], rows[1:]
+        differ = (duplicates[first] == duplicates[second]) & (class_ids[first] != class_ids[second])
+        if not differ.any():
+            continue
+        names = given.info.value_names[head]
+        examples = []
+        for pair in np.column_stack([first, second])[differ][:5]:
+            examples.append(" but ".join(f"{given.names[row]!r} is {names[class_ids[row]]!r}" for row in pair))
+        count = counted(len(np.unique(duplicates[second][differ])), "image")
+        findings.warnings.append(
+            f"Copies of {count} have labels{_of_head(given, head)} that conflict: {'; '.join(examples)}. Correct those."
+        )
+
+
+def _note_holdout(
+    given: ImageTable, table: ImageTable, division: splits.Sides, holdout: float, findings: Findings
+) -> None:
+    is_labelled = table.is_labelled
+    if not is_labelled.any():
+        return
+    unlabelled_tests = int(np.sum((given.split == TEST) & ~is_labelled & ~division.unscored))
+    if unlabelled_tests:
+        findings.notices.append(
+            f"The test split has {counted(unlabelled_tests, 'image')} with no label, which training uses."
+        )
+    for head, class_ids in table.factors.items():
+        on_training_side = class_ids[table.learnable]
+        is_borrowed = division.lent & (class_ids >= 0) & ~np.isin(class_ids, on_training_side)
+        if is_borrowed.any():
+            classes = [table.info.value_names[head][class_id] for class_id in np.unique(class_ids[is_borrowed])]
+            findings.warnings.append(
+                f"Training borrows {counted(is_borrowed.sum(), 'label')} from the held-out side, where all the labels "
+                f"of a class{_of_head(table, head)} lie ({some(classes)}). They go back once the class has a label on "
+                "the training side."
+            )
+    if holdout and not is_labelled[table.is_test].any():
+        findings.warnings.append("No label lies on the held-out side, so no error is measured. Label more images.")
+
+
+def _note_groups(table: ImageTable, findings: Findings) -> None:
+    if table.group_names is None:
+        return
+    is_labelled = table.is_labelled
+    trained = set(table.group_names[is_labelled & (table.split == TRAIN)]) - {""}
+    tested = set(table.group_names[is_labelled & table.is_test]) - {""}
+    findings.notices.append(
+        f"Labels come from {counted(len(trained), 'group')} in training and {len(tested):,} in test."
+    )
+    both = trained & tested
+    if both:
+        findings.warnings.append(
+            f"Both training and test have labels from {counted(len(both), 'group')}: {some(sorted(both))}. "
+            "That flatters the test scores."
+        )

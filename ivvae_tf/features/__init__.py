@@ -1,0 +1,1 @@
+"""Feature extraction: pooled features of frozen backbones, behind one cached call."""

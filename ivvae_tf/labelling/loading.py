@@ -1,0 +1,78 @@
+"""Reads a folder for labelling, as `train` will read it, and fits the probe that guides the labelling."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from ivvae_tf.config.resolve import resolve
+from ivvae_tf.config.schema import IN_MEMORY
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.findings import DataWarning
+from ivvae_tf.data.holdout import assign_splits
+from ivvae_tf.data.images import image_files, storage
+from ivvae_tf.data.options import Options
+from ivvae_tf.data.reading import read_images
+from ivvae_tf.data.records import Records
+from ivvae_tf.data.sources import folders, mnist, parquet
+from ivvae_tf.data.table import ImageTable
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.probe.probe import Probe
+
+_THUMBNAIL_SIDE = 16
+
+# From labels [N, heads] of a table's images to a probe on all those images.
+FitProbe = Callable[[np.ndarray], Probe]
+
+
+def load_table(folder: Path, options: Options) -> tuple[ImageTable, Options]:
+    """The folder's images in the order of their paths, and the options with which `train` reads them alike.
+
+    The splits are those that the folder gives. An image that only stands in for validation goes back to training
+    once it has a label, and a held-out one is tested on only then.
+    """
+    if mnist.is_idx_folder(folder) or parquet.with_images(folder):
+        raise InputError(f"--dataset must be a folder of image files, and {folder} holds IDX or parquet files.")
+    records, options = _read_records(folder, options.changed(allow_unlabelled=True))
+    given = read_images(records, options)
+    # Most of the later warnings are about having too few labels, which is why the user is here.
+    for finding in given.info.findings.warnings:
+        warnings.warn(finding, DataWarning, stacklevel=2)
+    if given.info.skipped:
+        warnings.warn(image_files.describe_skipped(given.info.skipped), DataWarning, stacklevel=2)
+    table = assign_splits(given, options)
+    table = table.take(np.argsort(table.names))
+    return table.replace(split=given.split[np.argsort(given.names)]), options
+
+
+def probe_fitter(table: ImageTable, options: Options, backbone: str = "auto") -> FitProbe:
+    """With a backbone each fit weights the views anew, as `train` would for those labels."""
+    config = resolve({"dataset": IN_MEMORY, "model": {"backbone": backbone}}, table.sorted_by_split())
+    if config.model.backbone == "none":
+        probe = Probe.from_features(_thumbnails(table), table.labels, table.class_sizes, table.fold_groups)
+        return probe.with_labels
+    extractor = FeatureExtractor.load(config.model.backbone, config.model.backbone_size)
+    features = extractor.replace(cache_dir=options.cache_dir)(table.originals)
+    return lambda labels: Probe.fit(features, table.replace(drawn_labels=labels), rows=slice(None))
+
+
+def _read_records(folder: Path, options: Options) -> tuple[Records, Options]:
+    """The records, and options that say whether the folders are classes, so that later labels cannot change it."""
+    contents = folders.Contents.scan(folder, options)
+    records = contents.records(options)
+    layout = contents.layout
+    folder_names = set(layout.labels) - {""}
+    if folder_names or layout.is_chosen:
+        classes = next(iter(records.value_names.values()))
+        are_classes = layout.is_chosen or not folder_names.isdisjoint(classes)
+        options = options.changed(class_folders=layout.level if are_classes else "none")
+    return records, options
+
+
+def _thumbnails(table: ImageTable) -> np.ndarray:
+    """Features [N, F] for want of a backbone. At this size a small shift hardly changes them."""
+    size = (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
+    small = [tf.image.resize(chunk, size, "area") for chunk in storage.chunks(table.images)]
+    return np.concatenate(small).reshape(len(table), -1) / 255

@@ -1,1 +1,0 @@
-"""The linear learner on fixed features."""

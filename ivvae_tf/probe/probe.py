@@ -1,0 +1,165 @@
+"""The linear probe that training, the labelling page and the audit share."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ivvae_tf.data.split_names import TRAIN
+from ivvae_tf.data.table import ImageTable
+from ivvae_tf.probe import clusters, coverage, propagation
+from ivvae_tf.probe.domains import DomainCorrection
+from ivvae_tf.probe.folds import NO_FOLD, assign_folds
+from ivvae_tf.probe.fusion import fit_fusion
+from ivvae_tf.probe.pooled import Fusion, PooledFeatures
+from ivvae_tf.probe.propagation import LinearClassifier
+from ivvae_tf.probe.space import FeatureSpace
+
+_CALIBRATION_FOLDS = 10
+
+
+class CrossValidated(NamedTuple):
+    """K labelled `rows` [K], and the `logits` [K, C] that each gets when its group's labels are hidden."""
+
+    rows: np.ndarray
+    logits: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    """A semi-supervised linear classifier for each head, on the features of N images. Results are computed on demand.
+
+    Attributes:
+        space: the features that the classifiers read, which are fused and corrected.
+        labels: class ids [N, heads], with -1 for none.
+        class_sizes: the number of classes of each head.
+        groups: a number [N] that related images share. They share a fold.
+        domain_correction: how the sites were taken out of the features, if there are sites.
+        fusion: how `fit` fused the features.
+        table_features: the fused features of every image in the table that `fit` was given, before any correction.
+        seed: of the clusters that stand in for the classes of a head without labels.
+    """
+
+    space: FeatureSpace
+    labels: np.ndarray
+    class_sizes: Sequence[int]
+    groups: np.ndarray
+    domain_correction: DomainCorrection | None = None
+    fusion: Fusion | None = None
+    table_features: np.ndarray | None = None
+    seed: int = 0
+
+    @classmethod
+    def fit(
+        cls,
+        features: PooledFeatures,
+        table: ImageTable,
+        fusion: Fusion | Mapping[str, float] | None = None,
+        *,
+        rows: slice | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Fuses the pooled features of a table's images, takes out its sites, and learns from its training labels.
+
+        Args:
+            features: of all the table's images.
+            table: with the labels, groups and sites.
+            fusion: a fitted one, or each view's share. By default the labels choose the shares.
+            rows: the images to learn from. By default the training split.
+            seed: of the clusters for a head without labels.
+        """
+        rows = table.rows_of_split(TRAIN) if rows is None else rows
+        own = table.take(rows)
+        if not isinstance(fusion, Fusion):
+            fusion = cls.choose_fusion(features, table, fusion, rows)
+        fused = features.fuse(fusion)
+        site_count = len(table.info.site_names)
+        probe = cls.from_features(
+            fused[rows], own.training_labels, own.class_sizes, own.fold_groups, own.site_ids, site_count, seed
+        )
+        return dataclasses.replace(probe, fusion=fusion, table_features=fused)
+
+    @staticmethod
+    def choose_fusion(
+        features: PooledFeatures,
+        table: ImageTable,
+        view_shares: Mapping[str, float] | None = None,
+        rows: slice | None = None,
+    ) -> Fusion:
+        """The first step of `fit`, which reads only a sample of the features."""
+        rows = table.rows_of_split(TRAIN) if rows is None else rows
+        own = table.take(rows)
+        return fit_fusion(features.take(rows), own.training_labels, own.fold_groups, own.site_ids, view_shares)
+
+    @classmethod
+    def from_features(
+        cls,
+        features: np.ndarray,
+        labels: np.ndarray,
+        class_sizes: Sequence[int],
+        groups: np.ndarray | None = None,
+        sites: np.ndarray | None = None,
+        site_count: int = 0,
+        seed: int = 0,
+    ) -> Self:
+        """On features [N, F] that need no fusion. `sites` are ids [N] among `site_count`, with -1 for unknown."""
+        if groups is None:
+            groups = np.random.default_rng(0).permutation(len(labels))
+        correction = None
+        if sites is not None and site_count:
+            correction = DomainCorrection.fit(features, sites, site_count, labels)
+            features = correction.apply(features, sites)
+        return cls(FeatureSpace.build(features), labels, class_sizes, groups, correction, seed=seed)
+
+    def with_labels(self, labels: np.ndarray, class_sizes: Sequence[int] | None = None) -> Self:
+        """On the same features, which costs nothing."""
+        return dataclasses.replace(self, labels=labels, class_sizes=class_sizes or self.class_sizes)
+
+    @functools.cached_property
+    def classifiers(self) -> list[LinearClassifier]:
+        """Each head's. One without any label takes clusters for its classes."""
+        classifiers = []
+        for class_ids, size in zip(self.labels.T, self.class_sizes, strict=True):
+            if (class_ids < 0).all():
+                class_ids = clusters.label_cluster_centres(self.space.points, size, self.seed)
+            classifiers.append(propagation.fit_classifier(self.space, class_ids, size))
+        return classifiers
+
+    @functools.cached_property
+    def probs(self) -> list[np.ndarray]:
+        """Each head's probabilities [N, C] of the probe's own images."""
+        return [classifier.probs(self.space.features) for classifier in self.classifiers]
+
+    @functools.cached_property
+    def quick_probs(self) -> list[np.ndarray]:
+        """Near `probs`, and fast enough to follow every new label. They are even until two classes have labels."""
+        heads = zip(self.labels.T, self.class_sizes, strict=True)
+        return [propagation.quick_probs(self.space, class_ids, size) for class_ids, size in heads]
+
+    @functools.cached_property
+    def cross_validated(self) -> list[CrossValidated]:
+        """Each head's logits for its training labels, from ten folds."""
+        return [self.cross_validate(head, _CALIBRATION_FOLDS) for head in range(len(self.class_sizes))]
+
+    def cross_validate(self, head: int, fold_count: int) -> CrossValidated:
+        """Hides each fold's labels in turn. Its images stay, as unlabelled ones."""
+        class_ids = self.labels[:, head]
+        folds = assign_folds(class_ids, self.groups, fold_count)
+        rows = np.flatnonzero(folds != NO_FOLD)
+        logits = np.empty((len(rows), self.class_sizes[head]), np.float32)
+        for fold in np.unique(folds[rows]):
+            visible = np.where(folds == fold, -1, class_ids)
+            classifier = propagation.fit_classifier(self.space, visible, self.class_sizes[head])
+            logits[folds[rows] == fold] = classifier.logits(self.space.features[folds == fold])
+        return CrossValidated(rows, logits)
+
+    @functools.cached_property
+    def far_from_labels(self) -> np.ndarray:
+        """Bool [N]: the images that lie far from every label of some head, if they are a sizeable part."""
+        return np.any([coverage.far_from_labels(self.space, class_ids) for class_ids in self.labels.T], 0)
+
+    def centroids(self, most: int) -> list[np.ndarray]:
+        """Two sets [K, F]. An image's distance from the nearest centroid is its out-of-distribution score."""
+        return clusters.fit_centroids(self.space, most)

@@ -1,0 +1,209 @@
+"""Label propagation: a linear classifier from a few labels and the geometry of all the images.
+
+A ridge regression on the labels gives every image a pseudo-label. The pseudo-labels spread over the kNN graph, and the
+regression is fitted again to labels and pseudo-labels together. Least squares on class indicators finds the directions
+of linear discriminant analysis, so each round acts as a step of EM for classes that share one covariance.
+
+Every function takes `labels` as class ids [N], with -1 for an image that has none.
+"""
+
+import dataclasses
+import warnings
+
+import numpy as np
+import scipy.special
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from ivvae_tf.probe.space import FeatureSpace, NeighbourGraph, with_bias_column
+
+# The logit of a class that no label shows.
+NEVER = -20
+# A labelled image is moved this far toward its neighbours, which takes away some of what is its own alone.
+_SMOOTHING = 0.3
+_RIDGE = 0.05
+_RIDGE_PER_LABEL = 0.0005
+_BIAS_RIDGE = 0.001
+# A regression that looks for label errors must follow the wrong labels less.
+_LEAVE_ONE_OUT_RIDGE = 1.0
+_LEAVE_ONE_OUT_BIAS_RIDGE = 0.02
+_ROUNDS = 2
+_PROPAGATION_STEPS = 3
+_PSEUDO_LABEL_SHARPNESS = 2.0
+# At 1 the pseudo-labels would be pushed to even class shares, which users' images seldom have.
+_BALANCING_POWER = 0.1
+# All the pseudo-labels together weigh as much as this many labels a class, so that many labels outvote them.
+_PSEUDO_LABEL_WEIGHT = 50
+_MIN_LOGISTIC_LABELS = 250
+_MAX_LOGISTIC_LABELS = 10_000
+_LOGISTIC_STEPS = 20
+_EPSILON = 1e-12
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearClassifier:
+    """Class logits as `features @ weights + bias`, with `weights` [F, C] and `bias` [C]."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """[N, C], of features [N, F]."""
+        return features @ self.weights + self.bias
+
+    def probs(self, features: np.ndarray) -> np.ndarray:
+        """[N, C], of features [N, F]."""
+        return scipy.special.softmax(self.logits(features), -1)
+
+    def reweighted(self, class_weights: np.ndarray) -> "LinearClassifier":
+        """As if each class's labels had those weights [C], which by Bayes's rule multiply its odds."""
+        shift = np.log(np.maximum(class_weights, np.exp(NEVER)))
+        return LinearClassifier(self.weights, (self.bias + shift).astype(np.float32))
+
+
+def can_learn(labels: np.ndarray) -> bool:
+    """Whether the labels show two classes or more."""
+    return len(np.unique(labels[labels >= 0])) >= 2
+
+
+def fit_classifier(space: FeatureSpace, labels: np.ndarray, classes: int) -> LinearClassifier:
+    """The classifier of features. A class with no label is never chosen."""
+    of_points = _fit_on_points(space, labels, classes)
+    weights = space.axes @ of_points.weights
+    classifier = LinearClassifier(weights, of_points.bias - space.mean @ weights)
+    return _blend_with_logistic(classifier, space.features, labels)
+
+
+def quick_probs(space: FeatureSpace, labels: np.ndarray, classes: int) -> np.ndarray:
+    """The probabilities [N, classes] of the space's own images, fast enough for a refit after every label.
+
+    It leaves out the logistic regression, which only many labels bring on. Until two classes have labels, all classes
+    are equally likely.
+    """
+    if not can_learn(labels):
+        return np.full((len(labels), classes), 1 / max(classes, 1), np.float32)
+    return _fit_on_points(space, labels, classes).probs(space.points)
+
+
+def complete_labels(space: FeatureSpace, labels: np.ndarray) -> np.ndarray:
+    """Each image's label, or a pseudo-label where it has none; [N]."""
+    pseudo_labels = quick_probs(space, labels, labels.max() + 1).argmax(1)
+    return np.where(labels >= 0, labels, pseudo_labels)
+
+
+def leave_one_out_scores(space: FeatureSpace, rows: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
+    """For the labelled `rows` [K], in ascending order, what the regression says of each without its label; [K, C].
+
+    This stops before the pseudo-labels, since they would spread a wrong label. One fit gives every row exactly.
+    """
+    inputs = _smoothed_inputs(space, rows).astype(float)
+    class_sizes = np.bincount(class_ids)
+    targets = np.eye(len(class_sizes))[class_ids]
+    # Classes weigh alike, or every label of a rare class would look wrong.
+    weighted = inputs * (class_sizes.mean() / class_sizes[class_ids])[:, None]
+    ridge = _ridge(space, _LEAVE_ONE_OUT_RIDGE, _LEAVE_ONE_OUT_BIAS_RIDGE)
+    influence = weighted @ np.linalg.inv(weighted.T @ inputs + ridge)
+    leverage = (inputs * influence).sum(1, keepdims=True)
+    fitted = inputs @ (influence.T @ targets)
+    return (fitted - leverage * targets) / (1 - leverage)
+
+
+def _fit_on_points(space: FeatureSpace, labels: np.ndarray, classes: int) -> LinearClassifier:
+    """The classifier of principal components."""
+    seen = np.unique(labels[labels >= 0])
+    weights = np.zeros((space.points.shape[1], classes), np.float32)
+    bias = np.zeros(classes, np.float32)
+    if len(seen):
+        bias[:] = NEVER
+        bias[seen] = 0
+    if len(seen) > 1:
+        among_seen = np.where(labels >= 0, np.searchsorted(seen, labels), -1)
+        solution = _propagate(space, among_seen, len(seen))
+        solution -= solution.mean(1, keepdims=True)
+        solution *= _logit_scale(int(np.sum(labels >= 0)))
+        weights[:, seen] = solution[:-1]
+        bias[seen] = solution[-1]
+    return LinearClassifier(weights, bias)
+
+
+def _propagate(space: FeatureSpace, labels: np.ndarray, classes: int) -> np.ndarray:
+    """The weights and, in the last row, the bias [K + 1, C] that predict class indicators from the points."""
+    graph = space.graph
+    rows = np.flatnonzero(labels >= 0)
+    inputs = _smoothed_inputs(space, rows)
+    system = inputs.T @ inputs + _ridge(space, _RIDGE + _RIDGE_PER_LABEL * len(rows), _BIAS_RIDGE)
+    from_labels = inputs.T @ np.eye(classes, dtype=np.float32)[labels[rows]]
+    solution = np.linalg.solve(system, from_labels)
+
+    weight = min(_PSEUDO_LABEL_WEIGHT * classes, int(np.sum(labels < 0)))
+    if not weight:
+        return solution
+    system += weight * graph.moments
+    for _ in range(_ROUNDS):
+        scores = graph.inputs @ solution.astype(np.float32)
+        pseudo_labels = _pseudo_labels(graph, scores, labels[graph.rows])
+        from_pseudo_labels = weight / len(pseudo_labels) * (graph.inputs.T @ pseudo_labels)
+        solution = np.linalg.solve(system, from_labels + from_pseudo_labels)
+    return solution
+
+
+def _pseudo_labels(graph: NeighbourGraph, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Class probabilities [M, C] on which the regression's scores [M, C], the neighbours and the labels [M] agree."""
+    labelled = np.flatnonzero(labels >= 0)
+    one_hot = np.eye(scores.shape[1], dtype=np.float32)[labels[labelled]]
+    scores = scores - scores.mean(1, keepdims=True)
+    probs = scipy.special.softmax(scores * (_PSEUDO_LABEL_SHARPNESS / (scores.std() + _EPSILON)), 1)
+    probs[labelled] = one_hot
+    for _ in range(_PROPAGATION_STEPS):
+        probs = graph.averaging @ probs
+        probs[labelled] = one_hot
+    sharpened = _normalise(probs**2)
+    return _normalise(sharpened / (sharpened.mean(0) + _EPSILON) ** _BALANCING_POWER)
+
+
+def _blend_with_logistic(classifier: LinearClassifier, features: np.ndarray, labels: np.ndarray) -> LinearClassifier:
+    """Mixes in a logistic regression, which makes better use of many labels than least squares does."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))[:_MAX_LOGISTIC_LABELS]
+    seen = np.unique(labels[labels >= 0])
+    if len(rows) < _MIN_LOGISTIC_LABELS or len(seen) < 2 or len(np.unique(labels[rows])) < len(seen):
+        return classifier
+    scaler = StandardScaler(copy=False)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        standardised = scaler.fit_transform(features[rows])
+        logistic = LogisticRegression(C=0.03, max_iter=_LOGISTIC_STEPS).fit(standardised, labels[rows])
+    # Of two classes, it gives only the second's lead over the first.
+    missing = len(seen) - len(logistic.coef_)
+    logistic_weights = np.pad(logistic.coef_ / scaler.scale_, [(missing, 0), (0, 0)]).T
+    logistic_bias = np.pad(logistic.intercept_, (missing, 0)) - scaler.mean_ @ logistic_weights
+
+    share = min(len(rows) / (len(rows) + 1000), 0.6)
+    weights = classifier.weights.copy()
+    bias = classifier.bias.copy()
+    weights[:, seen] += share * (logistic_weights - weights[:, seen])
+    bias[seen] += share * (logistic_bias - bias[seen])
+    return LinearClassifier(weights, bias)
+
+
+def _smoothed_inputs(space: FeatureSpace, rows: np.ndarray) -> np.ndarray:
+    """What the regression reads of the labelled `rows` [K], which are in ascending order."""
+    graph = space.graph
+    inputs = with_bias_column(space.points[rows])
+    is_labelled_node = np.isin(graph.rows, rows)
+    positions = np.searchsorted(rows, graph.rows[is_labelled_node])
+    inputs[positions] += _SMOOTHING * graph.smoothing_steps[is_labelled_node]
+    return inputs
+
+
+def _ridge(space: FeatureSpace, of_weights: float, of_bias: float) -> np.ndarray:
+    return np.diag([of_weights] * space.points.shape[1] + [of_bias])
+
+
+def _logit_scale(label_count: int) -> float:
+    """Turns the regression's scores into logits. It follows the scale that gave unseen photos the best likelihood."""
+    return min(1.8 * float(np.log1p(label_count / 2)), 10.0)
+
+
+def _normalise(values: np.ndarray) -> np.ndarray:
+    return values / values.sum(1, keepdims=True)

@@ -1,0 +1,134 @@
+"""The steps of a run before training, where a new version and a resumed one differ."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+
+from ivvae_tf.backbones.pretrained_files import is_function
+from ivvae_tf.config.label_budget import draw_labels
+from ivvae_tf.config.resolve import resolve
+from ivvae_tf.config.schema import Config, flatten
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.table import ImageTable
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.probe.fusion import check_view_shares
+from ivvae_tf.probe.pooled import Fusion
+from ivvae_tf.probe.probe import Probe
+from ivvae_tf.runs.folder import RunDir
+from ivvae_tf.runs.manifest import Manifest
+from ivvae_tf.runs.migrate import old_folder
+from ivvae_tf.runs.planning import Plan, asked_keys, local_backbone_digest
+from ivvae_tf.runs.request import Request, reading_options
+from ivvae_tf.training.building import build_model
+from ivvae_tf.training.run_batches import style_targets
+from ivvae_tf.vae import IVVAE
+
+
+def resolve_run(request: Request, plan: Plan) -> tuple[Config, ImageTable]:
+    """The run's settings, and its table with the labels that training may see."""
+    if plan.manifest:
+        return _resumed_config(request, plan), plan.table
+    config = resolve(request.settings, plan.table)
+    table = draw_labels(plan.table, config)
+    is_read_too_small = table.images[:1].shape[1:] != config.model.image_shape
+    if config.model.backbone != "none" and table.info.is_users_own and is_read_too_small:
+        # Thumbnails are drawn larger than they were read. Read them as a resumed run and `predict` will.
+        table = Manifest.from_table(table).restore(request.source, reading_options(config), config.data.heads)
+    return config, table
+
+
+def load_extractor(request: Request, plan: Plan, config: Config) -> FeatureExtractor | None:
+    """A stored model lends its backbones where it can, so that resuming and training again need no hub."""
+    settings = config.model
+    if settings.backbone == "none":
+        return None
+    extractor = _stored_extractor(plan, config) or FeatureExtractor.load(settings.backbone, settings.backbone_size)
+    side = extractor.backbones[0].size[0]
+    asked_side = request.config.model.backbone_size
+    if asked_side not in (None, side):
+        raise InputError(f"{extractor.name} cannot see images at {asked_side} pixels. It can at {side}.")
+    if isinstance(settings.views, dict):
+        check_view_shares(settings.views, extractor.views)
+    return extractor.with_augmentation(settings.augmentation).replace(cache_dir=config.data.cache_dir)
+
+
+def check_model_settings(config: Config, table: ImageTable, extractor: FeatureExtractor | None) -> None:
+    """Raises for whatever is wrong with the settings, before features are computed or the folder is made."""
+    style_targets(table, config)
+    if extractor:
+        build_model(config, table, extractor)
+
+
+def given_fusion(config: Config, extractor: FeatureExtractor) -> Fusion | Mapping[str, float] | None:
+    """What `Probe.fit` need not choose: a stored model's fusion, or the views' shares in the settings."""
+    if extractor.fusion.view_shares or config.model.views == "fixed":
+        return extractor.fusion
+    return config.model.views if isinstance(config.model.views, dict) else None
+
+
+def adopt_probe(
+    probe: Probe, config: Config, table: ImageTable, extractor: FeatureExtractor
+) -> tuple[Config, ImageTable, FeatureExtractor]:
+    """Each of the three, with what loading the backbones and fitting the probe have settled."""
+    assert probe.fusion is not None
+    views = dict(probe.fusion.view_shares) if config.model.views == "auto" else config.model.views
+    model = config.model.changed(views=views, backbone_size=extractor.backbones[0].size[0])
+    return (
+        config.changed(model=model),
+        table.replace(features=probe.table_features),
+        extractor.replace(fusion=probe.fusion),
+    )
+
+
+def record_run(request: Request, plan: Plan, config: Config, table: ImageTable, model: IVVAE) -> None:
+    """Has the version's folder hold its settings and its manifest. The caller holds the workdir's lock."""
+    if plan.manifest:
+        update_record(request, plan, config, lambda: model)
+        return
+    if plan.version > 1:
+        plan.workdir.make_room()
+    plan.folder.begin(
+        config,
+        request.frames,
+        Manifest.from_table(table, request.inputs_digest),
+        asked=asked_keys(request.settings),
+        changes=plan.changes,
+        backbone_digest=local_backbone_digest(config.model.backbone),
+    )
+
+
+def update_record(request: Request, plan: Plan, config: Config, model: Callable[[], IVVAE]) -> None:
+    """Brings a stored version to today's format, and notes where its data are now."""
+    assert plan.manifest is not None
+    old_folder.upgrade(plan.folder, plan.manifest, model)
+    plan.folder.write_config(config, request.frames)
+
+
+def _resumed_config(request: Request, plan: Plan) -> Config:
+    """The stored settings. The request may move the data, and raise the epochs."""
+    config = request.relocate(plan.folder.read_config())
+    epochs = config.training.epochs
+    if "training.epochs" in flatten(request.settings):
+        epochs = request.config.training.epochs
+    elif "training.epochs" in plan.folder.read_record()["asked"]:
+        # A short trial goes on to the default length.
+        epochs = max(epochs, resolve(request.settings, plan.table).training.epochs)
+    return config.changed(training=config.training.changed(epochs=epochs))
+
+
+def _stored_extractor(plan: Plan, config: Config) -> FeatureExtractor | None:
+    if plan.manifest:
+        return _extractor_in(plan.folder)
+    # A backbone that is on this disk, or that code makes, may have changed since the last version.
+    name = config.model.backbone
+    if plan.version == 1 or local_backbone_digest(name) or is_function(name):
+        return None
+    earlier = _extractor_in(plan.workdir.version(plan.workdir.newest_finished()))
+    if earlier is None or earlier.name != name or config.model.backbone_size not in (None, earlier.size[0]):
+        return None
+    return FeatureExtractor.from_backbones(earlier.backbones)
+
+
+def _extractor_in(run: RunDir) -> FeatureExtractor | None:
+    with contextlib.suppress(InputError):
+        return run.read_model().extractor
+    return None

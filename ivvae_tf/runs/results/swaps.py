@@ -1,0 +1,81 @@
+"""Swap scores: whether the decoder, asked for another class, draws that class."""
+
+from typing import Any
+
+import numpy as np
+
+from ivvae_tf.analysis.retrieval import learnt_classes
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.core.latents import head_key
+from ivvae_tf.data.split_names import TEST, TRAIN
+from ivvae_tf.data.table import ImageTable
+from ivvae_tf.evaluation import judge, photo_judge
+from ivvae_tf.probe.propagation import can_learn
+from ivvae_tf.vae import IVVAE
+from ivvae_tf.vae.predicting import predict
+
+
+def swap_scores(model: IVVAE, table: ImageTable, with_judge: bool) -> dict[str, Any]:
+    """Each head's by an independent classifier, with their mean; and without a backbone those by the model itself."""
+    scores: dict[str, Any] = {}
+    score_head = _judged_on_pixels if table.features is None else _judged_on_features
+    swaps = []
+    for index, head in enumerate(model.latents.heads if with_judge else ()):
+        head_scores = score_head(model, table, index)
+        scores |= {head_key(name, head): value for name, value in head_scores.items()}
+        if head_scores:
+            swaps.append(head_scores["swap"])
+    if swaps:
+        scores["swap"] = float(np.mean(swaps))
+    if table.features is None:
+        scores |= _judged_by_the_model(model, table)
+    return scores
+
+
+def _judged_by_the_model(model: IVVAE, table: ImageTable) -> dict[str, Any]:
+    """For each class. One that no label has taught is not expected to be drawn."""
+    test = ImageBatch.from_table(table.in_split(TEST))
+    scores = {}
+    for index, (head, learnt) in enumerate(zip(model.latents.heads, learnt_classes(table).values(), strict=True)):
+        shares = enumerate(judge.own_class_swaps(model, test, index))
+        scores[head_key("own_class_swaps", head)] = [share if i in learnt else None for i, share in shares]
+    return scores
+
+
+def _judged_on_pixels(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
+    train = table.in_split(TRAIN)
+    test = table.in_split(TEST)
+    if (test.labels[:, head] < 0).all():
+        return {}
+    classifier = judge.train_judge(train.images, train.labels[:, head], table.class_sizes[head], model.image_shape)
+    return judge.swap_scores(model, classifier, ImageBatch.from_table(test), test.labels[:, head], head)
+
+
+def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
+    """The judge learns from the test labels, which did not teach the decoder, if they show every class enough."""
+    train = table.in_split(TRAIN)
+    test = table.in_split(TEST)
+    training_labels = train.training_labels[:, head]
+    if not can_learn(training_labels):
+        return {}
+    test_labels = test.labels[:, head]
+    classes = np.unique(training_labels[training_labels >= 0])
+    has_enough = [np.sum(test_labels == class_id) >= photo_judge.FEWEST_A_CLASS for class_id in classes]
+    if np.mean(has_enough) > 0.75:
+        judge_split = "test"
+        real = ImageBatch.from_table(test)
+        real_labels = np.where(np.isin(test_labels, classes), test_labels, -1)
+    else:
+        judge_split = "train"
+        real = ImageBatch.from_table(train)
+        real_labels = _completed(model, real, training_labels, head)
+    images = ImageBatch.from_table(test)
+    scores = photo_judge.swap_scores(
+        model, real, real_labels, images, _completed(model, images, test_labels, head), head
+    )
+    return scores | {"swap_judge": judge_split}
+
+
+def _completed(model: IVVAE, images: ImageBatch, labels: np.ndarray, head: int) -> np.ndarray:
+    """Each image's label, or its predicted class."""
+    return np.where(labels >= 0, labels, predict(model, images, with_novelty=False).classes[:, head])

@@ -1,0 +1,339 @@
+"""The model's parts, and the tensors that flow between them. `IVVAE` puts Keras's face on it."""
+
+import random
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+from ivvae_tf import backbones, objectives, presets
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.batches.resizing import as_floats, preprocess
+from ivvae_tf.config.model import ModelSettings
+from ivvae_tf.core import schedules
+from ivvae_tf.core.errors import InputError, check_seed
+from ivvae_tf.core.latents import Classes, Latents, Style
+from ivvae_tf.core.posterior import Posterior
+from ivvae_tf.data import one_hot
+from ivvae_tf.data.images.image_arrays import as_batch, checked_shape
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.losses import own_terms
+from ivvae_tf.losses.likelihoods import LIKELIHOODS
+from ivvae_tf.losses.loss import Loss, Penalty
+from ivvae_tf.losses.tracking import Tracker
+from ivvae_tf.networks import choice
+from ivvae_tf.networks import precision as precisions
+from ivvae_tf.networks.components import FEATURE_COMPONENTS, Mixed
+from ivvae_tf.networks.keras_version import refuse_keras_2
+from ivvae_tf.networks.placement import POSE_SIZE, place
+from ivvae_tf.networks.sites import SiteLayer
+from ivvae_tf.vae.weighting import Weighting
+
+_NAMES_OF_SETTINGS = frozenset(ModelSettings.model_fields)
+# Keeps the novelty of a blank image finite.
+_VARIANCE_FLOOR = 1e-4
+
+
+class Autoencoder(keras.Model):
+    """`IVVAE` documents the arguments. Saved weights go by the names of the attributes that hold layers."""
+
+    # Keras's traced steps, or None until they are next needed.
+    train_function: Any
+    test_function: Any
+    predict_function: Any
+    # The names of the heads whose labels last came one-hot.
+    one_hot_heads: frozenset[str] = frozenset()
+
+    def __init__(
+        self,
+        image_shape: Sequence[int],
+        classes: Classes,
+        style: Style = 10,
+        *,
+        objective: str | Penalty = "iv_vae",
+        loss_terms: Sequence[Any] = (),
+        class_prior: Any = None,
+        backbone: Any = None,
+        sites: Sequence[str] = (),
+        encoder: Any = None,
+        decoder: Any = None,
+        pixel_range: Sequence[float] | None = None,
+        precision: str | None = None,
+        seed: int | None = None,
+        dtype: Any = None,
+        name: str | None = None,
+        trainable: bool = True,
+        **settings: Any,
+    ) -> None:
+        precision = precisions.chosen(precision, dtype)
+        # The networks cast what they are given. The pixels must reach the loss in float32.
+        super().__init__(name=name, dtype=precisions.policy(precision), autocast=False)
+        self.image_shape = checked_shape(image_shape)
+        self.latents = Latents.parse(classes, style, class_prior)
+        self.calibration = (1.0,) * len(self.latents.heads)
+        self.precision = precision
+        # Keras draws its own seeds from Python's generator too, which `keras.utils.set_random_seed` sets.
+        self.seed = check_seed(random.randrange(2**31) if seed is None else seed)
+        self.pixel_range = None if pixel_range is None else tuple(pixel_range)
+        self.sites = _checked_sites(sites)
+        extractor = _load_extractor(backbone, self.image_shape, self.sites)
+
+        # A backbone brings a preset of its own for whatever the user leaves unsaid.
+        defaults = presets.with_backbone(decoder) if extractor else {}
+        self._default_objective_weights = types.MappingProxyType(defaults.get("objectives", {}))
+        given = defaults.get("model", {}) | {key: value for key, value in settings.items() if value is not None}
+        default_encoder = given.pop("encoder", "convolutional")
+        default_decoder = given.pop("decoder", "convolutional")
+        self._settings = ModelSettings.parse(given)
+        if self.placement and self.latents.style_size < POSE_SIZE:
+            raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={self.latents.style_size}.")
+
+        # With a backbone, the extractor does the augmenting in place of the loss.
+        self.extractor = extractor and extractor.with_augmentation(self._settings.augmentation)
+        loss_settings = self._settings.changed(augmentation={}) if extractor else self._settings
+        terms = tuple(map(own_terms.parse, loss_terms))
+        self.weighting = Weighting(Loss(self.latents, loss_settings, self._objective_of(objective), terms))
+        # Keras saves the layers that are attributes.
+        self.backbone = extractor.backbones[0] if extractor else None
+        self.further_backbones = extractor.backbones[1:] if extractor else []
+        self.site_layer: Any = SiteLayer(extractor.feature_size, len(self.sites)) if extractor and self.sites else None
+        self.rivals = self.stream_loss.rivals(self.seed)
+        self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
+
+        plan = choice.Blueprint(
+            self.image_shape,
+            self.latents,
+            self.conditional_style,
+            extractor.feature_size if extractor else None,
+            self.network,
+            self.class_gain,
+            self.dtype_policy.name,
+            self.seed,
+            len(self.sites),
+            self.encoder_range,
+        )
+        self.encoder, self.encoder_name = choice.encoder(default_encoder if encoder is None else encoder, plan)
+        self.decoder, self.decoder_name = choice.decoder(default_decoder if decoder is None else decoder, plan)
+        self.feature_decoder = Mixed(plan.code_size, FEATURE_COMPONENTS, plan.seed) if extractor else None
+        self.decoder(tf.zeros((1, plan.code_size)))
+        self.build((None, *self.image_shape))
+        if not trainable:
+            self.trainable = False
+
+    def build(self, input_shape: Any) -> None:
+        """Nothing to do: the constructor builds the networks."""
+
+    @property
+    def served_weights(self) -> list[keras.Variable]:
+        """Those of the networks, without any that only training needs."""
+        parts = (self.backbone, *self.further_backbones, self.site_layer, self.encoder, self.decoder)
+        return [weight for part in parts if part is not None for weight in part.weights]
+
+    # The settings. Each is also an attribute, and those that are weights can be assigned.
+
+    @property
+    def stream_loss(self) -> Loss:
+        return self.weighting.loss
+
+    @property
+    def objective(self) -> Penalty:
+        """What weights the KL terms. It can be assigned, as the constructor takes it."""
+        return self.stream_loss.objective
+
+    @property
+    def settings(self) -> ModelSettings:
+        """All of them, with each weight's present value."""
+        with tf.init_scope():
+            given = schedules.weights_of(self.stream_loss.settings)
+            taken = int(self.steps_taken()) if any(map(callable, given.values())) else 0
+            return self._settings.model_copy(update={name: schedules.value(given[name], taken) for name in given})
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _NAMES_OF_SETTINGS:
+            return object.__getattribute__(self, name)
+        if name not in schedules.weights_of(self._settings):
+            return getattr(self._settings, name)
+        given = self.weighting.given[name]
+        return given if schedules.is_variable(given) else getattr(self.settings, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "objective":
+            self.assign_weights({}, self._objective_of(value))
+        elif name not in _NAMES_OF_SETTINGS:
+            super().__setattr__(name, value)
+        elif name in (weights := schedules.weights_of(self._settings)):
+            self.assign_weights({name: value})
+        else:
+            raise InputError(
+                f"{name} is fixed when the model is made. These can change: objective, {', '.join(weights)}."
+            )
+
+    def assign_weights(self, weights: Mapping[str, Any], objective: Penalty | None = None) -> None:
+        if self.weighting.assign(weights, objective):
+            self.train_function = self.test_function = None
+
+    def forget_traces(self) -> None:
+        """Makes Keras trace its steps again, after a change to something that they hold as a constant."""
+        self.train_function = self.test_function = self.predict_function = None
+
+    def note_label_encoding(self, labels: Any) -> None:
+        """Remembers which heads have one-hot labels, so that the user's own metrics get them as they were given."""
+        names = frozenset(head.name for head in one_hot.one_hot_heads(labels, self.latents.heads))
+        if labels is not None and names != self.one_hot_heads:
+            self.one_hot_heads = names
+            # Only metrics read it, and a trace takes seconds.
+            if getattr(self, "_compile_metrics", None) is not None:
+                self.forget_traces()
+
+    def weights_at(self, taken: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self.weighting.at(taken)
+
+    def steps_taken(self) -> tf.Tensor:
+        """An int32 scalar. Where only the optimizer was stored, its count stands in."""
+        counts = (self.weighting.steps, getattr(getattr(self, "optimizer", None), "iterations", 0))
+        return tf.maximum(*(tf.cast(count, tf.int32) for count in counts))
+
+    def _objective_of(self, given: str | Penalty) -> Penalty:
+        if callable(given):
+            return given
+        return objectives.get(given, **self._default_objective_weights.get(given, {}))
+
+    # Tensors.
+
+    def call(self, images: tf.Tensor, training: bool = False) -> Any:
+        # Floats on another scale are refused, but not those that noise or an attack has moved a little.
+        is_readable = isinstance(images, tf.Tensor) and hasattr(images, "numpy") and images.dtype.is_floating
+        if is_readable and tf.executing_eagerly() and tf.reduce_max(tf.abs(images - 0.5)) > 1:
+            as_batch(images, self.image_shape)
+        return self.latents.by_head(self.calibrated_probs(self.posterior(images, training)))
+
+    def observe(self, images: ImageBatch | tf.Tensor) -> ImageBatch:
+        """B images of any size, with or without their features, as the networks take them."""
+        images = ImageBatch.wrap(images)
+        features = images.features
+        if features is None and self.extractor:
+            features = self.extractor.embed_tensor(as_floats(images.pixels))
+        return ImageBatch(preprocess(images.pixels, self.image_shape), features, images.sites)
+
+    def corrected_features(self, images: ImageBatch) -> tf.Tensor:
+        """The features [B, F] that the classifier reads: those of the images, less the effect of any site."""
+        if self.site_layer is None:
+            return tf.convert_to_tensor(images.features)
+        return self.site_layer.removed(images.features, *self.site_code(images))
+
+    def posterior(self, images: ImageBatch | tf.Tensor, training: bool = False) -> Posterior:
+        """q(y, z | x) of a batch of images."""
+        seen = self.observe(images)
+        inputs = [tf.convert_to_tensor(seen.pixels)]
+        if seen.features is not None:
+            inputs += [self.corrected_features(seen), *self.site_code(seen)]
+        outputs = tf.cast(self.encoder(*inputs, training=training), tf.float32)
+        sizes = self.latents.class_sizes
+        half = (outputs.shape[-1] - sum(sizes)) // 2
+        *logits, mean, log_stddev = tf.split(outputs, [*sizes, half, half], -1)
+        if self.conditional_style:
+            mean, log_stddev = (tf.reshape(t, (-1, sum(sizes), self.latents.style_size)) for t in (mean, log_stddev))
+        return Posterior(tuple(logits), mean, log_stddev)
+
+    def site_code(self, images: ImageBatch) -> list[tf.Tensor]:
+        """For a model with sites, that of observed images [B, S]. The decoder takes it after the class vectors."""
+        return [] if self.site_layer is None else [self.site_layer.shares(images.features, images.sites)]
+
+    def calibrated_probs(self, posterior: Posterior) -> list[tf.Tensor]:
+        """Each head's class probabilities [B, C], as users get them."""
+        pairs = zip(posterior.class_logits, self.calibration, strict=True)
+        return [tf.nn.softmax(logits / temperature) for logits, temperature in pairs]
+
+    def propagated(self, images: ImageBatch) -> list[tf.Tensor] | None:
+        """With a backbone, each head's logits [B, C] as the linear probe gives them, before any training step."""
+        if images.features is None:
+            return None
+        return tf.split(self.encoder.probe(self.corrected_features(images)), self.latents.class_sizes, -1)
+
+    def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tfd.Distribution:
+        """p(x | y, z) of each pixel, [B, *image_shape], from styles [B, J] and each head's class vectors [B, C].
+
+        A site code may follow those. Without it, a model with sites draws the first.
+        """
+        pose = style[:, :POSE_SIZE]
+        if self.placement:
+            style = tf.concat([tf.zeros_like(pose), style[:, POSE_SIZE:]], -1)
+        outputs = tf.cast(self.decoder(self._codes(style, classes), training=training), tf.float32)
+        outputs = place(outputs, pose) if self.placement else outputs
+        return LIKELIHOODS[self.likelihood](outputs, self.pixel_stddev)
+
+    def draw(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor:
+        """The mean image of `decode`, in 0-1."""
+        return tf.clip_by_value(self.decode(style, classes).mean(), 0, 1)
+
+    def explain(
+        self, images: ImageBatch, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """log p(x | y, z) of all that is observed, [B]; and the mean image, [B, *image_shape]."""
+        classes = [*classes, *self.site_code(images)]
+        pixels = self.decode(style, classes, training)
+        nats = tf.reduce_sum(pixels.log_prob(images.pixels), [1, 2, 3])
+        if self.feature_decoder is not None:
+            features = tfd.Normal(self.feature_decoder(self._codes(style, classes)), self.feature_stddev)
+            observed = self.encoder.principal_features(self.corrected_features(images))
+            nats += tf.reduce_sum(features.log_prob(observed), 1)
+        return nats, pixels.mean()
+
+    def novelty_of(self, images: ImageBatch, posterior: Posterior) -> tf.Tensor:
+        """The out-of-distribution score [B]: by the features if there are any, or else by the reconstruction error."""
+        if images.features is not None:
+            return self.encoder.novelty(self.corrected_features(images))
+        classes = posterior.likeliest_classes
+        reconstruction = self.draw(posterior.style(classes).loc, classes)
+        error = tf.reduce_mean(tf.square(reconstruction - images.pixels), [1, 2, 3])
+        # A blank image is easy to draw, but it has nothing of its own for the drawing to explain.
+        return error / (tf.math.reduce_variance(images.pixels, [1, 2, 3]) + _VARIANCE_FLOOR)
+
+    def keep_frozen(self) -> None:
+        """Sees to it that gradients reach neither a backbone nor the linear probe."""
+        if not self.extractor:
+            return
+        for backbone in self.extractor.backbones:
+            if backbone.trainable or any(weight.trainable for weight in backbone.weights):
+                raise InputError(
+                    "A backbone cannot be trained, since its features are computed once. Set model.backbone.trainable "
+                    "= False. To fine-tune a network, pass it as the encoder instead."
+                )
+        # Unfreezing the encoder reaches this layer too, but only a warm start may set it.
+        self.encoder.probe.trainable = False
+
+    def _codes(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor:
+        if self.sites and len(classes) == len(self.latents.heads):
+            classes = [*classes, tf.zeros_like(style[:, :1]) + tf.one_hot(0, len(self.sites))]
+        return tf.concat([style, *(self.class_gain * head for head in classes)], -1)
+
+
+def _checked_sites(sites: Sequence[str]) -> tuple[str, ...]:
+    """The name of each site id."""
+    names = tuple(map(str, sites)) if np.ndim(sites) == 1 else ("",)
+    if len(names) == 1 or len(set(names)) < len(names) or "" in names:
+        raise InputError(f"sites needs two or more names among the training images, all different; received {sites!r}.")
+    return names
+
+
+def _load_extractor(backbone: Any, image_shape: Sequence[int], sites: Sequence[str]) -> FeatureExtractor | None:
+    refuse_keras_2("backbone", backbone)
+    if backbone == "auto":
+        raise InputError(
+            'Only the images can say which backbone "auto" means. Use IVVAE.from_preset("auto", data=...), or name '
+            f'one, such as "{backbones.DEFAULT}".'
+        )
+    if backbone is None or backbone == "none":
+        if sites:
+            raise InputError(
+                "Sites are taken out of a backbone's features, and this model has none. Name one, as with "
+                f"--backbone={backbones.DEFAULT}, or leave the sites out."
+            )
+        return None
+    if image_shape[2] not in (1, 3):
+        raise InputError(f"A backbone takes images of 1 or 3 channels; received image_shape={tuple(image_shape)}.")
+    return FeatureExtractor.load(backbone)

@@ -1,0 +1,208 @@
+"""Turns images in whatever form users have them into checked batches for a model."""
+
+import concurrent.futures
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.batches.resizing import preprocess
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.class_names import comparison_key
+from ivvae_tf.data.findings import some
+from ivvae_tf.data.images import image_files
+from ivvae_tf.data.images.image_arrays import NotABatch, as_batch, as_bytes, check_brightness
+from ivvae_tf.data.images.originals import ArrayOriginals, FileOriginals
+from ivvae_tf.data.images.pixel_ranges import restored
+from ivvae_tf.data.tables import label_cells
+from ivvae_tf.vae.autoencoder import Autoencoder
+
+# So many are held at their own size.
+_FILES_AT_ONCE = 16
+
+
+def is_batched(images: Any) -> bool:
+    """Whether images come a batch at a time: from a `tf.data.Dataset`, a `PyDataset` or a generator."""
+    return isinstance(images, tf.data.Dataset | keras.utils.PyDataset | Iterator)
+
+
+class _DecodedFile(NamedTuple):
+    """`pixels` are at the model's size. `detailed` has the image for each least side that a backbone asks for."""
+
+    path: Path
+    digest: bytes
+    pixels: np.ndarray
+    detailed: Mapping[int, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class _DecodedOriginals:
+    """Files that need not be decoded again. They have the cache keys of the same `files` in a data set."""
+
+    decoded: Sequence[_DecodedFile]
+    files: FileOriginals
+
+    def __len__(self) -> int:
+        return len(self.decoded)
+
+    def read(self, row: int, shortest: int = 0) -> np.ndarray:
+        return self.decoded[row].detailed[2 * shortest]
+
+    def key(self, row: int) -> str:
+        return self.files.key(row)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)([self.decoded[row] for row in rows], self.files.take(rows))
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """Gives `ImageBatch` arrays: pixels [N, H, W, C] and, for a model with a backbone, features."""
+
+    model: Autoencoder
+
+    def read(self, images: Any, *, training: bool = False) -> ImageBatch:
+        """From an array, file names, or batches of images or of (images, labels)."""
+        if isinstance(images, ImageBatch):
+            return images
+        if is_batched(images):
+            return self._joined([self.read(self.checked(batch), training=training) for batch in _images_of(images)])
+        paths = paths_in(images)
+        if paths:
+            _, read, reasons = self.files(paths)
+            if read is None or reasons:
+                raise InputError(" ".join(reasons[:3]))
+            return read
+        images = as_batch(images, self.model.image_shape)
+        check_brightness(images.max(), training=training)
+        return ImageBatch(images, self.features(images))
+
+    def features(self, images: np.ndarray) -> np.ndarray | None:
+        """The backbone's features [N, F] of checked images [N, H, W, C], if there is a backbone."""
+        if self.model.extractor is None:
+            return None
+        return self.model.extractor.embed(ArrayOriginals.from_arrays(as_bytes(images)))
+
+    def at_sites(self, images: Any, sites: Any) -> ImageBatch:
+        """As `read`, with the `sites` that they were taken at."""
+        read = self.read(images)
+        return read if sites is None else dataclasses.replace(read, sites=self.site_ids(sites, len(read)))
+
+    def site_ids(self, sites: Any, count: int) -> np.ndarray:
+        """Int32 [count], from one site's name or from so many. None, NaN and "" are unknown, and give -1."""
+        if not self.model.sites:
+            raise InputError("This model knows no sites. Train one with --site_column or --site_level, or give none.")
+        given = np.atleast_1d(np.asarray(sites, object))
+        if given.shape != (count,) and np.ndim(sites):
+            raise InputError(f"There are {count} images but {given.size} sites. Give one, or one each.")
+        names: list[str] = ["" if pd.isna(site) else label_cells.plain(str(site)) for site in given]
+        ids = {name: self._site_id(name) for name in sorted(set(names))}
+        return np.broadcast_to([ids[name] for name in names], count).astype(np.int32)
+
+    def each(self, images: Sequence[Any]) -> ImageBatch:
+        """From single images, each a file name or an array of any size and type."""
+        batches = (self.read(image if paths_in(image) else [image]) for image in images)
+        return ImageBatch.joined([self._at_model_size(batch) for batch in batches])
+
+    def checked(self, batch: Any) -> np.ndarray:
+        """The images of one of a dataset's batches."""
+        try:
+            return as_batch(batch, self.model.image_shape)
+        except NotABatch as error:
+            raise InputError(f"{error} A dataset must yield batches, as from `dataset.batch(256)`.") from None
+
+    def files(self, paths: Sequence[Path]) -> tuple[list[Path], ImageBatch | None, list[str]]:
+        """The files that can be read; their images, exactly as training has them; and why the others cannot."""
+        readable = []
+        parts = []
+        reasons = []
+        with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as threads:
+            for start in range(0, len(paths), _FILES_AT_ONCE):
+                results = list(threads.map(self._decode, paths[start : start + _FILES_AT_ONCE]))
+                reasons += [result for result in results if isinstance(result, str)]
+                decoded = [result for result in results if isinstance(result, _DecodedFile)]
+                if decoded:
+                    readable += [file.path for file in decoded]
+                    parts.append(ImageBatch(np.stack([file.pixels for file in decoded]), self._file_features(decoded)))
+        return readable, ImageBatch.joined(parts) if parts else None, reasons
+
+    def _site_id(self, name: str) -> int:
+        known = self.model.sites
+        if not name:
+            return -1
+        if name in known:
+            return known.index(name)
+        keys = [comparison_key(site) for site in known]
+        if comparison_key(name) not in keys:
+            raise InputError(
+                f"The model has not seen the site {name!r}. It knows {some(known, 20)}. Leave the site out "
+                "to have the nearest inferred, or add that site's photos to the data and train again."
+            )
+        return keys.index(comparison_key(name))
+
+    def _decode(self, path: Path) -> _DecodedFile | str:
+        """The file, or why it cannot be read."""
+        backbones = self.model.extractor.backbones if self.model.extractor else []
+        try:
+            file = image_files.ImageFile(path, self.model.pixel_range)
+            pixels = file.at_shape(self.model.image_shape)
+            file.check_visible()
+            detailed = {backbone.detailed_side: file.at_own_size(backbone.detailed_side) for backbone in backbones}
+        except image_files.UnreadableImage as error:
+            return str(error)
+        return _DecodedFile(path, file.digest, pixels, detailed)
+
+    def _file_features(self, decoded: Sequence[_DecodedFile]) -> np.ndarray | None:
+        if self.model.extractor is None:
+            return None
+        paths = np.array([str(file.path) for file in decoded], object)
+        digests = np.array([list(file.digest) for file in decoded], np.uint8)
+        files = FileOriginals(Path(), paths, digests, restored(self.model.pixel_range))
+        return self.model.extractor.embed(_DecodedOriginals(decoded, files))
+
+    def _joined(self, parts: list[ImageBatch]) -> ImageBatch:
+        if not parts:
+            raise InputError("The dataset is empty.")
+        if len({part.pixels.shape[1:] for part in parts}) > 1:
+            parts = [self._at_model_size(part) for part in parts]
+        return ImageBatch.joined(parts)
+
+    def _at_model_size(self, images: ImageBatch) -> ImageBatch:
+        return dataclasses.replace(images, pixels=np.clip(preprocess(images.pixels, self.model.image_shape), 0, 1))
+
+
+def _images_of(source: Any) -> Iterator[Any]:
+    """The images of each of a dataset's batches."""
+    for element in _elements_of(source):
+        parts = element if isinstance(element, tuple) else (element,)
+        if len(parts) > 2 or isinstance(parts[0], dict):
+            kinds = tf.nest.map_structure(lambda part: type(part).__name__, element)
+            raise InputError(f"A dataset must yield images or (images, labels); received {kinds}.")
+        yield parts[0]
+
+
+def _elements_of(source: Any) -> Iterator[Any]:
+    if isinstance(source, tf.data.Dataset):
+        if source.cardinality() != tf.data.INFINITE_CARDINALITY:
+            return source.as_numpy_iterator()
+    elif not isinstance(source, keras.utils.PyDataset):
+        return source
+    elif source.num_batches:
+        return (source[index] for index in range(source.num_batches))
+    raise InputError("The dataset is endless or empty. Remove its `repeat()`, or `take` some of its batches.")
+
+
+def paths_in(images: Any) -> list[Path]:
+    """The file names that `images` holds, or none if it holds something else."""
+    names = [images] if isinstance(images, str | os.PathLike) else images
+    is_listed = isinstance(names, list | tuple) or getattr(names, "ndim", 0) == 1
+    if is_listed and all(isinstance(name, str | os.PathLike) for name in names):
+        return [Path(name).expanduser() for name in names]
+    return []
