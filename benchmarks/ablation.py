@@ -7,12 +7,11 @@ python benchmarks/ablation.py dsprites_grid.npz --epochs=2 --changes model.place
 import argparse
 import time
 
-from ivvae_tf.runs.experiment import Experiment
+import bare_runs
 
 from ivvae_tf import evaluation
-from ivvae_tf.core.lazy import tf
+from ivvae_tf.data import Dataset
 from ivvae_tf.evaluation import judge
-from ivvae_tf.runs import layers, planning
 from ivvae_tf.runs.request import Request
 
 CHANGES = [
@@ -32,25 +31,23 @@ SCORES = ("error", "elbo", "swap", "leakage", "binned_mig_all", "binned_mig_clas
 
 
 def main(dataset: str, epochs: int, seed: int, settings: list[str], changes: list[str]) -> None:
-    base = [
-        {"dataset": dataset, "seed": seed, "training": {"epochs": epochs}},
-        *map(sources.parse_assignment, settings),
-    ]
-    loaded = planning.experiment(Request(sources.combine(base)))
-    train, validation = loaded.dataset.train, loaded.dataset.validation
-    classes, shape = train.labels.max() + 1, loaded.config.model.image_shape
-    referee = judge.train_judge(train.images, train.labels, classes, shape) if loaded.config.evaluation.swap else None
+    base = [f"seed={seed}", f"training.epochs={epochs}", *settings]
+    config, table = bare_runs.prepare(Request.from_arguments(dataset, set=base))
+    splits = Dataset.from_table(table)
+    validation = splits.validation
+    other_factors = dict(list(validation.factors.items())[1:])
+    classifier = None
+    if config.evaluation.swap:
+        train = splits.train
+        classifier = judge.train_judge(train.images, train.labels, table.class_sizes[0], config.model.image_shape)
     for change in ["", *changes]:
-        changed = sources.combine([*base, sources.parse_assignment(change) if change else {}])
-        experiment = Experiment(layers.resolve(changed, loaded.config.preset), loaded.dataset)
-        model, start = experiment.new_model(), time.process_time()
-        step = tf.function(model.train_step, autograph=False)
-        for batch in experiment.training_batches().dataset.take(experiment.steps):
-            step(batch)
-        seconds, others = time.process_time() - start, dict(list(validation.factors.items())[1:])
-        scores = evaluation.evaluate(model, validation.images, validation.labels, others)
-        if referee:
-            scores["swap"] = judge.swap_scores(model, referee, validation.images, validation.labels)["swap"]
+        config, table = bare_runs.prepare(Request.from_arguments(dataset, set=[*base, change] if change else base))
+        start = time.process_time()
+        model = bare_runs.train(config, table)
+        seconds = time.process_time() - start
+        scores = evaluation.evaluate(model, validation.images, validation.labels, other_factors)
+        if classifier:
+            scores["swap"] = judge.swap_scores(model, classifier, validation.images, validation.labels)["swap"]
         figures = "  ".join(f"{name} {scores[name]:.4g}" for name in SCORES if name in scores)
         print(f"{change or 'the recipe':<32}{figures}  CPU seconds {seconds:.0f}", flush=True)
 

@@ -7,7 +7,6 @@ error. The comparison of doubts needs `pip install cleanlab`.
 """
 
 import argparse
-import dataclasses
 import itertools
 import json
 import tempfile
@@ -21,16 +20,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ivvae_tf.labelling.adviser import Adviser
-from ivvae_tf.linear.learner import Learner
 from matplotlib.figure import Figure
 from sklearn import linear_model, metrics, model_selection
 
 import ivvae_tf
 from ivvae_tf import labelling
+from ivvae_tf.analysis.acquisition import acquire
+from ivvae_tf.config.resolve import resolve
+from ivvae_tf.config.schema import IN_MEMORY
 from ivvae_tf.data.options import Options
-from ivvae_tf.labelling import pool as pools
-from ivvae_tf.labelling import start
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.labelling import loading, start
+from ivvae_tf.labelling.active_learner import ActiveLearner
+from ivvae_tf.labelling.server import Page
 from ivvae_tf.labelling.store import Notes, State
 
 LABELS_A_CLASS = (2, 4, 6, 8, 12, 16, 20)
@@ -38,17 +40,21 @@ TRAINED_AT = 12
 
 
 class Task:
-    """One set, of which the learner sees the training images alone."""
+    """One set. The `pool` is its training images, which are all that a probe sees."""
 
     def __init__(self, folder: Path, backbone: str) -> None:
-        self.name, self.whole = folder.name, pools.load(folder, Options(), backbone)
-        (self.classes,) = self.whole.heads.values()
-        rows = np.flatnonzero(self.whole.learnable)
-        arrays = {
-            n: getattr(self.whole, n)[rows] for n in ("features", "labels", "learnable", "measurable", "reserved")
-        }
-        self.pool = dataclasses.replace(self.whole, paths=[self.whole.paths[row] for row in rows], **arrays)
-        self.truth, self.learner = self.pool.labels[:, 0], Learner(self.pool.features)
+        self.name = folder.name
+        self.folder = folder.resolve()
+        self.whole, options = loading.load_table(self.folder, Options())
+        (self.classes,) = self.whole.class_names.values()
+        pool = self.whole.take(np.flatnonzero(self.whole.learnable))
+        self.truth = pool.labels[:, 0]
+        self.pool = pool.replace(factors=dict.fromkeys(pool.factors, self.labels([])))
+        self.fit_probe = loading.probe_fitter(self.pool, options, backbone)
+        settings = resolve({"dataset": IN_MEMORY, "model": {"backbone": backbone}}, self.pool).model
+        self.extractor = FeatureExtractor.load(settings.backbone, settings.backbone_size)
+        # Without labels, the views have their default weights.
+        self.features = self.fit_probe(self.pool.labels).table_features
 
     def labels(self, rows: Sequence[int]) -> np.ndarray:
         labels = np.full_like(self.truth, -1)
@@ -56,27 +62,31 @@ class Task:
         return labels
 
     def error(self, rows: Sequence[int]) -> float:
-        test = self.whole.reserved
-        probs = self.learner.fit(self.labels(rows), len(self.classes)).probs(self.whole.features[test])
-        return 100 * np.mean(probs.argmax(1) != self.whole.labels[test, 0])
+        """In percent, of the probe that a run on those labels would start from."""
+        probe = self.fit_probe(self.labels(rows)[:, None])
+        test = self.whole.take(np.flatnonzero(self.whole.held_out))
+        features = self.extractor(test.originals).fuse(probe.fusion)
+        return 100 * np.mean(probe.classifiers[0].logits(features).argmax(1) != test.labels[:, 0])
 
 
 def on_the_page(task: Task, seed: int) -> Iterator[int]:
     """The page shows the next image at once, so each was chosen before the answer to the last was known."""
-    adviser, state = Adviser(task.pool, seed), State({}, Notes(classes=list(task.classes)), ())
-    shown = adviser.advice(state, "label")[0].rows[0]
+    learner = ActiveLearner(task.pool, task.fit_probe, seed)
+    state = State({}, Notes(classes=list(task.classes)), ())
+    shown = learner.advice(state, "label")[0].rows[0]
     while True:
-        following = next(row for row in adviser.advice(state, "label")[0].rows if row != shown)
-        state.labels[task.pool.paths[shown]] = task.classes[task.truth[shown]]
+        following = next(row for row in learner.advice(state, "label")[0].rows if row != shown)
+        state.labels[task.pool.names[shown]] = task.classes[task.truth[shown]]
         yield shown
         shown = following
 
 
 def by_suggest(task: Task, seed: int) -> Iterator[int]:
     """In rounds of two labels a class."""
-    rows, size = [], len(task.classes)
+    rows: list[int] = []
     while True:
-        chosen = labelling.choose(task.pool.features, task.labels(rows), [size], 2 * size, seed=seed).tolist()
+        probe = task.fit_probe(task.labels(rows)[:, None])
+        chosen = acquire(probe, task.pool.learnable, 2 * len(task.classes), seed=seed).tolist()
         rows += chosen
         yield from chosen
 
@@ -113,15 +123,15 @@ def plot(errors: pd.DataFrame, file: Path) -> None:
 
 def trained(task: Task, seed: int, backbone: str) -> dict[str, Any]:
     rows = list(itertools.islice(on_the_page(task, seed), TRAINED_AT * len(task.classes)))
-    given, whole = {task.pool.paths[row] for row in rows}, task.whole
-    table = pd.DataFrame({"path": whole.paths, "label": np.array(task.classes)[whole.labels[:, 0]]})
+    given, whole = {task.pool.names[row] for row in rows}, task.whole
+    table = pd.DataFrame({"path": whole.names, "label": np.array(task.classes)[whole.labels[:, 0]]})
     with tempfile.TemporaryDirectory() as workdir:
-        labels = table[table.path.isin(given) | whole.reserved]
+        labels = table[table.path.isin(given) | whole.held_out]
         run = ivvae_tf.run(
-            whole.folder, labels=labels, class_folders="none", backbone=backbone, workdir=workdir, seed=seed
+            task.folder, labels=labels, class_folders="none", backbone=backbone, workdir=workdir, seed=seed
         )
         assert run.metrics["labels_used"]["train"] == len(rows)
-        errors = {"set": task.name, "quick learner": task.error(rows), "train": 100 * run.metrics["test"]["error"]}
+        errors = {"set": task.name, "probe": task.error(rows), "train": 100 * run.metrics["test"]["error"]}
     print(f"Seed {seed}: {errors}", flush=True)
     return errors
 
@@ -134,13 +144,11 @@ def doubted(task: Task, seed: int) -> Iterator[dict[str, Any]]:
     rows = np.sort(np.concatenate([generator.permutation(np.flatnonzero(task.truth == c))[:20] for c in range(size)]))
     labels, flipped = task.labels(rows), generator.choice(rows, len(rows) // 10, replace=False)
     labels[flipped] = (labels[flipped] + generator.integers(1, size, len(flipped))) % size
-    found = labelling.doubts(task.pool.features, labels, size, len(rows))
+    found = labelling.doubts(task.features, labels, size, len(rows))
     scores = {"doubts": found.doubt[np.argsort(found.rows)]}
     for strength, method in itertools.product((1, 100), ("self_confidence", "normalized_margin")):
         regression = linear_model.LogisticRegression(C=strength, max_iter=1000)
-        probs = model_selection.cross_val_predict(
-            regression, task.pool.features[rows], labels[rows], method="predict_proba"
-        )
+        probs = model_selection.cross_val_predict(regression, task.features[rows], labels[rows], method="predict_proba")
         scores[f"cleanlab, C={strength}, {method}"] = -get_label_quality_scores(labels[rows], probs, method=method)
     for name, own in scores.items():
         is_flipped = np.isin(rows, flipped)
@@ -151,9 +159,9 @@ def doubted(task: Task, seed: int) -> Iterator[dict[str, Any]]:
 def speed(tasks: Sequence[Task], backbone: str) -> pd.DataFrame:
     """Times requests to a real server, for one flat folder that holds the images of all the sets."""
     files = [
-        (task.whole.folder / path, f"{task.name} {task.classes[label]}")
+        (task.folder / path, f"{task.name} {task.classes[label]}")
         for task in tasks
-        for path, label in zip(task.whole.paths, task.whole.labels[:, 0], strict=True)
+        for path, label in zip(task.whole.names, task.whole.labels[:, 0], strict=True)
     ]
     records = []
     with tempfile.TemporaryDirectory() as place:
@@ -169,7 +177,7 @@ def speed(tasks: Sequence[Task], backbone: str) -> pd.DataFrame:
     return times.agg(median="median", slowest="max")
 
 
-def requests(page: start.Page, truth: dict[str, str]) -> list[tuple[str, float]]:
+def requests(page: Page, truth: dict[str, str]) -> list[tuple[str, float]]:
     server, address = page.listening()
     threading.Thread(target=server.serve_forever, daemon=True).start()
     root, _, token = address.partition("?")

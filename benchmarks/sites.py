@@ -13,16 +13,18 @@ import json
 import subprocess
 from pathlib import Path
 
+import bare_runs
 import numpy as np
 import pandas as pd
-from ivvae_tf.linear import coverage
-from ivvae_tf.linear.learner import Learner
-from ivvae_tf.linear.sites import SiteEffects
-from photos import error_at_start, kept
+from photos import kept
 from PIL import Image, ImageFilter
 
 from ivvae_tf import metrics
-from ivvae_tf.runs import planning
+from ivvae_tf.config.schema import Config
+from ivvae_tf.data.split_names import TEST
+from ivvae_tf.data.table import ImageTable
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.probe.probe import Probe
 from ivvae_tf.runs.request import Request
 
 CASES = ("one_site", "confounded", "any", "uneven", "random")
@@ -76,20 +78,33 @@ def write_task(source: Path, task: Path, case: str, seed: int) -> Path:
     return task.with_suffix(".csv")
 
 
-def of_task(task: Path, sites: Path) -> dict[str, object]:
-    experiment = planning.with_views(planning.experiment(Request.from_arguments(task, sites, site_column="site")))
-    train, test = map(experiment.images_of, ("train", "test"))
-    labels, truth = experiment.training_labels(), experiment.dataset.test.labels
-    effects = SiteEffects.of(train.features, train.sites, len(experiment.dataset.site_names), labels)
-    learnt = Learner(effects.removed(train.features, train.sites)).fit(labels[:, 0], labels.max() + 1)
-    row = {
-        name: metrics.error(truth, learnt.logits(effects.removed(test.features, given)).argmax(1))
-        for name, given in {"with_sites": test.sites, "withheld": np.full(len(test), -1)}.items()
+def fit_probe(config: Config, table: ImageTable) -> Probe:
+    extractor = FeatureExtractor.load(config.model.backbone, config.model.backbone_size)
+    return Probe.fit(extractor(table.originals), table)
+
+
+def probe_error(probe: Probe, table: ImageTable, withhold_sites: bool = False) -> float:
+    """On the test split."""
+    rows = table.rows_of_split(TEST)
+    features = probe.table_features[rows]
+    if probe.domain_correction is not None:
+        sites = np.full(len(features), -1) if withhold_sites else table.site_ids[rows]
+        features = probe.domain_correction.apply(features, sites)
+    return metrics.error(table.labels[rows, 0], probe.classifiers[0].logits(features).argmax(1))
+
+
+def score_task(task: Path, sites: Path) -> dict[str, object]:
+    config, table = bare_runs.prepare(Request.from_arguments(task, sites, site_column="site"))
+    probe = fit_probe(config, table)
+    same_size = {"model.backbone_size": config.model.backbone_size}
+    plain_config, plain_table = bare_runs.prepare(Request.from_arguments(task, settings=same_size))
+    plain_probe = fit_probe(plain_config, plain_table)
+    return {
+        "with_sites": probe_error(probe, table),
+        "withheld": probe_error(probe, table, withhold_sites=True),
+        "without": probe_error(plain_probe, plain_table),
+        "warned_without": plain_probe.far_from_labels.any(),
     }
-    same_size = {"model.backbone_size": experiment.backbone.size[0]}
-    plain = planning.with_views(planning.experiment(Request.from_arguments(task, settings=same_size)))
-    far = coverage.far(Learner(plain.images_of("train").features), plain.training_labels()[:, 0])
-    return row | {"without": error_at_start(plain), "warned_without": far.any()}
 
 
 def main(sets: list[Path], shifted: list[Path], workdir: Path, torch_python: str | None, draws: int) -> None:
@@ -97,7 +112,8 @@ def main(sets: list[Path], shifted: list[Path], workdir: Path, torch_python: str
     for source, case, seed in itertools.product(sources, CASES, range(draws)):
         sites = write_task(source, task := workdir / "tasks" / f"{source.name}-{case}-{seed}", case, seed)
         rows.append(
-            {"task": task, "set": source.name, "case": case} | kept(workdir / f"{task.name}.json", of_task, task, sites)
+            {"task": task, "set": source.name, "case": case}
+            | kept(workdir / f"{task.name}.json", score_task, task, sites)
         )
     table = pd.DataFrame(rows)
     if torch_python:

@@ -10,30 +10,36 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import bare_runs
 import numpy as np
 import pandas as pd
-from ivvae_tf.runs.experiment import Experiment
 from matplotlib.figure import Figure
 
 from ivvae_tf import IVVAE, evaluation
+from ivvae_tf.config.schema import Config
 from ivvae_tf.core.lazy import keras, tf
+from ivvae_tf.data import Dataset, Split
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.evaluation import judge
-from ivvae_tf.runs import planning
 from ivvae_tf.runs.request import Request
 from ivvae_tf.training import state
+from ivvae_tf.training.building import build_model
 from ivvae_tf.training.criterion import Criterion
+from ivvae_tf.training.run_batches import total_steps, training_batches, validation_batches
 
 TITLES = {"iv_vae": "IV-VAE, λ = 8", "beta_tcvae": "β-TCVAE, λ = 0"}
 EPOCHS_BETWEEN_SCORES, DIGITS = 5, range(10)
 TEST_SCORES = ("error", "elbo", "vector_independence", "mi_class_label", "mi_style_label", "leakage")
 
 
-def train(experiment: Experiment, folder: Path) -> None:
+def train(config: Config, table: ImageTable, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    model, done, epochs = experiment.new_model(), len(list(folder.glob("*.npz"))), experiment.config.training.epochs
+    model = build_model(config, table)
+    done = len(list(folder.glob("*.npz")))
+    epochs = config.training.epochs
     if done:
         state.assign(model, np.load(folder / f"{done:03}.npz"))
-    batches = experiment.training_batches(done * experiment.steps // epochs)
+    batches = training_batches(table, config, done * total_steps(table, config) // epochs)
     step, stream = tf.function(model.train_step, autograph=False), iter(batches.dataset)
     for epoch in range(done + 1, epochs + 1):
         for _ in range(batches.steps):
@@ -41,10 +47,13 @@ def train(experiment: Experiment, folder: Path) -> None:
         np.savez(folder / f"{epoch:03}.npz", **state.read(model))
 
 
-def scores(experiment: Experiment, folder: Path, referee: keras.Model) -> Iterator[dict[str, Any]]:
+def scores(config: Config, table: ImageTable, folder: Path, classifier: keras.Model) -> Iterator[dict[str, Any]]:
     """Of the validation split every few epochs, and of the test split for the last epoch and those that rules keep."""
-    model, validation, test = experiment.new_model(), experiment.dataset.validation, experiment.dataset.test
-    batches = experiment.validation_batches()
+    model = build_model(config, table)
+    splits = Dataset.from_table(table)
+    validation = splits.validation
+    test = splits.test
+    batches = validation_batches(table, config)
     criterion = Criterion(model, batches)
     test_step = tf.function(model.test_step, [batches.dataset.element_spec], autograph=False)
 
@@ -53,22 +62,22 @@ def scores(experiment: Experiment, folder: Path, referee: keras.Model) -> Iterat
         model.reset_metrics()
 
     rows = []
-    for epoch in range(EPOCHS_BETWEEN_SCORES, experiment.config.training.epochs + 1, EPOCHS_BETWEEN_SCORES):
+    for epoch in range(EPOCHS_BETWEEN_SCORES, config.training.epochs + 1, EPOCHS_BETWEEN_SCORES):
         restore(epoch)
         logs = model.tracker.measured([test_step(batch) for batch in batches.dataset][-1])
         row = {"split": "validation", "epoch": epoch, "error": logs["error"], "loss": logs["loss"]}
-        rows.append(row | {"criterion": criterion(logs)} | swaps(model, referee, validation))
+        rows.append(row | {"criterion": criterion(logs)} | swaps(model, classifier, validation))
     yield from rows
     kept = {rule: min(rows, key=lambda row: row[rule])["epoch"] for rule in ("loss", "criterion")}
     for rule, epoch in (kept | {"last": rows[-1]["epoch"]}).items():
         restore(epoch)
         found = evaluation.evaluate(model, test.images, test.labels)
         row = {"split": "test", "epoch": epoch, "kept_by": rule} | {name: found[name] for name in TEST_SCORES}
-        yield row | swaps(model, referee, test)
+        yield row | swaps(model, classifier, test)
 
 
-def swaps(model: IVVAE, referee: keras.Model, split: Any) -> dict[str, float]:
-    found = judge.swap_scores(model, referee, split.images, split.labels)
+def swaps(model: IVVAE, classifier: keras.Model, split: Split) -> dict[str, float]:
+    found = judge.swap_scores(model, classifier, split.images, split.labels)
     return {"swap": found["swap"]} | {f"swap_{digit}": found["class_swaps"][digit] for digit in DIGITS}
 
 
@@ -89,16 +98,17 @@ def plot(table: pd.DataFrame) -> Figure:
 
 
 def main(output: Path, workdir: Path, seeds: list[int], objectives: list[str], epochs: int) -> None:
-    file, referee = output / "epochs.csv", None
+    file, classifier = output / "epochs.csv", None
     for objective in objectives:
         for seed in seeds:
             request = Request.from_arguments("mnist", recipe="paper", objective=objective, seed=seed, epochs=epochs)
-            experiment, folder = planning.experiment(request), workdir / f"{objective}-{seed}"
-            train(experiment, folder)
-            known = experiment.dataset.train
-            referee = referee or judge.train_judge(known.images, known.labels, 10, experiment.config.model.image_shape)
+            config, table = bare_runs.prepare(request)
+            folder = workdir / f"{objective}-{seed}"
+            train(config, table, folder)
+            known = Dataset.from_table(table).train
+            classifier = classifier or judge.train_judge(known.images, known.labels, 10, config.model.image_shape)
             own = pd.DataFrame(
-                {"objective": objective, "seed": seed} | row for row in scores(experiment, folder, referee)
+                {"objective": objective, "seed": seed} | row for row in scores(config, table, folder, classifier)
             )
             earlier = [pd.read_csv(file).query("objective != @objective or seed != @seed")] if file.exists() else []
             pd.concat([*earlier, own]).round(4).to_csv(file, index=False)

@@ -5,12 +5,13 @@ python benchmarks/supervised_factors.py dsprites_grid.npz
 
 import argparse
 
+import bare_runs
 import numpy as np
 from scipy import stats
 
 from ivvae_tf import metrics
-from ivvae_tf.core.lazy import tf
-from ivvae_tf.runs import planning
+from ivvae_tf.config import sources
+from ivvae_tf.data import Dataset
 from ivvae_tf.runs.request import Request
 
 DIMENSIONS = {"x_position": 0, "y_position": 1, "scale": 2}
@@ -21,12 +22,9 @@ def main(dataset: str, images: int, epochs: int, seed: int) -> None:
     base = {"dataset": dataset, "seed": seed, "training": {"epochs": epochs}, "model": {"placement": False}}
     supervision = {"data": {"supervised_factors": DIMENSIONS, "supervised_images": images}}
     for title, changes in {"No values": {}, f"{images} images' values": supervision}.items():
-        experiment = planning.experiment(Request(sources.combine([base, changes])))
-        model = experiment.new_model()
-        step = tf.function(model.train_step, autograph=False)
-        for batch in experiment.training_batches().dataset.take(experiment.steps):
-            step(batch)
-        validation = experiment.dataset.validation
+        config, table = bare_runs.prepare(Request(sources.combine([base, changes])))
+        model = bare_runs.train(config, table)
+        validation = Dataset.from_table(table).validation
         code = model.encode(validation.images)
         predicted = code.class_probs.argmax(1)
         factors = np.column_stack(list(validation.factors.values()))
