@@ -11,7 +11,7 @@ import bare_runs
 
 from ivvae_tf import evaluation
 from ivvae_tf.data import Dataset
-from ivvae_tf.evaluation import judge
+from ivvae_tf.evaluation import swap_score
 from ivvae_tf.runs.request import Request
 
 CHANGES = [
@@ -39,7 +39,9 @@ def main(dataset: str, epochs: int, seed: int, settings: list[str], changes: lis
     classifier = None
     if config.evaluation.swap:
         train = splits.train
-        classifier = judge.train_judge(train.images, train.labels, table.class_sizes[0], config.model.image_shape)
+        classifier = swap_score.train_independent_classifier(
+            train.images, train.labels, table.class_sizes[0], config.model.image_shape
+        )
     for change in ["", *changes]:
         config, table = bare_runs.prepare(Request.from_arguments(dataset, set=[*base, change] if change else base))
         start = time.process_time()
@@ -47,7 +49,7 @@ def main(dataset: str, epochs: int, seed: int, settings: list[str], changes: lis
         seconds = time.process_time() - start
         scores = evaluation.evaluate(model, validation.images, validation.labels, other_factors)
         if classifier:
-            scores["swap"] = judge.swap_scores(model, classifier, validation.images, validation.labels)["swap"]
+            scores["swap"] = swap_score.swap_scores(model, classifier, validation.images, validation.labels)["swap"]
         figures = "  ".join(f"{name} {scores[name]:.4g}" for name in SCORES if name in scores)
         print(f"{change or 'the recipe':<32}{figures}  CPU seconds {seconds:.0f}", flush=True)
 

@@ -20,12 +20,12 @@ from ivvae_tf.config.schema import Config
 from ivvae_tf.core.lazy import keras, tf
 from ivvae_tf.data import Dataset, Split
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.evaluation import judge
+from ivvae_tf.evaluation import swap_score
 from ivvae_tf.runs.request import Request
 from ivvae_tf.training import state
 from ivvae_tf.training.building import build_model
-from ivvae_tf.training.criterion import Criterion
 from ivvae_tf.training.run_batches import total_steps, training_batches, validation_batches
+from ivvae_tf.training.validation_objective import ValidationObjective
 
 TITLES = {"iv_vae": "IV-VAE, λ = 8", "beta_tcvae": "β-TCVAE, λ = 0"}
 EPOCHS_BETWEEN_SCORES, DIGITS = 5, range(10)
@@ -54,7 +54,7 @@ def scores(config: Config, table: ImageTable, folder: Path, classifier: keras.Mo
     validation = splits.validation
     test = splits.test
     batches = validation_batches(table, config)
-    criterion = Criterion(model, batches)
+    criterion = ValidationObjective(model, batches)
     test_step = tf.function(model.test_step, [batches.dataset.element_spec], autograph=False)
 
     def restore(epoch: int) -> None:
@@ -77,7 +77,7 @@ def scores(config: Config, table: ImageTable, folder: Path, classifier: keras.Mo
 
 
 def swaps(model: IVVAE, classifier: keras.Model, split: Split) -> dict[str, float]:
-    found = judge.swap_scores(model, classifier, split.images, split.labels)
+    found = swap_score.swap_scores(model, classifier, split.images, split.labels)
     return {"swap": found["swap"]} | {f"swap_{digit}": found["class_swaps"][digit] for digit in DIGITS}
 
 
@@ -106,7 +106,9 @@ def main(output: Path, workdir: Path, seeds: list[int], objectives: list[str], e
             folder = workdir / f"{objective}-{seed}"
             train(config, table, folder)
             known = Dataset.from_table(table).train
-            classifier = classifier or judge.train_judge(known.images, known.labels, 10, config.model.image_shape)
+            classifier = classifier or swap_score.train_independent_classifier(
+                known.images, known.labels, 10, config.model.image_shape
+            )
             own = pd.DataFrame(
                 {"objective": objective, "seed": seed} | row for row in scores(config, table, folder, classifier)
             )

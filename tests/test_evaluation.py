@@ -9,7 +9,7 @@ from scipy import special, stats
 from ivvae_tf import InputError, evaluation
 from ivvae_tf.core import estimators
 from ivvae_tf.core.kl_terms import decompose
-from ivvae_tf.evaluation import judge
+from ivvae_tf.evaluation import swap_score
 
 IMAGES, LABELS = toy_images(600, seed=3)
 
@@ -69,18 +69,20 @@ def test_matching_scores_renamed_classes_and_factors_add_mig(trained, scores):
 
 
 def test_swap_tells_a_decoder_that_obeys_the_class_from_one_that_ignores_it(trained, monkeypatch):
-    monkeypatch.setattr(judge, "_STEPS", 60)
-    classifier = judge.train_judge(IMAGES[..., None], LABELS, 3, (8, 8, 1))
-    assert judge.swap_scores(trained, classifier, IMAGES, LABELS)["swap"] > 0.9
+    monkeypatch.setattr(swap_score, "_STEPS", 60)
+    classifier = swap_score.train_independent_classifier(IMAGES[..., None], LABELS, 3, (8, 8, 1))
+    assert swap_score.swap_scores(trained, classifier, IMAGES, LABELS)["swap"] > 0.9
     monkeypatch.setattr(trained, "reconstruct", lambda images, classes: np.float32(images[..., None] / 255))
-    assert judge.swap_scores(trained, classifier, IMAGES, LABELS)["swap"] < 0.05
+    assert swap_score.swap_scores(trained, classifier, IMAGES, LABELS)["swap"] < 0.05
 
 
 @pytest.mark.parametrize(("greys", "is_softened"), [([0, 255], True), ([0, 128, 255], False)])
 def test_only_a_judge_of_black_and_white_images_learns_soft_edges_too(greys, is_softened, monkeypatch):
     batches = []
     monkeypatch.setattr("keras.Sequential.fit", lambda _, pairs, **__: batches.append(next(iter(pairs))[0].numpy()))
-    judge.train_judge(np.random.default_rng(0).choice(np.uint8(greys), (600, 8, 8, 1)), LABELS, 3, (8, 8, 1))
+    swap_score.train_independent_classifier(
+        np.random.default_rng(0).choice(np.uint8(greys), (600, 8, 8, 1)), LABELS, 3, (8, 8, 1)
+    )
     assert (set(np.round(255 * batches[0]).ravel()) != set(greys)) == is_softened
     assert batches[0].mean() == pytest.approx(0.5, abs=0.03)
 
@@ -91,4 +93,4 @@ def test_the_model_s_own_classifier_finds_the_class_that_cannot_be_drawn(trained
     # Asked for the middle bar, this decoder draws the top one.
     drawings = np.float32(images[[0, 0, 2], ..., None] / 255)
     monkeypatch.setattr(type(trained), "reconstruct", lambda self, given, asked: drawings[asked[:, 0]])
-    assert judge.own_class_swaps(trained, images) == [1, 0, 1]
+    assert swap_score.own_class_swaps(trained, images) == [1, 0, 1]

@@ -15,14 +15,14 @@ def test_a_step_keeps_the_gradients_directions_and_evens_their_lengths(seed, sha
     gradient = np.float32(scale * np.random.default_rng(seed).normal(size=shape) * np.geomspace(1, 0.2, shape[-1]))
     matrix = gradient.reshape(-1, shape[-1])
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    lengths = left.T @ muon.evened(tf.constant(gradient)).numpy().reshape(matrix.shape) @ right.T
+    lengths = left.T @ muon.orthogonalise(tf.constant(gradient)).numpy().reshape(matrix.shape) @ right.T
     lengths /= np.sqrt(max(matrix.shape))
     np.testing.assert_allclose(lengths - np.diag(np.diag(lengths)), 0, atol=1e-3)
     assert 0.65 < np.diag(lengths).min() <= np.diag(lengths).max() < 1.21
 
 
 def test_a_gradient_of_zeros_gives_no_step():
-    assert not muon.evened(tf.zeros((256, 128))).numpy().any()
+    assert not muon.orthogonalise(tf.zeros((256, 128))).numpy().any()
 
 
 def test_narrow_weights_take_kerass_adam_steps_and_hidden_kernels_do_not():

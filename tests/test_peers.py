@@ -33,7 +33,7 @@ def test_dip_vae_penalises_the_gap_from_the_covariance_to_the_identity(name):
     gap = np.cov(mean.T, bias=True) - np.eye(3)
     if name == "dip_vae_ii":
         gap += np.diag(np.exp(2 * log_stddev).mean(0))
-    (term,) = objective_terms.of(objectives.get(name, off_diagonal=2, diagonal=7))
+    (term,) = objective_terms.terms_for(objectives.get(name, off_diagonal=2, diagonal=7))
     values = term(stream_of(mean, np.float32(log_stddev)))
     found = sum(weight * values[log] for log, weight in term.weights().items())
     np.testing.assert_allclose(found, np.full(30, (np.where(np.eye(3), 7, 2) * gap**2).sum()), rtol=1e-4)

@@ -16,8 +16,8 @@ from ivvae_tf.batches import streams
 from ivvae_tf.config.model import ModelSettings
 from ivvae_tf.core import schedules
 from ivvae_tf.losses import LossTerm, Weight
-from ivvae_tf.training import checkpoints, kept_epoch
-from ivvae_tf.training.criterion import Criterion
+from ivvae_tf.training import best_checkpoint, checkpoints
+from ivvae_tf.training.validation_objective import ValidationObjective
 
 IMAGES, LABELS = toy_images(12)
 DECAY = keras.optimizers.schedules.ExponentialDecay(8.0, 1, 0.5)
@@ -159,7 +159,7 @@ def test_a_run_keeps_an_earlier_epoch_only_if_it_beats_the_last_beyond_noise(err
         progress = checkpoints.load(tmp_path)
         progress.step = epoch
         progress.history.append({"val_loss": 1.0, "val_error": error})
-        found = kept_epoch.by_error(progress, {"epoch": np.array(epoch)}, {"error": labels})
+        found = best_checkpoint.by_error(progress, {"epoch": np.array(epoch)}, {"error": labels})
         checkpoints.save(tmp_path, progress)
     assert found == progress.best_variables["epoch"] == kept
 
@@ -173,7 +173,7 @@ def test_the_paper_s_criterion_counts_each_part_once_and_judges_against_the_whol
     kernel[:, :3], kernel[:, 3:5], kernel[:, 5:], bias[5:] = 0, 1000 * kernel[:, 3:5], 0, -10
     model.encoder.linear.set_weights([kernel, bias])
     shares = np.unique(images, axis=0, return_counts=True)[1] / len(images)
-    criterion = Criterion(model, streams.validation_batches(*examples, 8, 0.5))
+    criterion = ValidationObjective(model, streams.validation_batches(*examples, 8, 0.5))
     found = criterion({"reconstruction": -30.0, "classification": 2.0, "loss": 1000.0})
     # Batches of four could show no more than log 4.
     assert found == pytest.approx(-(shares * np.log(shares)).sum() + 30 + 7 * 2, abs=0.01)

@@ -52,9 +52,9 @@ for key, values in histories[0].items():
 
 # The commands deal out a whole dataset.
 ids = np.int32(labels)[:, None]
-batches = streams.training_batches(images[..., None], ids, 12, 0.5, 0, lambda: 0, guesses=ids).dataset
+batches = streams.training_batches(images[..., None], ids, 12, 0.5, 0, lambda: 0, pseudo_labels=ids).dataset
 dealt, whole = next(replicas.distributed(batches, strategy)), next(iter(batches))
-for own, expected in zip(*((b.images.pixels, b.labelled.labels, b.guesses) for b in (dealt, whole)), strict=True):
+for own, expected in zip(*((b.images.pixels, b.labelled.labels, b.pseudo_labels) for b in (dealt, whole)), strict=True):
     np.testing.assert_array_equal(np.concatenate(strategy.experimental_local_results(own)), expected)
 
 # Muon's step is not linear in the gradient, so it has to see the sum over the devices.

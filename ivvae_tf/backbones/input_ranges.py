@@ -45,7 +45,7 @@ _HOW_TO_SAY = (
 )
 
 
-def given(input_range: str | Sequence[float]) -> InputRange:
+def parse(input_range: str | Sequence[float]) -> InputRange:
     """From a name in `RANGES`, or from the values that the network takes for black and for white."""
     if isinstance(input_range, str) and input_range in RANGES:
         return RANGES[input_range]
@@ -64,7 +64,7 @@ def of_folder(folder: Path, config: Mapping[str, Any]) -> InputRange:
         return InputRange(-np.array(converter["offset"] or 0.0) * stddev, stddev)
     transformers = _json(folder / "preprocessor_config.json")
     if not transformers.get("do_normalize", True):
-        return given((0, 1) if transformers.get("do_rescale", True) else (0, 255))
+        return parse((0, 1) if transformers.get("do_rescale", True) else (0, 255))
     if "image_mean" in transformers:
         return InputRange(transformers["image_mean"], transformers["image_std"])
     family = config.get("model_type") or config.get("class_name", "")
@@ -82,9 +82,9 @@ def of_model(model: keras.Model) -> InputRange:
     operations = list(_operations(model))
     for operation in operations:
         if isinstance(operation, keras.layers.Rescaling):
-            return given((0, 255) if np.max(operation.scale) < 1 / 16 else (0, 1))
+            return parse((0, 255) if np.max(operation.scale) < 1 / 16 else (0, 1))
         if isinstance(operation, keras.layers.Normalization):
-            return given((0, 255) if np.max(operation.variance) > 4 else (0, 1))
+            return parse((0, 255) if np.max(operation.variance) > 4 else (0, 1))
         if not isinstance(operation, keras.layers.Layer) or isinstance(operation, keras.layers.Lambda):
             raise InputError(f"{model.name} starts with arithmetic on pixels of an unknown range. {_HOW_TO_SAY}")
         if operation.weights and not isinstance(operation, keras.Model):
@@ -94,11 +94,11 @@ def of_model(model: keras.Model) -> InputRange:
         raise InputError(f"{model.name} does not show what range of pixels it was trained on. {_HOW_TO_SAY}")
     if not known:
         warnings.warn(f"The backbone {model.name} is given pixels from 0 to 1. {_HOW_TO_SAY}", stacklevel=2)
-    return given(known[0] if known else (0, 1))
+    return parse(known[0] if known else (0, 1))
 
 
 def encoder_range(encoder: keras.Layer, image_shape: Sequence[int]) -> str | tuple[float, float]:
-    """What a user's built encoder takes, for `given`: by its own scaling, else as in `keras.applications`, else 0-1.
+    """What a user's built encoder takes, for `parse`: by its own scaling, else as in `keras.applications`, else 0-1.
 
     The scaling is measured, because an encoder may do it in a layer, in a `preprocess_input` or in its own `call`.
     """

@@ -38,7 +38,7 @@ def load(
         made = load(plugins.load(name)(), input_range, size)
         return Backbone(made.network, name, made.mean, made.stddev, name=made.name)
     found = source if isinstance(source, keras.Model) else pretrained_files.path_of(name)
-    asked = None if input_range is None else input_ranges.given(input_range)
+    asked = None if input_range is None else input_ranges.parse(input_range)
     try:
         is_folder = isinstance(found, Path) and found.is_dir()
         network, (mean, stddev, _) = _of_folder(found, asked, size) if is_folder else _of_model(found, asked)

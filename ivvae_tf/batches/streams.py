@@ -46,14 +46,14 @@ class Anchors(NamedTuple):
 class Batch(NamedTuple):
     """What one step gets: B `images` of the `stream_size` that there are in all, and any labelled ones.
 
-    `guesses` [B, heads] are classes of the images that were guessed before training, with -1 for none.
+    `pseudo_labels` [B, heads] are classes of the images that were guessed before training, with -1 for none.
     """
 
     images: ImageBatch
     stream_size: Any
     labelled: Labelled | None = None
     anchors: Anchors | None = None
-    guesses: Any = None
+    pseudo_labels: Any = None
 
     def map_images(self, function: Callable[[Any], Any]) -> Batch:
         """The batch with `function` applied to the images of each stream."""
@@ -81,7 +81,7 @@ def training_batches(
     first_step: Callable[[], int],
     style_targets: np.ndarray | None = None,
     shuffle: bool = True,
-    guesses: np.ndarray | None = None,
+    pseudo_labels: np.ndarray | None = None,
 ) -> Batches:
     """Endless batches, with one stream from all images and one from the labelled ones.
 
@@ -94,7 +94,7 @@ def training_batches(
         first_step: asked when iteration starts, so that training continues where the model stands.
         style_targets: [N, J], as `Anchors` has them. The images that have any get a small stream of their own.
         shuffle: False takes the images in their order.
-        guesses: [N, heads], as `Batch` has them.
+        pseudo_labels: [N, heads], as `Batch` has them.
     """
     labelled, order = np.flatnonzero((labels >= 0).any(1)), seed if shuffle else None
     size = main_size(batch_size, labelled_share if len(labelled) else 0)
@@ -106,7 +106,7 @@ def training_batches(
 
     def batch_at(step: int) -> Batch:
         rows = rows_at(step)
-        guessed = None if guesses is None else guesses[rows]
+        guessed = None if pseudo_labels is None else pseudo_labels[rows]
         return Batch(ImageBatch.wrap(images[rows]), np.int64(len(images)), labelled_at(step), anchors_at(step), guessed)
 
     return Batches(endless(batch_at, first_step), epoch_steps(labels, batch_size, labelled_share))

@@ -40,7 +40,7 @@ class Muon(keras.optimizers.Optimizer):
         momentum, velocity = self._momenta[index], self._velocities[index]
         self.assign_add(momentum, (1 - _MOMENTUM) * (gradient - momentum))
         if _is_hidden_kernel(variable.shape):
-            step = _STEP_SIZE * evened(_MOMENTUM * momentum + (1 - _MOMENTUM) * gradient)
+            step = _STEP_SIZE * orthogonalise(_MOMENTUM * momentum + (1 - _MOMENTUM) * gradient)
         else:
             self.assign_add(velocity, (1 - self.beta_2) * (tf.square(gradient) - velocity))
             count = tf.cast(self.iterations + 1, gradient.dtype)
@@ -57,7 +57,7 @@ def _is_hidden_kernel(shape: Sequence[int]) -> bool:
     return len(shape) > 2 and min(math.prod(shape[:-1]), shape[-1]) >= _NARROWEST_CONVOLUTION
 
 
-def evened(kernel: tf.Tensor) -> tf.Tensor:
+def orthogonalise(kernel: tf.Tensor) -> tf.Tensor:
     """A kernel [..., outputs] with its singular values about equal, and a root mean square of about 1."""
     matrix = tf.reshape(kernel, [-1, kernel.shape[-1]])
     is_tall = matrix.shape[0] > matrix.shape[1]

@@ -53,7 +53,7 @@ class Loss:
 
     @functools.cached_property
     def terms(self) -> list[LossTerm]:
-        terms = (*objective_terms.of(self.objective), *self.settings.terms(), *self.own_terms)
+        terms = (*objective_terms.terms_for(self.objective), *self.settings.terms(), *self.own_terms)
         return [term for term in terms if term.weights() and (self.settings.augmentation or not term.needs_distorted)]
 
     def rivals(self, seed: int) -> dict[str, Any]:

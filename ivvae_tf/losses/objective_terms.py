@@ -19,5 +19,5 @@ _TERM_OF: dict[type, Callable[[Any], LossTerm]] = {
 }
 
 
-def of(objective: Any) -> list[LossTerm]:
+def terms_for(objective: Any) -> list[LossTerm]:
     return [term(objective) for kind, term in _TERM_OF.items() if isinstance(objective, kind)]

@@ -47,9 +47,9 @@ class PseudoLabels(LossTerm):
     def _led_logits(self, stream: Stream) -> Sequence[tf.Tensor]:
         """A guess decides while the model is unsure, and the model can overrule it later."""
         heads = stream.whole.class_logits
-        if stream.batch.guesses is None:
+        if stream.batch.pseudo_labels is None:
             return heads
-        pairs = zip(heads, tf.unstack(replicas.gather(stream.batch.guesses), len(heads), axis=1), strict=True)
+        pairs = zip(heads, tf.unstack(replicas.gather(stream.batch.pseudo_labels), len(heads), axis=1), strict=True)
         return [logits + self.pseudo_label_lead * tf.one_hot(ids, logits.shape[-1]) for logits, ids in pairs]
 
 

@@ -55,7 +55,7 @@ class Encoder(keras.Model):
             features = math.prod(one_tensor("encoder", backbone(probe)).shape[1:])
             if input_range == "auto":
                 input_range = input_ranges.encoder_range(backbone, image_shape)
-            input_ranges.given(input_range)  # A mistake in it is refused here, where Keras does not reword the error.
+            input_ranges.parse(input_range)  # A mistake in it is refused here, where Keras does not reword the error.
         self.input_range = input_range if isinstance(input_range, str) else tuple(input_range)
         self.linear = layers.dense(features, outputs, None)
         self(probe)
@@ -71,7 +71,7 @@ class Encoder(keras.Model):
         return self.linear(self.hidden(_flatten(images)))
 
     def _in_input_range(self, images: tf.Tensor) -> tf.Tensor:
-        mean, stddev, bgr = input_ranges.given(self.input_range)
+        mean, stddev, bgr = input_ranges.parse(self.input_range)
         if self.image_shape[2] != 3:
             return (images - float(np.mean(mean))) / float(np.mean(stddev))
         images = (images - tf.cast(mean, images.dtype)) / tf.cast(stddev, images.dtype)

@@ -28,7 +28,7 @@ def training_batches(
         config.seed,
         lambda: first_step,
         style_targets(table, config),
-        guesses=pseudo_labels,
+        pseudo_labels=pseudo_labels,
     )
 
 

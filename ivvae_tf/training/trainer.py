@@ -22,11 +22,11 @@ from ivvae_tf.core.errors import NonFiniteLossError, Stopped
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.core.progress import log, progress_bar
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.training import checkpoints, kept_epoch, state
+from ivvae_tf.training import best_checkpoint, checkpoints, state
 from ivvae_tf.training.building import build_model
-from ivvae_tf.training.criterion import Criterion
 from ivvae_tf.training.devices import Devices
 from ivvae_tf.training.run_batches import training_batches, validation_batches
+from ivvae_tf.training.validation_objective import ValidationObjective
 from ivvae_tf.vae import IVVAE
 
 # Reading the logs makes a GPU wait, so it happens only this often.
@@ -171,11 +171,11 @@ class Trainer:
         )
         progress.epoch_seconds = 0.0
         if self.settings.select_epoch:
-            kept = kept_epoch.by_lowest(progress, values, f"val_{self.settings.selection}")
+            kept = best_checkpoint.by_lowest(progress, values, f"val_{self.settings.selection}")
         else:
             examples, heads = self._validating_model.tracker.examples(), self._model.latents.heads
             labels = {key: examples[key] for key in (head_key("error", head) for head in heads) if examples[key]}
-            kept = kept_epoch.by_error(progress, values, labels)
+            kept = best_checkpoint.by_error(progress, values, labels)
         progress.history[-1]["kept_epoch"] = kept
         for name, scalars in {"train": logs, "validation": validation_logs}.items():
             with self._curve_writers[name].as_default(step=epoch):
@@ -190,8 +190,8 @@ class Trainer:
         return tf.function(self._validating_model.test_step, [self._validation.dataset.element_spec], autograph=False)
 
     @functools.cached_property
-    def _criterion(self) -> Criterion:
-        return Criterion(self._validating_model, self._validation)
+    def _criterion(self) -> ValidationObjective:
+        return ValidationObjective(self._validating_model, self._validation)
 
     @functools.cached_property
     def _curve_writers(self) -> dict[str, Any]:

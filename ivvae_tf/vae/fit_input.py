@@ -64,8 +64,10 @@ class FitInput:
             raise InputError(f"shuffle must be True or False; received {shuffle!r}.")
         if not is_batched(x):
             whole, size = self.whole(x, y), streams.DEFAULT_SIZE if batch_size is None else batch_size
-            guesses = hog_pseudo_labels(self.model.stream_loss.settings, *whole)
-            made = streams.training_batches(*whole, size, share, seed, self._taken, shuffle=shuffle, guesses=guesses)
+            pseudo_labels = hog_pseudo_labels(self.model.stream_loss.settings, *whole)
+            made = streams.training_batches(
+                *whole, size, share, seed, self._taken, shuffle=shuffle, pseudo_labels=pseudo_labels
+            )
             count = made.steps if steps is None else check_integer("steps_per_epoch", steps, 1)
             batches = _when_needed(self._at_model_size(made.dataset))
             return Feed(lambda: itertools.islice(batches, count), count, lambda epochs: whole)

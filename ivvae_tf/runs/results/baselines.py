@@ -12,7 +12,7 @@ from ivvae_tf.core import plugins
 from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.evaluation import regression
+from ivvae_tf.evaluation import logistic_baseline
 from ivvae_tf.training import labels_only
 from ivvae_tf.training.building import build_model
 from ivvae_tf.training.run_batches import total_steps, training_batches
@@ -29,7 +29,7 @@ def baseline_scores(config: Config, model: IVVAE, table: ImageTable) -> dict[str
     test = table.in_split(TEST)
     train_images = ImageBatch.from_table(train)
     test_images = ImageBatch.from_table(test)
-    predicted = [regression.predicted(train_images, labels, test_images) for labels in train.training_labels.T]
+    predicted = [logistic_baseline.predict(train_images, labels, test_images) for labels in train.training_labels.T]
     scores = _errors("regression_error", model.latents, test, predicted)
 
     probe_logits = model.propagated(test_images)

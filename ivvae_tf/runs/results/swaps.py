@@ -9,7 +9,7 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.evaluation import judge, photo_judge
+from ivvae_tf.evaluation import photo_swap_score, swap_score
 from ivvae_tf.probe.propagation import can_learn
 from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.predicting import predict
@@ -37,7 +37,7 @@ def _judged_by_the_model(model: IVVAE, table: ImageTable) -> dict[str, Any]:
     test = ImageBatch.from_table(table.in_split(TEST))
     scores = {}
     for index, (head, learnt) in enumerate(zip(model.latents.heads, learnt_classes(table).values(), strict=True)):
-        shares = enumerate(judge.own_class_swaps(model, test, index))
+        shares = enumerate(swap_score.own_class_swaps(model, test, index))
         scores[head_key("own_class_swaps", head)] = [share if i in learnt else None for i, share in shares]
     return scores
 
@@ -47,12 +47,14 @@ def _judged_on_pixels(model: IVVAE, table: ImageTable, head: int) -> dict[str, A
     test = table.in_split(TEST)
     if (test.labels[:, head] < 0).all():
         return {}
-    classifier = judge.train_judge(train.images, train.labels[:, head], table.class_sizes[head], model.image_shape)
-    return judge.swap_scores(model, classifier, ImageBatch.from_table(test), test.labels[:, head], head)
+    classifier = swap_score.train_independent_classifier(
+        train.images, train.labels[:, head], table.class_sizes[head], model.image_shape
+    )
+    return swap_score.swap_scores(model, classifier, ImageBatch.from_table(test), test.labels[:, head], head)
 
 
 def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
-    """The judge learns from the test labels, which did not teach the decoder, if they show every class enough."""
+    """The classifier learns from the test labels, which did not teach the decoder, if each class has enough."""
     train = table.in_split(TRAIN)
     test = table.in_split(TEST)
     training_labels = train.training_labels[:, head]
@@ -60,7 +62,7 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
         return {}
     test_labels = test.labels[:, head]
     classes = np.unique(training_labels[training_labels >= 0])
-    has_enough = [np.sum(test_labels == class_id) >= photo_judge.FEWEST_A_CLASS for class_id in classes]
+    has_enough = [np.sum(test_labels == class_id) >= photo_swap_score.MIN_PHOTOS_PER_CLASS for class_id in classes]
     if np.mean(has_enough) > 0.75:
         judge_split = "test"
         real = ImageBatch.from_table(test)
@@ -70,7 +72,7 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
         real = ImageBatch.from_table(train)
         real_labels = _completed(model, real, training_labels, head)
     images = ImageBatch.from_table(test)
-    scores = photo_judge.swap_scores(
+    scores = photo_swap_score.swap_scores(
         model, real, real_labels, images, _completed(model, images, test_labels, head), head
     )
     return scores | {"swap_judge": judge_split}

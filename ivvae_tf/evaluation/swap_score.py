@@ -18,11 +18,13 @@ from ivvae_tf.vae import IVVAE
 _STEPS, _BATCH_SIZE = 1500, 64
 _IMAGES_REDRAWN, _IMAGES_INSPECTED = 1000, 100
 # A class has a score of its own only with so many drawings.
-FEWEST_DRAWINGS = 8
+MIN_DRAWINGS = 8
 _MOST_OWN_DRAWINGS = 2000
 
 
-def train_judge(images: Any, labels: np.ndarray, classes: int, image_shape: Sequence[int]) -> keras.Model:
+def train_independent_classifier(
+    images: Any, labels: np.ndarray, classes: int, image_shape: Sequence[int]
+) -> keras.Model:
     """A small CNN, trained on all the labels [N] that there are. It is the same for every model that it judges."""
     seeds = iter(range(4))
 
@@ -71,7 +73,7 @@ def swap_scores(model: IVVAE, judge: keras.Model, images: Any, labels: np.ndarra
 
     Args:
         model: draws them.
-        judge: from `train_judge`.
+        judge: from `train_independent_classifier`.
         images: N images, of which 1,000 labelled ones are redrawn.
         labels: their class ids of that head, [N].
         head: the position of the class head.
@@ -89,7 +91,7 @@ def own_class_swaps(model: IVVAE, images: Any, head: int = 0) -> list[float | No
     def own_judge(shown: Any) -> tf.Tensor:
         return model.posterior(shown).class_logits[head]
 
-    count = np.clip(_MOST_OWN_DRAWINGS // model.latents.heads[head].size, 2 * FEWEST_DRAWINGS, _IMAGES_INSPECTED)
+    count = np.clip(_MOST_OWN_DRAWINGS // model.latents.heads[head].size, 2 * MIN_DRAWINGS, _IMAGES_INSPECTED)
     chosen = images[np.random.default_rng(0).permutation(len(images))[:count]]
     return _shares(_hits(model, own_judge, chosen, np.argmax(own_judge(chosen), -1), head))
 
@@ -106,4 +108,4 @@ def _hits(model: IVVAE, judge: Callable[[Any], Any], images: Any, labels: np.nda
 
 
 def _shares(hits: Sequence[np.ndarray]) -> list[float | None]:
-    return [float(own.mean()) if len(own) >= FEWEST_DRAWINGS else None for own in hits]
+    return [float(own.mean()) if len(own) >= MIN_DRAWINGS else None for own in hits]

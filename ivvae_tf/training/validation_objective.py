@@ -12,7 +12,7 @@ from ivvae_tf.vae import IVVAE
 _MOST_SAMPLES = 2000
 
 
-class Criterion:
+class ValidationObjective:
     """Counts the reconstruction, the weighted KL terms and α times the classification loss once each.
 
     The validation loss counts the first two in both streams, which halves α's share, and takes the aggregate posterior

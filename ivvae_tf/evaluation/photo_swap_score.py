@@ -11,10 +11,10 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.data.images.image_arrays import as_bytes
 from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.data.labels import UNLABELLED
-from ivvae_tf.evaluation.judge import FEWEST_DRAWINGS
+from ivvae_tf.evaluation.swap_score import MIN_DRAWINGS
 from ivvae_tf.vae import IVVAE
 
-FEWEST_A_CLASS = 3
+MIN_PHOTOS_PER_CLASS = 3
 # Photos and drawings are both shrunk to this, so that the judge does not go by sharpness.
 _SIDE = 24
 _DRAWINGS, _FEWEST_PHOTOS, _MOST_PHOTOS, _PHOTOS_A_CLASS = 100, 120, 300, 5
@@ -52,7 +52,7 @@ def swap_scores(
 
     def of_class(class_id: int) -> float | None:
         own = hits[asked[:, head] == class_id]
-        is_judged = len(own) >= FEWEST_DRAWINGS and is_right[labels[rows] == class_id].mean() >= _LEAST_RECALL
+        is_judged = len(own) >= MIN_DRAWINGS and is_right[labels[rows] == class_id].mean() >= _LEAST_RECALL
         return float(own.mean()) if is_judged else None
 
     return {

@@ -15,7 +15,7 @@ from ivvae_tf.core.batching import in_batches
 _MOST_VALUES = 20_000_000
 
 
-def predicted(train: ImageBatch, labels: np.ndarray, test: ImageBatch) -> np.ndarray | None:
+def predict(train: ImageBatch, labels: np.ndarray, test: ImageBatch) -> np.ndarray | None:
     """Class ids [M] of the `test` images, from labels [N] of the `train` images; None for fewer than two classes.
 
     It reads the backbone's standardised features where the images have them, and otherwise the pixels.
