@@ -264,7 +264,7 @@ class Counting:
     def __init__(self, identity="first", lifetime=np.inf):
         self.cache_key, self.lifetime, self.count = identity, lifetime, 0
 
-    def compute(self, images):
+    def compute(self, images, cache_dir):
         self.count += len(images)
         if self.count > self.lifetime:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -289,13 +289,14 @@ def test_the_cache_costs_only_what_is_new(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_cache_resumes_after_a_kill(tmp_path):
-    images = noise(200)
-    arguments = (Counting(lifetime=150), ArrayOriginals.from_arrays(images), tmp_path)
+    images = noise(640)
+    arguments = (Counting(lifetime=400), ArrayOriginals.from_arrays(images), tmp_path)
     process = multiprocessing.get_context("fork").Process(target=cached_features, args=arguments)
     process.start()
     process.join(60)
     assert process.exitcode == -signal.SIGKILL
-    assert cost(images, tmp_path) == 200 - 128
+    # It died in its seventh chunk of 64, with at most two others unfinished.
+    assert 640 - 6 * 64 <= cost(images, tmp_path) <= 640 - 4 * 64
 
 
 WORKER = """
@@ -307,7 +308,7 @@ from ivvae_tf.data.images.originals import ArrayOriginals
 class Meeting:
     width, detailed_side, cache_key = 5, 448, "first"
 
-    def compute(self, images):
+    def compute(self, images, cache_dir):
         # Each worker holds its first chunk until the other has one too. The worker "doomed" then dies.
         pathlib.Path(cache, f"{name}.began").touch()
         while len(list(pathlib.Path(cache).glob("*.began"))) < 2:

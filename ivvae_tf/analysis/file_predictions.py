@@ -22,8 +22,6 @@ from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.predicting import predict
 from ivvae_tf.vae.reading import Reader, paths_in
 
-_FILES_AT_ONCE = 256
-
 
 def files_in(images: Any, folder: Path | None = None) -> list[Path]:
     """The image files that a path or several stand for, with folders opened. None, if `images` are no paths.
@@ -40,7 +38,7 @@ def files_in(images: Any, folder: Path | None = None) -> list[Path]:
 def predict_in_parts(
     model: IVVAE, images: Any, folder: Path | None, sites: Any = None
 ) -> Iterator[tuple[list[Any], Predictions]]:
-    """The name of each image, which is its path or its position, and its predictions, a few hundred at a time."""
+    """The name of each image, which is its path or its position, and its predictions, a part at a time."""
     files = files_in(images, folder)
     if not files:
         predictions = predict(model, Reader(model).at_sites(images, sites))
@@ -66,16 +64,17 @@ def predict_files(model: IVVAE, paths: Sequence[Path], sites: Any = None) -> Ite
     reader = Reader(model)
     site_ids = np.full(len(paths), -1, np.int32) if sites is None else reader.site_ids(sites, len(paths))
     reasons = []
+    start = 0
     with progress_bar(total=len(paths), unit="image") as bar:
-        for start in range(0, len(paths), _FILES_AT_ONCE):
-            part = paths[start : start + _FILES_AT_ONCE]
-            readable, images, skipped = reader.files(part)
+        for readable, images, skipped in reader.file_groups(paths):
+            part = paths[start : start + len(readable) + len(skipped)]
             reasons += skipped
             if images and model.sites:
                 rows = start + np.flatnonzero([path in readable for path in part])
                 images = dataclasses.replace(images, sites=site_ids[rows])
             if images:
                 yield readable, predict(model, images)
+            start += len(part)
             bar.update(len(part))
     report_skipped(reasons, len(paths))
 

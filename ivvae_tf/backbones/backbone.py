@@ -56,6 +56,10 @@ class Backbone(keras.layers.Layer):
             digest.update(np.asarray(values).tobytes())
         return digest.hexdigest()[:24]
 
+    def for_int8(self) -> "Backbone":
+        """The same function, arranged to lose as little as it can when its layers become int8."""
+        return Backbone(self.network.for_int8(), self.source, self.mean, self.stddev)
+
     def resize(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
         """Images [B, H, W, 1 or 3], uint8 or from 0 to 1, as [B, *size, 3] from 0 to 1.
 

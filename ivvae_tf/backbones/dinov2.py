@@ -8,11 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.backbones.tokens import Tokens
+from ivvae_tf.backbones.tokens import FLOAT32_SCOPE, Tokens
 
 # It costs 0.57 of what 224 pixels do. docs/results.md has the errors at both sizes.
 SIDE = 182
 _LAYERS_A_BLOCK = 6
+# A block's layers that add to the tokens. The others read them.
+_WRITING_LAYERS = (3, 5)
+# Those of the first block. On smooth images, int8 would cost more there than in all the other layers together.
+_FLOAT32_LAYERS = _WRITING_LAYERS
+_LEAST_WEIGHTS_FOR_INT8 = 1_000_000
 
 
 @keras.saving.register_keras_serializable("ivvae_tf")
@@ -33,6 +38,7 @@ class Dinov2(keras.layers.Layer):
         self.kernels = [self._zeros(*shape) for shape in shapes]
         self.biases = [self._zeros(shape[1]) for shape in shapes]
         self.final_scale, self.final_shift = self._zeros(width), self._zeros(width)
+        self._rotation: np.ndarray | None = None
         self.built = True
 
     @classmethod
@@ -68,9 +74,32 @@ class Dinov2(keras.layers.Layer):
         return f"DINOv2 with {self.heads} heads"
 
     @property
+    def suits_int8(self) -> bool:
+        return self.count_params() >= _LEAST_WEIGHTS_FOR_INT8
+
+    @property
     def trunk_depth(self) -> int:
         """The first two thirds of the blocks."""
         return max(self.depth - math.ceil(self.depth / 3), 1)
+
+    def for_int8(self) -> "Dinov2":
+        """A copy that holds its tokens in a rotated basis, as in QuaRot (Ashkboos et al., arXiv:2404.00456).
+
+        A few channels are ten times as large as the rest, and would use up the 256 levels. A rotation evens them out.
+        """
+        rotation = _rotation_about_diagonal(self.width)
+        rotated = Dinov2(self.side, self.patch, self.width, self.hidden, self.heads, self.depth)
+        rotated.set_weights(self.get_weights())
+        for layer, (kernel, bias) in enumerate(zip(rotated.kernels, rotated.biases, strict=True)):
+            if layer % _LAYERS_A_BLOCK in _WRITING_LAYERS:
+                kernel.assign(kernel.numpy() @ rotation)
+                bias.assign(bias.numpy() @ rotation)
+            else:
+                kernel.assign(rotation.T @ kernel.numpy())
+        rotated.embedding.assign(self.embedding.numpy() @ rotation)
+        rotated.positions.assign(self.positions.numpy() @ rotation)
+        rotated._rotation = rotation
+        return rotated
 
     def trunk(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
         """The tokens [B, length, width] after the trunk's blocks, of standardised images [B, side, side, 3].
@@ -78,7 +107,8 @@ class Dinov2(keras.layers.Layer):
         Unless it has to be `portable` to LiteRT, it is about a tenth faster.
         """
         patches = tf.reshape(tf.nn.space_to_depth(images, self.patch), [-1, self.embedding.shape[0]])
-        embedded = tf.reshape(tf.matmul(patches, self.embedding), [-1, self.length - 1, self.width])
+        with tf.name_scope(FLOAT32_SCOPE):
+            embedded = tf.reshape(tf.matmul(patches, self.embedding), [-1, self.length - 1, self.width])
         tokens = tf.pad(embedded, [[0, 0], [1, 0], [0, 0]]) + self.positions
         for block in range(self.trunk_depth):
             tokens = self._block(tokens, block, portable)
@@ -92,7 +122,10 @@ class Dinov2(keras.layers.Layer):
             outputs[block] = self._block(outputs[block - 1], block, portable)
         tokens = {}
         for layer, block in block_of_layer.items():
-            normed = _standardised(outputs[block]) * self.final_scale + self.final_shift
+            standardised = _standardised(outputs[block])
+            if self._rotation is not None:
+                standardised = tf.matmul(standardised, self._rotation.T)
+            normed = standardised * self.final_scale + self.final_shift
             tokens[layer] = Tokens(normed[:, 0], normed[:, 1:])
         return tokens
 
@@ -109,9 +142,10 @@ class Dinov2(keras.layers.Layer):
 
         def dense(inputs: tf.Tensor, layer: int) -> tf.Tensor:
             kernel = self.kernels[first + layer]
-            product = tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel)
-            # The reshape keeps oneDNN from fusing the product with what follows, which is slower with AVX2.
-            return tf.reshape(product, [-1, self.length, kernel.shape[1]]) + self.biases[first + layer]
+            with tf.name_scope(FLOAT32_SCOPE if first + layer in _FLOAT32_LAYERS else "dense"):
+                product = tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel)
+                # The reshape keeps oneDNN from fusing the product with what follows, which is slower with AVX2.
+                return tf.reshape(product, [-1, self.length, kernel.shape[1]]) + self.biases[first + layer]
 
         inputs, by_head = _standardised(tokens), [-1, self.length, self.heads, self.width // self.heads]
         query, key, value = (tf.transpose(tf.reshape(dense(inputs, n), by_head), [0, 2, 1, 3]) for n in range(3))
@@ -129,6 +163,15 @@ class Dinov2(keras.layers.Layer):
 def _standardised(tokens: tf.Tensor) -> tf.Tensor:
     centred = tokens - tf.reduce_mean(tokens, -1, keepdims=True)
     return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-6)
+
+
+def _rotation_about_diagonal(width: int) -> np.ndarray:
+    """A fixed random rotation [width, width]. It keeps a token's mean and variance, so it passes through the norms."""
+    random = np.random.default_rng(0).normal(size=(2, width, width))
+    random[:, :, 0] = 1
+    # Two orthonormal bases whose first vector is the same.
+    old_basis, new_basis = np.linalg.qr(random).Q
+    return (old_basis @ new_basis.T).astype(np.float32)
 
 
 def _folded(stored: Mapping[str, np.ndarray], block: str, head_size: int) -> list[tuple[np.ndarray, np.ndarray]]:

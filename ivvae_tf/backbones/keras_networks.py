@@ -26,6 +26,8 @@ class KerasNetwork(keras.layers.Layer):
     """
 
     depth = 1
+    # Rounding ruins some networks, and LiteRT lacks the operations of others.
+    suits_int8 = False
 
     def __init__(self, model: keras.Model, leading: int = 1, bgr: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
@@ -93,6 +95,9 @@ class KerasNetwork(keras.layers.Layer):
         config = re.sub(r', "shared_object_id": \d+', "", json.dumps(self.get_config()))
         numbers = {name: str(n) for n, name in enumerate(dict.fromkeys(re.findall(r'"name": ("[^"]*")', config)))}
         return re.sub(r'"[^"]*"', lambda text: numbers.get(text[0], text[0]), config)
+
+    def for_int8(self) -> "KerasNetwork":
+        return self
 
     def trunk(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
         """The whole model's output for standardised images [B, *size, 3]."""

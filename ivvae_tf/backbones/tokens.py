@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 import tensorflow as tf
 
 LAST_LAYER = -1
+# A layer that is made within `tf.name_scope(FLOAT32_SCOPE)` stays in float32 when the others become int8.
+FLOAT32_SCOPE = "kept_in_float32"
 
 
 class Tokens(NamedTuple):
@@ -31,12 +33,19 @@ class Network(Protocol):
     def has_class_token(self) -> bool: ...
 
     @property
+    def suits_int8(self) -> bool:
+        """Whether int8 is known to cost it no accuracy, and saves more time than the conversion takes."""
+
+    @property
     def size(self) -> tuple[int, int]:
         """The height and width of its input."""
 
     @property
     def architecture(self) -> str:
         """Whatever decides its outputs besides the weights and the size."""
+
+    def for_int8(self) -> "Network":
+        """A network with the same tokens, arranged to lose as little as it can when its layers become int8."""
 
     def trunk(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
         """The early layers' output for standardised images [B, *size, 3]."""

@@ -49,6 +49,11 @@ class RunModelSettings(ModelSettings):
     backbone_size: int | None = setting(
         None, "The side in pixels at which a DINOv2 sees images: by default 182, or 224 for thumbnails and sites.", ge=1
     )
+    backbone_precision: Literal["float32", "int8"] | None = setting(
+        None,
+        "The [number format](photos.md#int8-and-float32) of the backbone's features. By default a DINOv2 takes `int8` "
+        "on a CPU, unless `training.precision` is `float32`. A run keeps the one it began with.",
+    )
     views: Literal["auto", "fixed"] | dict[str, float] = setting(
         "auto",
         "Each [view's](photos.md#views) share of the features. `auto` weighs them, and `fixed` takes the last layer.",

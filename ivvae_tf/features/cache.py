@@ -2,19 +2,23 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import filelock
 import numpy as np
 
+from ivvae_tf.core.overlapping import map_ahead
 from ivvae_tf.data.images import cache
 from ivvae_tf.data.images.originals import Originals
 
-# A kill loses at most this many images' work.
+# Features are written so many images at a time, so a kill loses little work.
 _CLAIM_SIZE = 64
+# While one chunk is computed, the next is read and the last is written.
+_CHUNKS_AT_ONCE = 3
 
 
 class FeatureSource(Protocol):
@@ -29,7 +33,7 @@ class FeatureSource(Protocol):
     @property
     def cache_key(self) -> str: ...
 
-    def compute(self, images: Sequence[np.ndarray]) -> np.ndarray: ...
+    def compute(self, images: Sequence[np.ndarray], cache_dir: str | Path | None) -> np.ndarray: ...
 
 
 def cached_features(
@@ -48,12 +52,27 @@ def cached_features(
 
     def compute(wanted: Sequence[bytes]) -> dict[bytes, bytes]:
         images = _ReadOnDemand(originals, [row_of_key[key] for key in wanted], source.detailed_side)
-        computed = {key: vector.tobytes() for key, vector in zip(wanted, source.compute(images), strict=True)}
+        features = source.compute(images, cache_dir)
+        computed = {key: vector.tobytes() for key, vector in zip(wanted, features, strict=True)}
         vectors.update(computed)
         return computed
 
     def missing(wanted: Sequence[bytes]) -> list[bytes]:
         return [key for key in wanted if key not in vectors]
+
+    def fill(table: cache.Table, waits: bool, chunk: list[bytes]) -> int:
+        """How many more images are done. That is none if another process has the chunk, unless it `waits`."""
+        wanted = missing(chunk)
+        claim = _claim(chunk, table.file.with_suffix(".claims"), waits)
+        if not claim.is_locked:
+            return 0
+        try:
+            vectors.update(table.get(wanted))
+            if missing(wanted):
+                table.put(compute(missing(wanted)))
+        finally:
+            claim.release()
+        return len(wanted)
 
     distinct = list(row_of_key)
     try:
@@ -62,12 +81,11 @@ def cached_features(
         on_progress(len(keys) - len(missing(distinct)))
         # All processes cut the same chunks, whatever the cache held when each began.
         chunks = [distinct[start : start + _CLAIM_SIZE] for start in range(0, len(distinct), _CLAIM_SIZE)]
-        for chunk in _claim_each(list(filter(missing, chunks)), table.file.with_suffix(".claims")):
-            wanted = missing(chunk)
-            vectors.update(table.get(wanted))
-            if missing(wanted):
-                table.put(compute(missing(wanted)))
-            on_progress(len(wanted))
+        # The chunks in others' hands come last, and are waited for.
+        for waits in (False, True):
+            unfinished = list(filter(missing, chunks))
+            for count in map_ahead(functools.partial(fill, table, waits), unfinished, _CHUNKS_AT_ONCE):
+                on_progress(count)
     except cache.CacheError as error:
         # The cache only saves time, and a model must also predict where nothing can be written.
         warnings.warn(f"{error} Until then, features are computed anew each time.", stacklevel=2)
@@ -75,25 +93,12 @@ def cached_features(
     return np.frombuffer(bytearray().join(vectors[key] for key in keys), np.float32).reshape(len(keys), source.width)
 
 
-def _claim_each(chunks: list[list[bytes]], folder: Path) -> Iterator[list[bytes]]:
-    """Each chunk, while no other process has it. Those in others' hands come last, and are waited for.
-
-    The system frees the claim of a process that dies, so that costs only its unfinished chunk.
-    """
-    for waits in (False, True):
-        in_other_hands = []
-        for chunk in chunks:
-            claim = filelock.FileLock(folder / chunk[0][:2].decode())
-            with cache.writing(folder), contextlib.suppress(filelock.Timeout):
-                claim.acquire(blocking=waits)
-            if not claim.is_locked:
-                in_other_hands.append(chunk)
-                continue
-            try:
-                yield chunk
-            finally:
-                claim.release()
-        chunks = in_other_hands
+def _claim(chunk: list[bytes], folder: Path, waits: bool) -> filelock.BaseFileLock:
+    """The chunk's lock, held if it could be had. The system frees the claims of a process that dies."""
+    claim = filelock.FileLock(folder / chunk[0][:2].decode())
+    with cache.writing(folder), contextlib.suppress(filelock.Timeout):
+        claim.acquire(blocking=waits)
+    return claim
 
 
 @dataclasses.dataclass(frozen=True)

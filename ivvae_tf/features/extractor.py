@@ -13,11 +13,12 @@ import tensorflow as tf
 from ivvae_tf import backbones
 from ivvae_tf.backbones.backbone import Backbone
 from ivvae_tf.batches.augment import Augmentation
-from ivvae_tf.core.errors import InputError
+from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.progress import progress_bar
 from ivvae_tf.data.images.originals import Originals
 from ivvae_tf.features.cache import cached_features
 from ivvae_tf.features.pooled_backbone import FLIPPED_AXES, PooledBackbone
+from ivvae_tf.features.runtimes import RUNTIMES, fastest_precision
 from ivvae_tf.features.views import default_weights
 from ivvae_tf.probe.pooled import Fusion, Part, PooledFeatures, Transform, View
 
@@ -70,6 +71,14 @@ class FeatureExtractor:
             return self
         return self.replace(sources=tuple(dataclasses.replace(source, flips=asked) for source in self.sources))
 
+    def with_precision(self, precision: str | None) -> Self:
+        """Whose arrays are computed in "float32" or "int8". None takes the fastest that costs no accuracy here."""
+        precision = precision or fastest_precision(self.backbones)
+        check_choice("backbone_precision", precision, RUNTIMES)
+        if precision == self.precision:
+            return self
+        return self.replace(sources=tuple(dataclasses.replace(source, precision=precision) for source in self.sources))
+
     # What it is.
 
     @property
@@ -83,6 +92,10 @@ class FeatureExtractor:
     @property
     def flips(self) -> tuple[str, ...]:
         return self.sources[0].flips
+
+    @property
+    def precision(self) -> str:
+        return self.sources[0].precision
 
     @property
     def largest_backbone(self) -> Backbone:
@@ -114,30 +127,32 @@ class FeatureExtractor:
 
     # Arrays.
 
-    def __call__(self, originals: Originals) -> PooledFeatures:
+    def __call__(self, originals: Originals, *, hide_progress: bool = False) -> PooledFeatures:
         """The pooled features of N images. Each is computed when it is first read, and then comes from the cache."""
-        read = functools.partial(self._read, originals)
+        read = functools.partial(self._read, originals, hide_progress)
         return PooledFeatures(read, np.arange(len(originals)), self._columns, self.views)
 
-    def embed(self, originals: Originals) -> np.ndarray:
+    def embed(self, originals: Originals, *, hide_progress: bool = False) -> np.ndarray:
         """The fused features, float32 [N, feature_size]."""
-        return self(originals).fuse(self.fusion)
+        return self(originals, hide_progress=hide_progress).fuse(self.fusion)
 
     def embed_drawings(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """As `embed`, for uint8 pictures [H, W, 1 or 3] that will not be seen again, and so stay out of the cache."""
-        return self.fusion.apply(np.hstack([source.compute(images) for source in self.sources]), self._columns)
+        pooled = [source.compute(images, self.cache_dir) for source in self.sources]
+        return self.fusion.apply(np.hstack(pooled), self._columns)
 
-    def _read(self, originals: Originals, rows: np.ndarray, transform: Transform) -> np.ndarray:
+    def _read(self, originals: Originals, hide_progress: bool, rows: np.ndarray, transform: Transform) -> np.ndarray:
         blank = np.zeros((1, sum(source.width for source in self.sources)), np.float32)
         result = np.empty((len(rows), *transform(blank).shape[1:]), np.float32)
-        with progress_bar(total=len(rows) * len(self.sources), desc="Computing features", unit="image", delay=1) as bar:
+        total = len(rows) * len(self.sources)
+        with progress_bar(total=total, desc="Computing features", unit="image", delay=1, hidden=hide_progress) as bar:
             for start in range(0, len(rows), _CHUNK_ROWS):
                 chunk = originals.take(rows[start : start + _CHUNK_ROWS])
                 pooled = [cached_features(source, chunk, self.cache_dir, bar.update) for source in self.sources]
                 result[start : start + _CHUNK_ROWS] = transform(np.hstack(pooled))
         return result
 
-    # Tensors, for gradients and exports. These compute only the parts that the fusion uses.
+    # Tensors, for gradients and exports. These are float32, and compute only the parts that the fusion uses.
 
     def embed_tensor(self, images: tf.Tensor) -> tf.Tensor:
         """The fused features [B, feature_size] of images [B, H, W, 1 or 3] from 0 to 1."""
@@ -165,10 +180,12 @@ class FeatureExtractor:
             "backbones": [keras.saving.serialize_keras_object(backbone) for backbone in self.backbones],
             "weights": [[*part, weight] for part, weight in self.fusion.weights.items()],
             "view_shares": dict(self.fusion.view_shares),
+            "precision": self.precision,
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         extractor = cls.from_backbones([keras.saving.deserialize_keras_object(own) for own in config["backbones"]])
         weights = {Part(*part): weight for *part, weight in config["weights"]}
+        extractor = extractor.with_precision(config.get("precision", "float32"))
         return extractor.replace(fusion=Fusion(weights or extractor.fusion.weights, config["view_shares"]))

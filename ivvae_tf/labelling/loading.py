@@ -53,7 +53,7 @@ def probe_fitter(table: ImageTable, options: Options, backbone: str = "auto") ->
     if config.model.backbone == "none":
         probe = Probe.from_features(_thumbnails(table), table.labels, table.class_sizes, table.fold_groups)
         return probe.with_labels
-    extractor = FeatureExtractor.load(config.model.backbone, config.model.backbone_size)
+    extractor = FeatureExtractor.load(config.model.backbone, config.model.backbone_size).with_precision(None)
     features = extractor.replace(cache_dir=options.cache_dir)(table.originals)
     return lambda labels: Probe.fit(features, table.replace(drawn_labels=labels), rows=slice(None))
 

@@ -42,6 +42,7 @@ def load_extractor(request: Request, plan: Plan, config: Config) -> FeatureExtra
     if settings.backbone == "none":
         return None
     extractor = _stored_extractor(plan, config) or FeatureExtractor.load(settings.backbone, settings.backbone_size)
+    extractor = extractor.with_precision(_backbone_precision(plan, config))
     side = extractor.backbones[0].size[0]
     asked_side = request.config.model.backbone_size
     if asked_side not in (None, side):
@@ -71,7 +72,8 @@ def adopt_probe(
     """Each of the three, with what loading the backbones and fitting the probe have settled."""
     assert probe.fusion is not None
     views = dict(probe.fusion.view_shares) if config.model.views == "auto" else config.model.views
-    model = config.model.changed(views=views, backbone_size=extractor.backbones[0].size[0])
+    side = extractor.backbones[0].size[0]
+    model = config.model.changed(views=views, backbone_size=side, backbone_precision=extractor.precision)
     return (
         config.changed(model=model),
         table.replace(features=probe.table_features),
@@ -126,6 +128,17 @@ def _stored_extractor(plan: Plan, config: Config) -> FeatureExtractor | None:
     if earlier is None or earlier.name != name or config.model.backbone_size not in (None, earlier.size[0]):
         return None
     return FeatureExtractor.from_backbones(earlier.backbones)
+
+
+def _backbone_precision(plan: Plan, config: Config) -> str | None:
+    """None leaves it to the machine. A new version keeps the last one's, and with it the cached features."""
+    if config.model.backbone_precision:
+        return config.model.backbone_precision
+    if config.training.precision == "float32":
+        return "float32"
+    if plan.version == 1:
+        return None
+    return plan.workdir.version(plan.workdir.newest_finished()).read_config().model.backbone_precision
 
 
 def _extractor_in(run: RunDir) -> FeatureExtractor | None:

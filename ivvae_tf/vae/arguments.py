@@ -18,7 +18,7 @@ from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.probe.probe import Probe
 
 # Settings that a run turns into the feature extractor.
-_EXTRACTOR_SETTINGS = ("backbone", "backbone_size", "views")
+_EXTRACTOR_SETTINGS = ("backbone", "backbone_size", "backbone_precision", "views")
 # The constructor's arguments that have a say in the settings which "auto" derives.
 _STEERING_ARGUMENTS = ("backbone", "encoder", "decoder", "network", "likelihood", "pixel_stddev", "labelled_share")
 
@@ -53,7 +53,10 @@ def arguments_from_preset(name: str, recipe: str, data: Any, changes: Mapping[st
     arguments = {"classes": preset_classes} | arguments_from_config(config, table) | dict(changes)
     if isinstance(arguments["objective"], str):
         arguments["objective"] = arguments_from_config(config, None)["objective"]
+    precision = arguments.pop("backbone_precision", None)
     if table is None:
+        if precision and arguments.get("backbone") not in (None, "none", "auto"):
+            arguments["backbone"] = FeatureExtractor.load(arguments["backbone"]).with_precision(precision)
         return arguments
     if isinstance(data, tuple) and len(data) == 2 and data[1] is not None:
         # What `fit` would refuse of the same labels.
@@ -91,6 +94,7 @@ def _fitted_extractor(config: Config, table: ImageTable, changes: Mapping[str, A
     source = changes["backbone"] if config.model.backbone == IN_MEMORY else config.model.backbone
     extractor = FeatureExtractor.load(source, config.model.backbone_size)
     extractor = extractor.with_augmentation(changes.get("augmentation") or {})
+    extractor = extractor.with_precision(changes.get("backbone_precision") or extractor.precision)
     if extractor.fusion.view_shares:
         return extractor
     return extractor.replace(fusion=Probe.choose_fusion(extractor(table.originals), table))

@@ -1,9 +1,8 @@
 """Turns images in whatever form users have them into checked batches for a model."""
 
-import concurrent.futures
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +14,7 @@ import tensorflow as tf
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.core.overlapping import map_ahead
 from ivvae_tf.data.class_names import comparison_key
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.images import image_files
@@ -24,8 +24,11 @@ from ivvae_tf.data.images.pixel_ranges import restored
 from ivvae_tf.data.tables import label_cells
 from ivvae_tf.vae.autoencoder import Autoencoder
 
-# So many are held at their own size.
-_FILES_AT_ONCE = 16
+# Files are read in groups, which are held at their own size. Large photos make smaller groups.
+_GROUP_FILES = 128
+_GROUP_BYTES = 2**27
+# The backbone has the next group's files while the last group's features are stored and used.
+_GROUPS_AT_ONCE = 2
 
 
 def is_batched(images: Any) -> bool:
@@ -40,6 +43,18 @@ class _DecodedFile(NamedTuple):
     digest: bytes
     pixels: np.ndarray
     detailed: Mapping[int, np.ndarray]
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + sum(image.nbytes for image in self.detailed.values())
+
+
+class ReadFiles(NamedTuple):
+    """The files that can be read; their images, exactly as training has them; and why the others cannot."""
+
+    readable: list[Path]
+    images: ImageBatch | None
+    reasons: list[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,20 +133,21 @@ class Reader:
         except NotABatch as error:
             raise InputError(f"{error} A dataset must yield batches, as from `dataset.batch(256)`.") from None
 
-    def files(self, paths: Sequence[Path]) -> tuple[list[Path], ImageBatch | None, list[str]]:
-        """The files that can be read; their images, exactly as training has them; and why the others cannot."""
+    def files(self, paths: Sequence[Path]) -> ReadFiles:
         readable = []
         parts = []
         reasons = []
-        with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as threads:
-            for start in range(0, len(paths), _FILES_AT_ONCE):
-                results = list(threads.map(self._decode, paths[start : start + _FILES_AT_ONCE]))
-                reasons += [result for result in results if isinstance(result, str)]
-                decoded = [result for result in results if isinstance(result, _DecodedFile)]
-                if decoded:
-                    readable += [file.path for file in decoded]
-                    parts.append(ImageBatch(np.stack([file.pixels for file in decoded]), self._file_features(decoded)))
-        return readable, ImageBatch.joined(parts) if parts else None, reasons
+        for group in self.file_groups(paths):
+            readable += group.readable
+            reasons += group.reasons
+            if group.images:
+                parts.append(group.images)
+        return ReadFiles(readable, ImageBatch.joined(parts) if parts else None, reasons)
+
+    def file_groups(self, paths: Sequence[Path]) -> Iterator[ReadFiles]:
+        """As `files`, a group of neighbours at a time. The next group is read while the caller uses one."""
+        decoded = map_ahead(self._decode, paths, 2 * (os.cpu_count() or 1))
+        return map_ahead(self._read_group, _in_groups(decoded), _GROUPS_AT_ONCE)
 
     def _site_id(self, name: str) -> int:
         known = self.model.sites
@@ -159,13 +175,21 @@ class Reader:
             return str(error)
         return _DecodedFile(path, file.digest, pixels, detailed)
 
+    def _read_group(self, results: Sequence[_DecodedFile | str]) -> ReadFiles:
+        reasons = [result for result in results if isinstance(result, str)]
+        decoded = [result for result in results if isinstance(result, _DecodedFile)]
+        if not decoded:
+            return ReadFiles([], None, reasons)
+        images = ImageBatch(np.stack([file.pixels for file in decoded]), self._file_features(decoded))
+        return ReadFiles([file.path for file in decoded], images, reasons)
+
     def _file_features(self, decoded: Sequence[_DecodedFile]) -> np.ndarray | None:
         if self.model.extractor is None:
             return None
         paths = np.array([str(file.path) for file in decoded], object)
         digests = np.array([list(file.digest) for file in decoded], np.uint8)
         files = FileOriginals(Path(), paths, digests, restored(self.model.pixel_range))
-        return self.model.extractor.embed(_DecodedOriginals(decoded, files))
+        return self.model.extractor.embed(_DecodedOriginals(decoded, files), hide_progress=True)
 
     def _joined(self, parts: list[ImageBatch]) -> ImageBatch:
         if not parts:
@@ -176,6 +200,21 @@ class Reader:
 
     def _at_model_size(self, images: ImageBatch) -> ImageBatch:
         return dataclasses.replace(images, pixels=np.clip(preprocess(images.pixels, self.model.image_shape), 0, 1))
+
+
+def _in_groups(results: Iterable[_DecodedFile | str]) -> Iterator[list[_DecodedFile | str]]:
+    group: list[_DecodedFile | str] = []
+    size = 0
+    for result in results:
+        group.append(result)
+        if isinstance(result, _DecodedFile):
+            size += result.nbytes
+        if len(group) == _GROUP_FILES or size >= _GROUP_BYTES:
+            yield group
+            group = []
+            size = 0
+    if group:
+        yield group
 
 
 def _images_of(source: Any) -> Iterator[Any]:

@@ -23,7 +23,7 @@ DEFAULT_LIMIT_GB = 10
 # A change to how files are decoded or kept needs a new number, which starts new caches.
 _VERSION = 5
 # The user may keep other files in the cache folder. Only these are ever evicted.
-_EVICTABLE_NAME = re.compile(r"[0-9a-f]{24}\.(pixels|sqlite|features|digests)")
+_EVICTABLE_NAME = re.compile(r"[0-9a-f]{24}\.(pixels|sqlite|features|digests|network)")
 # Any other error is one of the disk, of a lock or of permissions, and the table may be sound.
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _KEYS_PER_QUERY = 512
@@ -66,7 +66,7 @@ def lock(file: Path) -> filelock.BaseFileLock:
 
 
 def size_limit() -> float:
-    """In bytes, for the decoded pixels and the features together."""
+    """In bytes, for the decoded pixels, the features and the converted backbones together."""
     text = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_GB)
     if not re.fullmatch(r"\d*\.?\d+([eE]-?\d+)?", text):
         raise InputError(f"{LIMIT_VARIABLE} must be a number of gigabytes, such as 50 or 0.5; received {text!r}.")

@@ -34,7 +34,7 @@ _UNSTATED: dict[int, Settings] = {
         "evaluation": {"redrawings": 0},
     },
     3: {
-        "model": {"pseudo_label_lead": 0.0, "encoder_range": [0.0, 1.0]},
+        "model": {"backbone_precision": "float32", "pseudo_label_lead": 0.0, "encoder_range": [0.0, 1.0]},
         "training": {"selection": "loss", "jit_compile": True},
     },
 }
