@@ -2,7 +2,8 @@
 
 python benchmarks/feature_speed.py --workdir=runs/photos --images=photos/trash/test --torch_python=torch-env/bin/python
 
-The peers see DINOv2-small's usual 224 pixels, each at its best batch size. `predict` keeps no cache.
+The peers see DINOv2-small's usual 224 pixels, each at its best batch size. Every turn gets copies of the photos that
+the cache has not seen.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,7 +23,6 @@ from ivvae_tf.shell import startup
 startup.tune_environment()
 
 import numpy as np  # noqa: E402
-import tensorflow as tf  # noqa: E402
 from PIL import Image  # noqa: E402
 
 import ivvae_tf  # noqa: E402
@@ -37,14 +38,15 @@ def as_from_a_camera(files: Sequence[Path], folder: Path) -> list[Path]:
     return sorted(folder.iterdir())
 
 
-def matmul_rate(side: int = 2048) -> float:
-    """The best of a few large products, in floating-point operations a second."""
-    matrix, seconds = tf.random.normal((side, side)), []
-    for _ in range(8):
-        start = time.perf_counter()
-        tf.matmul(matrix, matrix).numpy()
-        seconds.append(time.perf_counter() - start)
-    return 2 * side**3 / min(seconds)
+def unseen_copies(files: Sequence[Path], folder: Path) -> list[Path]:
+    """The same pixels under new digests. A decoder ignores what follows the image."""
+    copies = []
+    for file in files:
+        name = uuid.uuid4()
+        copy = folder / f"{name}{file.suffix}"
+        copy.write_bytes(file.read_bytes() + name.bytes)
+        copies.append(copy)
+    return copies
 
 
 def processor() -> str:
@@ -53,14 +55,16 @@ def processor() -> str:
     return ", ".join(f"{name} {value}" for name, value in fields.items()) or platform.processor()
 
 
-def main(workdir: Path, images: Path, torch_python: str, count: int, rounds: int) -> None:
-    run, small = ivvae_tf.Run.open(workdir), image_files.find(images)[:count]
-
-    def ours(files: Sequence[Path]) -> float:
+def milliseconds(run: ivvae_tf.Run, files: Sequence[Path]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        copies = unseen_copies(files, Path(folder))
         start = time.perf_counter()
-        run.predict(files)
+        run.predict(copies)
         return 1000 * (time.perf_counter() - start) / len(files)
 
+
+def main(workdirs: list[Path], images: Path, torch_python: str, count: int, rounds: int) -> None:
+    small = image_files.find(images)[:count]
     command = [torch_python, str(Path(__file__).with_name("torch_features.py")), "time"]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process,
@@ -71,26 +75,44 @@ def main(workdir: Path, images: Path, torch_python: str, count: int, rounds: int
             print(file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 
-        large = as_from_a_camera(small[:8], Path(scratch)) * (len(small) // 8)
+        large = as_from_a_camera(small[:8], Path(scratch)) * 8
         megabytes = statistics.mean(file.stat().st_size for file in large) / 1e6
-        peers(), ours(small[:8])
-        turns = [{"predict": ours(small), "12 megapixels": ours(large), **peers()} for _ in range(rounds)]
-    times = {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
-    ratios = [min(turn["PyTorch"], turn["OpenVINO"]) / turn["predict"] for turn in turns]
-    network, rate = run.model.backbone.network, matmul_rate()
-    a_token = 4 * network.width**2 + 2 * network.width * network.hidden + 2 * network.length * network.width
-    share = 2 * network.depth * network.length * a_token / (times["predict"] / 1000) / rate
-    print(f"{processor()}; views {run.metrics['views']}; large files of {megabytes:.1f} MB")
-    print("Milliseconds a photo:", {name: round(value, 1) for name, value in times.items()})
-    print(f"{statistics.median(ratios):.2f} times the faster peer's speed ({min(ratios):.2f} to {max(ratios):.2f}).")
-    print(f"The network's products take {share:.0%} of the time at the processor's {rate / 1e9:.0f} GFLOP/s.")
+        runs = {}
+        for workdir in workdirs:
+            run = ivvae_tf.Run.open(workdir)
+            run.model.extractor = run.model.extractor.replace(cache_dir=Path(scratch, "cache"))
+            runs[f"{workdir.name} in {run.model.extractor.precision}"] = run
+            milliseconds(run, small[:8])
+        peers()
+
+        turns = []
+        for _ in range(rounds):
+            turn = peers()
+            for name, run in runs.items():
+                turn[name] = milliseconds(run, small)
+                turn[f"{name}, 12 megapixels"] = milliseconds(run, large)
+            turns.append(turn)
+
+    print(f"{processor()}; large files of {megabytes:.1f} MB. Milliseconds a photo:")
+    for name in turns[0]:
+        print(f"  {name}: {statistics.median(turn[name] for turn in turns):.1f}")
+    for name in runs:
+        ratios = [f"{min(turn['PyTorch'], turn['OpenVINO']) / turn[name]:.2f}" for turn in turns]
+        print(f"Turn by turn, {name} had {', '.join(ratios)} times the faster peer's speed.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workdir", type=Path, required=True, help="a run on a DINOv2")
+    parser.add_argument(
+        "--workdir",
+        dest="workdirs",
+        type=Path,
+        action="append",
+        required=True,
+        help="runs on a DINOv2",
+    )
     parser.add_argument("--images", type=Path, required=True)
     parser.add_argument("--torch_python", required=True, help="a Python with torch, transformers and openvino")
-    parser.add_argument("--count", type=int, default=64, help="photos a turn")
+    parser.add_argument("--count", type=int, default=384, help="photos a turn")
     parser.add_argument("--rounds", type=int, default=3)
     main(**vars(parser.parse_args()))

@@ -7,7 +7,6 @@ first `--trained` draws with 10 labels a class also get a whole run. The same co
 """
 
 import argparse
-import dataclasses
 import itertools
 import json
 import subprocess
@@ -17,14 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from ivvae_tf.linear.learner import Learner
-from ivvae_tf.runs.experiment import Experiment
+from precision import percent_wrong, prepare
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
-from ivvae_tf.runs import planning
-from ivvae_tf.runs.request import Request
+from ivvae_tf.data.split_names import TEST
+from ivvae_tf.probe.probe import Probe
 
 STRANGERS = 50
 
@@ -67,23 +65,18 @@ def some_of(files: Iterator[Path]) -> list[Path]:
     return list(np.random.default_rng(0).permutation(np.array(sorted(files)))[:STRANGERS])
 
 
-def error_at_start(experiment: Experiment) -> float:
-    train, test = (experiment.images_of(name).features for name in ("train", "test"))
-    learnt = Learner(train).fit(experiment.training_labels()[:, 0], len(experiment.dataset.value_names["class"]))
-    return ivvae_tf.metrics.error(experiment.dataset.test.labels, learnt.logits(test).argmax(1))
-
-
-def of_start(task: Path, each_view: bool) -> dict[str, object]:
-    planned = planning.experiment(Request.from_arguments(task))
-    weighed = planning.with_views(planned)
-    row: dict[str, object] = {"no_steps": error_at_start(weighed), "views": dict(weighed.backbone.views)}
-    for name in planned.backbone.offered if each_view else ():
-        alone = planned.config.changed(model=planned.config.model.changed(views={name: 1.0}))
-        row[name] = error_at_start(planning.with_views(dataclasses.replace(planned, config=alone)))
+def score_start(task: Path, each_view: bool) -> dict[str, object]:
+    table, extractor = prepare(task)
+    features = extractor(table.originals)
+    test = table.in_split(TEST)
+    probe = Probe.fit(features, table)
+    row = {"no_steps": percent_wrong(probe, extractor, test) / 100, "views": dict(probe.fusion.view_shares)}
+    for name in extractor.views if each_view else ():
+        row[name] = percent_wrong(Probe.fit(features, table, {name: 1.0}), extractor, test) / 100
     return row
 
 
-def of_run(task: Path, others: list[Path], workdir: Path) -> dict[str, object]:
+def score_run(task: Path, others: list[Path], workdir: Path) -> dict[str, object]:
     start = time.monotonic()
     run = ivvae_tf.run(task, workdir=workdir / task.name)
     row = {"seconds": time.monotonic() - start}
@@ -108,10 +101,10 @@ def main(sets: list[Path], workdir: Path, torch_python: str | None, draws: int, 
         )
         is_main, file = (kind, per_class) == ("even", 10), workdir / f"{task.name}.json"
         rows.append({"task": task, "set": source.name, "kind": kind, "labels": per_class, "seed": seed})
-        rows[-1] |= kept(file, of_start, task, is_main and not seed)
+        rows[-1] |= kept(file, score_start, task, is_main and not seed)
         if is_main and seed < trained:
             others = [other for other in sets if other != source]
-            runs.append({"set": source.name} | kept(file.with_suffix(".run.json"), of_run, task, others, workdir))
+            runs.append({"set": source.name} | kept(file.with_suffix(".run.json"), score_run, task, others, workdir))
     table = pd.DataFrame(rows).drop(columns="views")
     print(table.dropna().set_index("set").drop(columns=["task", "kind", "labels", "seed"]).round(3).to_string())
     table = table[["task", "set", "kind", "labels", "no_steps"]]

@@ -33,7 +33,8 @@ class TrainingSettings(Table):
     precision: Literal[PRECISIONS] = setting(  # type: ignore[valid-type]
         "auto",
         "Of the convolutional networks in training. `auto` takes bfloat16 on a CPU with AVX-512 BF16 or a GPU of "
-        "compute capability 8 or more. The loss and every stored model are float32.",
+        "compute capability 8 or more. The loss and every stored model are float32. `float32` also keeps a "
+        "backbone out of int8.",
     )
     jit_compile: bool = setting(
         True,

@@ -53,6 +53,7 @@ def arguments_from_preset(name: str, recipe: str, data: Any, changes: Mapping[st
     arguments = {"classes": preset_classes} | arguments_from_config(config, table) | dict(changes)
     if isinstance(arguments["objective"], str):
         arguments["objective"] = arguments_from_config(config, None)["objective"]
+    # Unlike a run, it stays float32 unless asked, so that `predict` and calling the model agree as Keras users expect.
     precision = arguments.pop("backbone_precision", None)
     if table is None:
         if precision and arguments.get("backbone") not in (None, "none", "auto"):
