@@ -52,7 +52,7 @@ def cell(own: dict[str, float], other: dict[str, float], score: str, expected_si
     if not (seeds := sorted(own.keys() & other.keys())):
         return ""
     difference = tables.estimate([own[seed] - other[seed] for seed in seeds])
-    text = tables.text_of_estimate(difference, score, "+")
+    text = tables.format_estimate(difference, score, "+")
     if expected_sign is None or difference.margin is None or abs(difference.mean) <= difference.margin:
         return text
     return f"**{text}** {'✓' if difference.mean * expected_sign > 0 else '✗'}"

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from ivvae_tf.core import plugins, schedules
@@ -49,17 +49,20 @@ class Objective:
 
     def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
         """The penalty [B], from terms of shape [B] and the number of steps taken, a float32 scalar."""
-        weighted = (weight * getattr(terms, name) for name, weight in vars(self).items())
-        return sum(weighted, tf.zeros_like(terms.kl_style))
+        penalty = tf.zeros_like(terms.kl_style)
+        for name, weight in vars(self).items():
+            penalty += weight * getattr(terms, name)
+        return penalty
 
     def tunable_weights(self) -> dict[str, Any]:
         """The fields that may change during training, and that `__call__` therefore gets as tensors."""
-        is_sum = type(self).__call__ is Objective.__call__
-        return {
-            field.name: schedules.parse(getattr(self, field.name), functools.partial(self._number, field.name))
-            for field in dataclasses.fields(self)
-            if is_sum or schedules.varies(getattr(self, field.name)) or _is_weight(field.type)
-        }
+        is_weighted_sum = type(self).__call__ is Objective.__call__
+        weights = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if is_weighted_sum or schedules.varies(value) or _is_weight(field.type):
+                weights[field.name] = schedules.parse(value, functools.partial(self._check_value, field.name))
+        return weights
 
     def with_weights(self, weights: Mapping[str, Any]) -> Self:
         """A copy with these values, unchecked, in place of its weights."""
@@ -75,22 +78,24 @@ class Objective:
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         return cls(**config)
 
-    def _number(self, name: str, value: Any) -> float:
+    def _check_value(self, name: str, value: Any) -> float:
         return value
 
 
-def _is_weight(annotation: Any) -> bool:
+def _is_weight(annotation: object) -> bool:
     return annotation is Weight or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Weight")
 
 
 @dataclasses.dataclass(frozen=True)
 class _PaperObjective(Objective):
     def __post_init__(self) -> None:
-        weights = self.tunable_weights()
-        fixed = {name: self._number(name, value) for name, value in vars(self).items() if name not in weights}
-        vars(self).update(weights | fixed)
+        checked = self.tunable_weights()
+        for name, value in vars(self).items():
+            if name not in checked:
+                checked[name] = self._check_value(name, value)
+        vars(self).update(checked)
 
-    def _number(self, name: str, value: Any) -> float:
+    def _check_value(self, name: str, value: Any) -> float:
         return check_number(f"objective.{name}", value, allow_zero=True)
 
 
@@ -170,11 +175,13 @@ class JointVAE(_PaperObjective):
 
     def __call__(self, terms: KLTerms, step: tf.Tensor) -> tf.Tensor:
         def gap(kl: tf.Tensor, capacity: float, steps: float) -> tf.Tensor:
-            return tf.abs(kl - capacity * (tf.minimum(step / steps, 1.0) if steps else 1.0))
+            progress = tf.minimum(step / steps, 1.0) if steps else 1.0
+            return tf.abs(kl - capacity * progress)
 
         style_gap = gap(terms.kl_style, self.style_capacity, self.style_steps)
         class_gap = gap(terms.kl_class, self.class_capacity, self.class_steps)
-        penalty, plain = self.beta * (style_gap + class_gap), terms.kl_class + terms.kl_style
+        penalty = self.beta * (style_gap + class_gap)
+        plain = terms.kl_class + terms.kl_style
         # The value stays JointVAE's, or an epoch of the warm-up would be kept as the one with the best loss.
         return tf.where(step < self.warmup_steps, plain + tf.stop_gradient(penalty - plain), penalty)
 
@@ -243,32 +250,41 @@ _WEIGHTS_OF_SYMBOLS = {
 def get(name: str, /, **weights: Any) -> Objective:
     """The objective of that name in `OBJECTIVES`, or at `module:name`, with these weights in place of its defaults."""
     if plugins.is_name(name):
-        return _own(name, weights)
+        return _load_custom(name, weights)
     check_choice("objective", name, OBJECTIVES)
-    own = OBJECTIVES[name]().get_config()
-    for weight in sorted(weights.keys() - own.keys()):
-        if meant := [field for field in _WEIGHTS_OF_SYMBOLS.get(weight, []) if field in own]:
-            raise InputError(f"The weight {weight!r} of {name} is called {meant[0]!r}, after its term.")
-        if users := [other for other, kind in OBJECTIVES.items() if weight in kind().get_config()]:
-            raise InputError(
-                f"The objective {name} does not use the weight {weight!r}. Remove it, or choose "
-                f"{' or '.join(users)}. The weights of {name} are: {', '.join(own) or 'none'}."
-            )
-        check_choice(f"{name} weight", weight, own)
+    known = OBJECTIVES[name]().get_config()
+    for weight in sorted(weights.keys() - known.keys()):
+        _refuse_weight(name, weight, list(known))
     return OBJECTIVES[name](**weights)
 
 
-def table_of(objective: Any) -> dict[str, Any]:
+def _refuse_weight(name: str, weight: str, known: Sequence[str]) -> None:
+    """Raises for a weight that the objective lacks, and says what may have been meant."""
+    for field in _WEIGHTS_OF_SYMBOLS.get(weight, []):
+        if field in known:
+            raise InputError(f"The weight {weight!r} of {name} is called {field!r}, after its term.")
+    objectives_with_it = [other for other, kind in OBJECTIVES.items() if weight in kind().get_config()]
+    if objectives_with_it:
+        raise InputError(
+            f"The objective {name} does not use the weight {weight!r}. Remove it, or choose "
+            f"{' or '.join(objectives_with_it)}. The weights of {name} are: {', '.join(known) or 'none'}."
+        )
+    check_choice(f"{name} weight", weight, known)
+
+
+def table_of(objective: object) -> dict[str, Any]:
     """The `name` and the weights from which `get` makes this objective again."""
     if inspect.isfunction(objective):
         return {"name": plugins.name_of(objective)}
     if not isinstance(objective, Objective):
         raise InputError(f"An objective must be a name, an Objective or a function; received {objective!r}.")
-    names = [name for name, kind in OBJECTIVES.items() if type(objective) is kind]
-    return {"name": names[0] if names else plugins.name_of(type(objective)), **objective.get_config()}
+    for name, kind in OBJECTIVES.items():
+        if type(objective) is kind:
+            return {"name": name, **objective.get_config()}
+    return {"name": plugins.name_of(type(objective)), **objective.get_config()}
 
 
-def _own(name: str, weights: Mapping[str, Any]) -> Any:
+def _load_custom(name: str, weights: Mapping[str, Any]) -> Any:
     code = plugins.load(name)
     is_class = isinstance(code, type) and issubclass(code, Objective)
     if not is_class and not inspect.isfunction(code):

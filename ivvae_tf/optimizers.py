@@ -30,7 +30,7 @@ def adam(
         weight_decay: the share of each weight that a step removes, for each unit of learning rate.
         beta_2: the decay of the mean squared gradient.
     """
-    return keras.optimizers.Adam(epsilon=1e-8, **_arguments(steps, learning_rate, schedule, weight_decay, beta_2))
+    return keras.optimizers.Adam(epsilon=1e-8, **_keras_arguments(steps, learning_rate, schedule, weight_decay, beta_2))
 
 
 def muon(
@@ -45,13 +45,15 @@ def muon(
     """
     from ivvae_tf.core.muon import Muon  # Defining it loads Keras.
 
-    return Muon(**_arguments(steps, learning_rate, schedule, weight_decay, beta_2))
+    return Muon(**_keras_arguments(steps, learning_rate, schedule, weight_decay, beta_2))
 
 
 OPTIMIZERS = {"adam": adam, "muon": muon}
 
 
-def _arguments(steps: int, learning_rate: float, schedule: str, weight_decay: float, beta_2: float) -> dict[str, Any]:
+def _keras_arguments(
+    steps: int, learning_rate: float, schedule: str, weight_decay: float, beta_2: float
+) -> dict[str, Any]:
     check_choice("schedule", schedule, SCHEDULES)
     rate = check_number("learning_rate", learning_rate)
     if schedule == "cosine":
@@ -62,7 +64,9 @@ def _arguments(steps: int, learning_rate: float, schedule: str, weight_decay: fl
     return {"learning_rate": rate, "beta_2": check_number("beta_2", beta_2), "weight_decay": decay}
 
 
-def check_schedule(optimizer: keras.optimizers.Optimizer, callbacks: Sequence[Any], steps: int) -> None:
+def check_schedule(
+    optimizer: keras.optimizers.Optimizer, callbacks: Sequence[keras.callbacks.Callback], steps: int
+) -> None:
     """Refuses callbacks that would set a scheduled rate, and warns if the rate is zero before `steps` more steps."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
     schedule = optimizer._learning_rate  # Keras offers only its present value.
@@ -75,7 +79,11 @@ def check_schedule(optimizer: keras.optimizers.Optimizer, callbacks: Sequence[An
                 'Leave the callback out, or compile with a constant rate, such as adam(steps, schedule="constant").'
             )
     taken = int(optimizer.iterations)
-    if steps > 0 and max(float(schedule(step)) for step in (taken + steps - 1, taken + steps)) <= 1e-12:
+    if steps <= 0:
+        return
+    end = taken + steps
+    final_rate = max(float(schedule(end - 1)), float(schedule(end)))
+    if final_rate <= 1e-12:
         warnings.warn(
             f"The learning rate's schedule ends before these {steps:,} steps do ({taken:,} were taken before), and "
             "from then on no weight moves. Compile again with a new optimizer whose steps cover the training.",

@@ -163,7 +163,7 @@ def test_every_label_of_a_repeating_pipeline_is_used_and_comes_fresh_each_time()
 
 
 def test_the_store_of_labels_is_bounded_and_holds_the_latest_each_once(monkeypatch):
-    monkeypatch.setattr(recent_labels, "_MOST_EXAMPLES", 15)
+    monkeypatch.setattr(recent_labels, "_MAX_EXAMPLES", 15)
     store, images, labels = recent_labels.RecentLabels(8, 0), ImageBatch(IMAGES), LABELS[:, None].astype(np.int32)
     for _ in range(2):
         few = store.step(images[:3], labels[:3], 0)

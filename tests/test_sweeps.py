@@ -33,9 +33,9 @@ def test_intervals_are_students_and_pair_only_shared_seeds():
     baseline, case = SWEEP.cases[0], SWEEP.cases[2]
     values = {baseline.name: {0: 1.0, 1: 5.0, 2: 9.0, 3: 50.0}, case.name: {2: 10.5, 0: 2.0, 1: 5.5}}
     results = {name: {seed: {"elbo": value} for seed, value in runs.items()} for name, runs in values.items()}
-    paired = tables.difference_of(SWEEP, results, case, "elbo")
+    paired = tables.paired_difference(SWEEP, results, case, "elbo")
     np.testing.assert_allclose(paired.interval, stats.ttest_rel([2, 5.5, 10.5], [1, 5, 9]).confidence_interval())
-    own = tables.mean_of(results, case, "elbo")
+    own = tables.mean_over_seeds(results, case, "elbo")
     np.testing.assert_allclose(own.interval, stats.ttest_1samp([2, 5.5, 10.5], 0).confidence_interval())
     assert "| 3 | +1.0 ± 1.2 |" in tables.markdown(SWEEP, results)
 

@@ -29,15 +29,17 @@ RANGES = {
 # Every published network of these families was trained with ImageNet's statistics. That is not so of ViT or DeiT.
 _IMAGENET_FAMILIES = ("dinov2", "dinov3", "swin", "resnet", "densenet")
 # An early layer of each of `keras.applications`. Unlike the model's name, it outlasts a new head or a cut.
-_APPLICATIONS: dict[str, Any] = {
-    "conv2_block1_add|block1_pool": "caffe",  # ResNet, VGG
-    r"conv2_block1_concat|.*_stage_0_block_0_depthwise_conv": "imagenet",  # DenseNet, ConvNeXt
-    "conv2_block1_preact_bn|block1_conv1_bn|mixed0|mixed_5b|stem_conv1": (
-        -1,
-        1,
-    ),  # ResNetV2, Xception, Inception, NASNet
-    "conv_dw_1|bn_Conv1|expanded_conv_project_bn": (-1, 1),  # MobileNet 1 to 3
-    "block1a_project_conv": None,  # EfficientNet, whose sizes differ in this
+_APPLICATIONS: dict[str, str | tuple[float, float] | None] = {
+    # ResNet, VGG
+    "conv2_block1_add|block1_pool": "caffe",
+    # DenseNet, ConvNeXt
+    "conv2_block1_concat|.*_stage_0_block_0_depthwise_conv": "imagenet",
+    # ResNetV2, Xception, Inception, NASNet
+    "conv2_block1_preact_bn|block1_conv1_bn|mixed0|mixed_5b|stem_conv1": (-1, 1),
+    # MobileNet 1 to 3
+    "conv_dw_1|bn_Conv1|expanded_conv_project_bn": (-1, 1),
+    # EfficientNet, whose sizes differ in this
+    "block1a_project_conv": None,
 }
 _HOW_TO_SAY = (
     "Say which it takes, with ivvae_tf.backbones.load(..., input_range=(0, 1)), or (0, 255), (-1, 1), "
@@ -52,17 +54,20 @@ def parse(input_range: str | Sequence[float]) -> InputRange:
     ends = np.asarray(input_range)
     if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not ends[0] < ends[1]:
         raise InputError(f"input_range must be (black, white), {' or '.join(RANGES)}; received {input_range!r}.")
-    return InputRange(-ends[0] / (ends[1] - ends[0]), 1 / (ends[1] - ends[0]))
+    black, white = ends
+    return InputRange(-black / (white - black), 1 / (white - black))
 
 
-def of_folder(folder: Path, config: Mapping[str, Any]) -> InputRange:
+def read_from_folder(folder: Path, config: Mapping[str, Any]) -> InputRange:
     """What the network was trained with, from wherever its library keeps that."""
-    if timm := config.get("pretrained_cfg"):
+    timm = config.get("pretrained_cfg")
+    if timm:
         return InputRange(timm["mean"], timm["std"])
-    if converter := _json(folder / "image_converter.json").get("config"):
+    converter = _read_json(folder / "image_converter.json").get("config")
+    if converter:
         stddev = 1 / (255 * np.array(converter["scale"] or 1.0))
         return InputRange(-np.array(converter["offset"] or 0.0) * stddev, stddev)
-    transformers = _json(folder / "preprocessor_config.json")
+    transformers = _read_json(folder / "preprocessor_config.json")
     if not transformers.get("do_normalize", True):
         return parse((0, 1) if transformers.get("do_rescale", True) else (0, 255))
     if "image_mean" in transformers:
@@ -77,7 +82,7 @@ def of_folder(folder: Path, config: Mapping[str, Any]) -> InputRange:
     )
 
 
-def of_model(model: keras.Model) -> InputRange:
+def infer_from_model(model: keras.Model) -> InputRange:
     """From the model's own scaling layer, or else from its being one of `keras.applications`."""
     operations = list(_operations(model))
     for operation in operations:
@@ -90,7 +95,7 @@ def of_model(model: keras.Model) -> InputRange:
         if operation.weights and not isinstance(operation, keras.Model):
             break
     known = _published_ranges(operations)
-    if None in known or known[1:]:
+    if None in known or len(known) > 1:
         raise InputError(f"{model.name} does not show what range of pixels it was trained on. {_HOW_TO_SAY}")
     if not known:
         warnings.warn(f"The backbone {model.name} is given pixels from 0 to 1. {_HOW_TO_SAY}", stacklevel=2)
@@ -103,12 +108,14 @@ def encoder_range(encoder: keras.Layer, image_shape: Sequence[int]) -> str | tup
     The scaling is measured, because an encoder may do it in a layer, in a `preprocess_input` or in its own `call`.
     """
     noise = np.random.default_rng(0).integers(2, size=image_shape)
-    images = np.stack([np.zeros(image_shape), np.ones(image_shape), noise]).astype(np.float32)
-    black, white, speckled = (_first_learnt_input(encoder, image[None]) for image in images)
+    black = _first_learnt_input(encoder, np.zeros(image_shape))
+    white = _first_learnt_input(encoder, np.ones(image_shape))
+    speckled = _first_learnt_input(encoder, noise)
     contrast = max(np.abs(white - black).max(), np.abs(speckled - black).max())
     offset = np.abs(black).max()
-    # It divides by about 255, or takes away a mean of about 128.
-    if 0 < contrast < 1 / 16 or offset > 16 * contrast > 0:
+    divides_by_about_255 = 0 < contrast < 1 / 16
+    subtracts_about_128 = contrast > 0 and offset > 16 * contrast
+    if divides_by_about_255 or subtracts_about_128:
         return (0, 255)
     operations = list(_operations(encoder))
     scaling_layers = keras.layers.Rescaling | keras.layers.Normalization
@@ -116,7 +123,7 @@ def encoder_range(encoder: keras.Layer, image_shape: Sequence[int]) -> str | tup
     if not is_unchanged or any(isinstance(operation, scaling_layers) for operation in operations):
         return (0, 1)
     known = _published_ranges(operations)
-    if None in known or known[1:]:
+    if None in known or len(known) > 1:
         raise InputError(
             f"The encoder {encoder.name} does not show what range of pixels it was trained on. Say which it takes, "
             'with the setting encoder_range: (0, 1), (0, 255), (-1, 1), "imagenet" or "caffe".'
@@ -128,25 +135,30 @@ def _published_ranges(operations: Sequence[keras.Operation]) -> list[Any]:
     """The range of each published network among the operations, with None for one whose range is unknown."""
     if any(type(operation).__module__.startswith("keras_hub") for operation in operations):
         return [None]
-    return [own for name, own in _APPLICATIONS.items() if any(re.fullmatch(name, op.name) for op in operations)]
+    ranges = []
+    for pattern, input_range in _APPLICATIONS.items():
+        if any(re.fullmatch(pattern, operation.name) for operation in operations):
+            ranges.append(input_range)
+    return ranges
 
 
-def _first_learnt_input(network: keras.Layer, images: np.ndarray) -> np.ndarray:
-    """What has become of the images when they reach the first layer that learns, or else the network's output."""
-    seen: list[Any] = []
+def _first_learnt_input(network: keras.Layer, image: np.ndarray) -> np.ndarray:
+    """What has become of the image when it reaches the first layer that learns, or else the network's output."""
+    images = image[None].astype(np.float32)
+    seen = []
 
-    def noting(call: Callable[..., Any]) -> Callable[..., Any]:
-        def call_and_note(*arguments: Any, **options: Any) -> Any:
+    def recording(call: Callable[..., Any]) -> Callable[..., Any]:
+        def record_and_call(*arguments: Any, **options: Any) -> Any:
             seen.append(keras.tree.flatten([arguments, list(options.values())])[0])
             return call(*arguments, **options)
 
-        return call_and_note
+        return record_and_call
 
     with contextlib.ExitStack() as restoring:
         for layer in network._flatten_layers():
             is_innermost = len(layer._flatten_layers()) == 1
             if is_innermost and layer.weights and not isinstance(layer, keras.layers.Normalization):
-                layer.call = noting(layer.call)
+                layer.call = recording(layer.call)
                 restoring.callback(delattr, layer, "call")
         seen.append(network(keras.ops.convert_to_tensor(images), training=False))
     return np.asarray(seen[0], np.float32)
@@ -159,5 +171,5 @@ def _operations(operation: keras.Operation) -> Iterator[keras.Operation]:
         yield from _operations(inner)
 
 
-def _json(file: Path) -> dict[str, Any]:
+def _read_json(file: Path) -> dict[str, Any]:
     return json.loads(file.read_bytes()) if file.exists() else {}

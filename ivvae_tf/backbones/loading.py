@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 
 from ivvae_tf.backbones import dinov2, input_ranges, pretrained_files
 from ivvae_tf.backbones.backbone import Backbone
+from ivvae_tf.backbones.input_ranges import InputRange
 from ivvae_tf.backbones.keras_networks import KerasNetwork
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError
@@ -40,9 +40,11 @@ def load(
     found = source if isinstance(source, keras.Model) else pretrained_files.path_of(name)
     asked = None if input_range is None else input_ranges.parse(input_range)
     try:
-        is_folder = isinstance(found, Path) and found.is_dir()
-        network, (mean, stddev, _) = _of_folder(found, asked, size) if is_folder else _of_model(found, asked)
-        return Backbone(network, name, mean, stddev, name="backbone")
+        if isinstance(found, Path) and found.is_dir():
+            network, scaling = _load_folder(found, asked, size)
+        else:
+            network, scaling = _load_keras_model(found, asked)
+        return Backbone(network, name, scaling.mean, scaling.stddev, name="backbone")
     except InputError:
         raise
     except Exception as error:  # Three libraries read these files, each with errors of its own.
@@ -54,21 +56,21 @@ def load(
         ) from error
 
 
-def _of_model(model: Any, asked: input_ranges.InputRange | None) -> tuple[Any, input_ranges.InputRange]:
-    model = keras.saving.load_model(model, compile=False) if isinstance(model, Path) else model
-    input_range = asked or input_ranges.of_model(model)
+def _load_keras_model(source: keras.Model | Path, asked: InputRange | None) -> tuple[keras.Layer, InputRange]:
+    model = keras.saving.load_model(source, compile=False) if isinstance(source, Path) else source
+    input_range = asked or input_ranges.infer_from_model(model)
     return KerasNetwork.from_model(model, input_range.bgr), input_range
 
 
-def _of_folder(
-    folder: Any, asked: input_ranges.InputRange | None, size: int | None
-) -> tuple[Any, input_ranges.InputRange]:
+def _load_folder(folder: Path, asked: InputRange | None, size: int | None) -> tuple[keras.Layer, InputRange]:
     config = json.loads((folder / "config.json").read_bytes())
-    input_range = asked or input_ranges.of_folder(folder, config)
-    if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn") or input_range.bgr:
+    input_range = asked or input_ranges.read_from_folder(folder, config)
+    is_plain_dinov2 = config.get("model_type") == "dinov2" and not config.get("use_swiglu_ffn")
+    if not is_plain_dinov2 or input_range.bgr:
         return KerasNetwork.from_folder(folder, config, input_range.bgr), input_range
     from safetensors.numpy import load_file
 
-    files = pretrained_files.weight_files(config, folder.joinpath)
-    tensors = {name: values for file in files for name, values in load_file(file).items()}
+    tensors = {}
+    for file in pretrained_files.weight_files(config, folder.joinpath):
+        tensors.update(load_file(file))
     return dinov2.Dinov2.from_checkpoint(config, tensors, size or dinov2.SIDE), input_range

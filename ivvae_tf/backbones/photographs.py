@@ -4,18 +4,18 @@ from collections.abc import Iterable
 
 import numpy as np
 
-_SMALLEST_SIDE = 24
+_MIN_SIDE = 24
 _THUMBNAIL_SIDE = 96
 
 
 def suits(sample: Iterable[np.ndarray]) -> bool:
     """Whether most of a few uint8 images [H, W, 1 or 3], each at its own size, look like photographs."""
     verdicts = [_is_photograph(np.atleast_3d(image).astype(np.int16)) for image in sample]
-    return 2 * sum(verdicts) > len(verdicts)
+    return verdicts.count(True) > verdicts.count(False)
 
 
 def _is_photograph(image: np.ndarray) -> bool:
-    if min(image.shape[:2]) < _SMALLEST_SIDE:
+    if min(image.shape[:2]) < _MIN_SIDE:
         return False
     steps = np.abs(np.diff(image, axis=1)).max(2)
     if max(image.shape[:2]) > _THUMBNAIL_SIDE:

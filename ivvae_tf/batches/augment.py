@@ -1,10 +1,11 @@
-"""Random distortions of images, inside the graph and in operations that XLA compiles."""
+"""Random augmentation of images, inside the graph and in operations that XLA compiles."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from ivvae_tf.core.replicas import Share
 from ivvae_tf.core.settings import Table, setting
 
 _WARP_GRID = 4
-_SCALARS = 13
 
 
 class Augmentation(Table):
@@ -36,41 +36,75 @@ class Augmentation(Table):
         return any(vars(self).values())
 
     def __call__(self, images: tf.Tensor, share: Share, seed: tf.Tensor, strength: float = 1.0) -> tf.Tensor:
-        """Distorted copies of images [B, H, W, C] in 0-1. `strength` scales every limit."""
+        """Augmented copies of images [B, H, W, C] in 0-1. `strength` scales every limit."""
         draws = tf.random.stateless_uniform((share.count, _SCALARS + 2 * _WARP_GRID**2), seed, -1, 1)
         return _compiled_distort()(self, images, share.of(draws), strength)
 
 
+class _Draws(NamedTuple):
+    """Each image's random amounts, from -1 to 1, each [B, 1, 1]. The warp's grid follows them in the draws."""
+
+    shift_y: tf.Tensor
+    shift_x: tf.Tensor
+    rotation: tf.Tensor
+    zoom_y: tf.Tensor
+    zoom_x: tf.Tensor
+    shear: tf.Tensor
+    gamma: tf.Tensor
+    brightness: tf.Tensor
+    flip_y: tf.Tensor
+    flip_x: tf.Tensor
+    cutout_y: tf.Tensor
+    cutout_x: tf.Tensor
+    cutout_side: tf.Tensor
+
+
+_SCALARS = len(_Draws._fields)
+
+
 def distort(limits: Augmentation, images: tf.Tensor, draws: tf.Tensor, strength: float) -> tf.Tensor:
-    """Applies the distortions that `draws` [B, 45], each from -1 to 1, stand for."""
+    """Applies the augmentations that `draws` [B, 45], each from -1 to 1, stand for."""
     _, height, width, _ = images.shape
-    scalars = tf.unstack(draws[:, :_SCALARS, None, None], axis=1)
-    shift_y, shift_x, turn, zoom_y, zoom_x, slant, gamma, gain = (strength * scalar for scalar in scalars[:8])
-    flip_y, flip_x, hole_y, hole_x, hole_side = scalars[8:]
+    drawn = _Draws(*tf.unstack(draws[:, :_SCALARS, None, None], axis=1))
+    # `strength` scales amounts, and leaves alone which images flip and where the cutout lies.
+    scaled = _Draws(*(strength * amount for amount in drawn))
 
     # Where each output pixel comes from, in pixels from the centre.
     grid_y = np.arange(height, dtype=np.float32)[:, None] - (height - 1) / 2
     grid_x = np.arange(width, dtype=np.float32)[None] - (width - 1) / 2
-    y = (grid_y + limits.shift * height * shift_y) * tf.exp(limits.zoom * zoom_y)
-    x = (grid_x + limits.shift * width * shift_x) * tf.exp(limits.zoom * zoom_x) + limits.shear * slant * y
-    cos, sin = tf.cos(math.radians(limits.rotation) * turn), tf.sin(math.radians(limits.rotation) * turn)
-    y, x = cos * y + sin * x, cos * x - sin * y
+    y = (grid_y + limits.shift * height * scaled.shift_y) * tf.exp(limits.zoom * scaled.zoom_y)
+    x = (grid_x + limits.shift * width * scaled.shift_x) * tf.exp(limits.zoom * scaled.zoom_x)
+    x += limits.shear * scaled.shear * y
+    y, x = _rotate(y, x, math.radians(limits.rotation) * scaled.rotation)
     if limits.warp:
         coarse = strength * limits.warp * tf.reshape(draws[:, _SCALARS:], (-1, 2, _WARP_GRID, _WARP_GRID))
         field = tf.einsum("bkij,hi,wj->kbhw", coarse, _interpolation(height), _interpolation(width))
-        y, x = y + height * field[0], x + width * field[1]
-    y = tf.where(flip_y < 0, -y, y) if limits.flip_vertical else y
-    x = tf.where(flip_x < 0, -x, x) if limits.flip_horizontal else x
-    distorted = _sample(images, y + (height - 1) / 2, x + (width - 1) / 2)
+        y += height * field[0]
+        x += width * field[1]
+    if limits.flip_vertical:
+        y = tf.where(drawn.flip_y < 0, -y, y)
+    if limits.flip_horizontal:
+        x = tf.where(drawn.flip_x < 0, -x, x)
+    augmented = _sample(images, y + (height - 1) / 2, x + (width - 1) / 2)
 
     if limits.tone:
-        exponent, factor = tf.exp(limits.tone * gamma)[..., None], tf.exp(limits.tone / 2 * gain)[..., None]
-        distorted = tf.minimum(factor * tf.exp(exponent * tf.math.log(tf.maximum(distorted, 1e-12))), 1.0)
+        gamma = tf.exp(limits.tone * scaled.gamma)[..., None]
+        brightness = tf.exp(limits.tone / 2 * scaled.brightness)[..., None]
+        gamma_corrected = tf.exp(gamma * tf.math.log(tf.maximum(augmented, 1e-12)))
+        augmented = tf.minimum(brightness * gamma_corrected, 1.0)
     if limits.cutout:
-        reach = strength * limits.cutout * (3 + hole_side) / 8
-        inside = (tf.abs(grid_y / height - hole_y / 2) < reach) & (tf.abs(grid_x / width - hole_x / 2) < reach)
-        distorted = tf.where(inside[..., None], tf.reduce_mean(images, (1, 2), keepdims=True), distorted)
-    return distorted
+        half_side = strength * limits.cutout * (3 + drawn.cutout_side) / 8
+        in_rows = tf.abs(grid_y / height - drawn.cutout_y / 2) < half_side
+        in_columns = tf.abs(grid_x / width - drawn.cutout_x / 2) < half_side
+        mean_colour = tf.reduce_mean(images, (1, 2), keepdims=True)
+        augmented = tf.where((in_rows & in_columns)[..., None], mean_colour, augmented)
+    return augmented
+
+
+def _rotate(y: tf.Tensor, x: tf.Tensor, angle: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    cos = tf.cos(angle)
+    sin = tf.sin(angle)
+    return cos * y + sin * x, cos * x - sin * y
 
 
 @functools.cache
@@ -81,19 +115,23 @@ def _compiled_distort() -> Callable[..., tf.Tensor]:
 def _sample(images: tf.Tensor, y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """Bilinear samples of images [B, H, W, C] at positions [B, H, W]. Beyond the edge, the edge goes on."""
     _, height, width, channels = images.shape
-    y, x = tf.clip_by_value(y, 0, height - 1), tf.clip_by_value(x, 0, width - 1)
-    top, left = tf.cast(y, tf.int32), tf.cast(x, tf.int32)
+    y = tf.clip_by_value(y, 0, height - 1)
+    x = tf.clip_by_value(x, 0, width - 1)
+    top = tf.cast(y, tf.int32)
+    bottom = tf.minimum(top + 1, height - 1)
+    left = tf.cast(x, tf.int32)
+    right = tf.minimum(left + 1, width - 1)
     pixels = tf.reshape(images, (-1, channels))
-    first = tf.range(tf.shape(images)[0])[:, None, None] * (height * width)
+    image_start = tf.range(tf.shape(images)[0])[:, None, None] * (height * width)
 
-    def between(low: tf.Tensor, high: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+    def interpolate(low: tf.Tensor, high: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
         return low + (high - low) * (position - tf.floor(position))[..., None]
 
-    def along(row: tf.Tensor) -> tf.Tensor:
-        start = first + row * width
-        return between(tf.gather(pixels, start + left), tf.gather(pixels, start + tf.minimum(left + 1, width - 1)), x)
+    def sample_row(row: tf.Tensor) -> tf.Tensor:
+        row_start = image_start + row * width
+        return interpolate(tf.gather(pixels, row_start + left), tf.gather(pixels, row_start + right), x)
 
-    return between(along(top), along(tf.minimum(top + 1, height - 1)), y)
+    return interpolate(sample_row(top), sample_row(bottom), y)
 
 
 def _interpolation(size: int) -> np.ndarray:

@@ -9,17 +9,19 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.streams import Labelled
 from ivvae_tf.data.labels import UNLABELLED
 
-_MOST_EXAMPLES, _MOST_BYTES = 10_000, 2**28
+_MAX_EXAMPLES = 10_000
+_MAX_BYTES = 2**28
 
 
 class RecentLabels:
-    """Keeps the latest labelled examples, each once, in bounded memory, and deals out `size` of them a step.
+    """Keeps the latest labelled examples, each once, in bounded memory, and gives `size` of them a step.
 
     Few of a pipeline's batches hold a label, so without it most steps would have none.
     """
 
     def __init__(self, size: int, seed: int) -> None:
-        self._size, self._seed = size, seed
+        self._size = size
+        self._seed = seed
         # By content, oldest first: the pixels, any features, and the labels.
         self._examples: dict[bytes, tuple[np.ndarray, ...]] = {}
 
@@ -28,24 +30,41 @@ class RecentLabels:
 
         Examples that are new come first, so that none waits, and the rest are drawn at random.
         """
-        examples, new = self._examples, set()
-        for row in np.flatnonzero((labels >= 0).any(1)):
-            example = tuple(part[row].copy() for part in (*images.parts, labels))
-            key = hashlib.sha1(example[0].tobytes() + example[-1].tobytes(), usedforsecurity=False).digest()
-            if examples.pop(key, None) is None:
-                new.add(key)
-            examples[key] = example
-        if not examples:
+        new_keys = self._add(images, labels)
+        if not self._examples:
             return None
-        room = min(_MOST_EXAMPLES, _MOST_BYTES // sum(part[0].nbytes for part in images.parts))
-        for key in list(itertools.islice(examples, max(len(examples) - max(room, self._size), 0))):
-            del examples[key]
+        self._drop_oldest(bytes_per_image=sum(part[0].nbytes for part in images.parts))
+        chosen = self._choose(new_keys, taken)
 
-        keys, generator = list(examples), np.random.default_rng([self._seed, 1, taken])
-        drawn = [keys[index] for index in generator.choice(len(keys), min(len(keys), self._size), replace=False)]
-        chosen = list(dict.fromkeys([*sorted(new & examples.keys()), *drawn]))[: self._size]
         # Too few are filled up with rows that do not count, so that one shape compiles once.
-        filled = (examples[key] for key in itertools.islice(itertools.cycle(chosen), self._size))
-        *parts, ids = map(np.stack, zip(*filled, strict=True))
-        ids[len(chosen) :] = UNLABELLED
-        return Labelled(ImageBatch(*parts), ids, np.int64(len(examples)))
+        padded = itertools.islice(itertools.cycle(chosen), self._size)
+        examples = [self._examples[key] for key in padded]
+        *parts, class_ids = map(np.stack, zip(*examples, strict=True))
+        class_ids[len(chosen) :] = UNLABELLED
+        return Labelled(ImageBatch(*parts), class_ids, np.int64(len(self._examples)))
+
+    def _add(self, images: ImageBatch, labels: np.ndarray) -> set[bytes]:
+        """Makes the batch's labelled examples the newest, and returns the keys of those that were not here."""
+        new_keys = set()
+        for row in np.flatnonzero((labels >= 0).any(1)):
+            content = images.pixels[row].tobytes() + labels[row].tobytes()
+            key = hashlib.sha1(content, usedforsecurity=False).digest()
+            if key in self._examples:
+                del self._examples[key]
+            else:
+                new_keys.add(key)
+            self._examples[key] = tuple(part[row].copy() for part in (*images.parts, labels))
+        return new_keys
+
+    def _drop_oldest(self, bytes_per_image: int) -> None:
+        capacity = max(min(_MAX_EXAMPLES, _MAX_BYTES // bytes_per_image), self._size)
+        excess = max(len(self._examples) - capacity, 0)
+        for key in list(itertools.islice(self._examples, excess)):
+            del self._examples[key]
+
+    def _choose(self, new_keys: set[bytes], taken: int) -> list[bytes]:
+        keys = list(self._examples)
+        generator = np.random.default_rng([self._seed, 1, taken])
+        drawn = generator.choice(len(keys), min(len(keys), self._size), replace=False)
+        candidates = sorted(new_keys & self._examples.keys()) + [keys[index] for index in drawn]
+        return list(dict.fromkeys(candidates))[: self._size]

@@ -17,7 +17,11 @@ from ivvae_tf.data.images.storage import Images
 
 Source = Images | ImageBatch
 DEFAULT_SIZE = 512
-_ANCHORS = 16
+_ANCHORS_PER_STEP = 16
+# The streams' orders come from one seed, and differ by these numbers.
+_MAIN_STREAM = 0
+_LABELLED_STREAM = 1
+_ANCHOR_STREAM = 2
 
 
 class Labelled(NamedTuple):
@@ -31,37 +35,38 @@ class Labelled(NamedTuple):
     """
 
     images: ImageBatch | None
-    labels: Any
-    stream_size: Any
-    weights: Any = None
+    labels: tf.Tensor | np.ndarray
+    stream_size: tf.Tensor | np.integer
+    weights: tf.Tensor | np.ndarray | None = None
 
 
 class Anchors(NamedTuple):
     """A few `images` with `targets` [A, J] for their style: from 0 to 1, or -1 for none."""
 
     images: ImageBatch
-    targets: Any
+    targets: tf.Tensor | np.ndarray
 
 
 class Batch(NamedTuple):
     """What one step gets: B `images` of the `stream_size` that there are in all, and any labelled ones.
 
-    `pseudo_labels` [B, heads] are classes of the images that were guessed before training, with -1 for none.
+    `pseudo_labels` [B, heads] are classes that the images were given before training, with -1 for none.
     """
 
     images: ImageBatch
-    stream_size: Any
+    stream_size: tf.Tensor | np.integer
     labelled: Labelled | None = None
     anchors: Anchors | None = None
-    pseudo_labels: Any = None
+    pseudo_labels: tf.Tensor | np.ndarray | None = None
 
-    def map_images(self, function: Callable[[Any], Any]) -> Batch:
+    def map_images(self, function: Callable[[ImageBatch], ImageBatch]) -> Batch:
         """The batch with `function` applied to the images of each stream."""
-
-        def changed(stream: Any) -> Any:
-            return stream and stream._replace(images=stream.images and function(stream.images))
-
-        return changed(self)._replace(labelled=changed(self.labelled), anchors=changed(self.anchors))
+        batch = self._replace(images=function(self.images))
+        if self.labelled and self.labelled.images:
+            batch = batch._replace(labelled=self.labelled._replace(images=function(self.labelled.images)))
+        if self.anchors:
+            batch = batch._replace(anchors=self.anchors._replace(images=function(self.anchors.images)))
+        return batch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,18 +101,24 @@ def training_batches(
         shuffle: False takes the images in their order.
         pseudo_labels: [N, heads], as `Batch` has them.
     """
-    labelled, order = np.flatnonzero((labels >= 0).any(1)), seed if shuffle else None
-    size = main_size(batch_size, labelled_share if len(labelled) else 0)
+    labelled_rows = np.flatnonzero((labels >= 0).any(1))
+    order_seed = seed if shuffle else None
+    size = main_size(batch_size, labelled_share if len(labelled_rows) else 0)
 
     # An epoch has to reach every image, so its last batch is filled up from its first.
-    rows_at = _shuffled_rows(len(images), size, order, 0, math.ceil)
-    labelled_at = labelled_stream(images, labels, labelled, labelled_size(size, labelled_share), order)
+    rows_at = _shuffled_rows(len(images), size, order_seed, _MAIN_STREAM, math.ceil)
+    labelled_at = labelled_stream(images, labels, labelled_rows, labelled_size(size, labelled_share), order_seed)
     anchors_at = _anchor_stream(images, style_targets, seed)
 
     def batch_at(step: int) -> Batch:
         rows = rows_at(step)
-        guessed = None if pseudo_labels is None else pseudo_labels[rows]
-        return Batch(ImageBatch.wrap(images[rows]), np.int64(len(images)), labelled_at(step), anchors_at(step), guessed)
+        return Batch(
+            images=ImageBatch.wrap(images[rows]),
+            stream_size=np.int64(len(images)),
+            labelled=labelled_at(step),
+            anchors=anchors_at(step),
+            pseudo_labels=None if pseudo_labels is None else pseudo_labels[rows],
+        )
 
     return Batches(endless(batch_at, first_step), epoch_steps(labels, batch_size, labelled_share))
 
@@ -140,7 +151,7 @@ def labelled_stream(
     if not len(labelled):
         return lambda step: None
     # In a fixed order, dropping the last few rows would drop the same labels in every pass.
-    rows_at = _shuffled_rows(len(labelled), size, seed, 1, math.ceil if seed is None else math.floor)
+    rows_at = _shuffled_rows(len(labelled), size, seed, _LABELLED_STREAM, math.ceil if seed is None else math.floor)
 
     def batch_at(step: int) -> Labelled:
         rows = labelled[rows_at(step)]
@@ -153,8 +164,13 @@ def _anchor_stream(images: Source, targets: np.ndarray | None, seed: int) -> Cal
     if targets is None:
         return lambda step: None
     known = np.flatnonzero((targets >= 0).any(1))
-    rows_at = _shuffled_rows(len(known), _ANCHORS, seed, 2, math.floor)
-    return lambda step: Anchors(ImageBatch.wrap(images[known[rows_at(step)]]), targets[known[rows_at(step)]])
+    rows_at = _shuffled_rows(len(known), _ANCHORS_PER_STEP, seed, _ANCHOR_STREAM, math.floor)
+
+    def anchors_at(step: int) -> Anchors:
+        rows = known[rows_at(step)]
+        return Anchors(ImageBatch.wrap(images[rows]), targets[rows])
+
+    return anchors_at
 
 
 def main_size(batch_size: int, labelled_share: float) -> int:
@@ -168,8 +184,11 @@ def labelled_size(main: int, labelled_share: float) -> int:
 
 
 def endless(batch_at: Callable[[int], Any], first_step: Callable[[], int]) -> tf.data.Dataset:
+    """The batches from `first_step()` on, which is asked anew each time that iteration starts."""
+
     def steps(_: tf.Tensor) -> tf.data.Dataset:
-        return tf.data.Dataset.counter(tf.reshape(tf.numpy_function(lambda: np.int64(first_step()), [], tf.int64), []))
+        first = tf.numpy_function(lambda: np.int64(first_step()), [], tf.int64)
+        return tf.data.Dataset.counter(tf.reshape(first, []))
 
     return _by_step(batch_at, tf.data.Dataset.range(1).flat_map(steps), same_size=True)
 
@@ -184,15 +203,16 @@ def _by_step(batch_at: Callable[[int], Any], steps: tf.data.Dataset, same_size: 
 
     def load(step: tf.Tensor) -> Any:
         types = [array.dtype for array in arrays(example)]
-        tensors = iter(tf.nest.flatten(tf.numpy_function(lambda step: arrays(batch_at(int(step))), [step], types)))
+        loaded = tf.numpy_function(lambda step: arrays(batch_at(int(step))), [step], types)
+        tensors = iter(tf.nest.flatten(loaded))
 
-        def like(array: np.ndarray | None) -> tf.Tensor | None:
+        def next_tensor_like(array: np.ndarray | None) -> tf.Tensor | None:
             if array is None:
                 return None
             shape = array.shape if same_size or not array.ndim else (None, *array.shape[1:])
             return tf.ensure_shape(next(tensors), shape)
 
-        return tf.nest.map_structure(like, example)
+        return tf.nest.map_structure(next_tensor_like, example)
 
     # The autotuner's thread can sleep through the signal to stop, and dropping the iterator then waits a minute.
     options = tf.data.Options()

@@ -11,8 +11,8 @@ _BATCH_SIZE = 256
 
 def in_batches(function: Callable[..., Any], *arrays: Any) -> Any:
     """Applies `function` to arrays of N rows, a batch at a time, and joins its nest of results as arrays."""
-    results = [
-        function(*(array[start : start + _BATCH_SIZE] for array in arrays))
-        for start in range(0, len(arrays[0]), _BATCH_SIZE)
-    ]
+    results = []
+    for start in range(0, len(arrays[0]), _BATCH_SIZE):
+        batch = [array[start : start + _BATCH_SIZE] for array in arrays]
+        results.append(function(*batch))
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)

@@ -4,7 +4,6 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
 
 
 class InputError(ValueError):
@@ -23,7 +22,7 @@ class Stopped(Exception):
         self.signal = signal
 
 
-def check_choice(kind: str, value: Any, choices: Iterable[str]) -> None:
+def check_choice(kind: str, value: object, choices: Iterable[str]) -> None:
     """Raises unless `value` is one of `choices`, suggesting the nearest."""
     choices = list(choices)
     if value not in choices:
@@ -32,19 +31,23 @@ def check_choice(kind: str, value: Any, choices: Iterable[str]) -> None:
         raise InputError(f"Unknown {kind} {value!r}.{hint} Choose from: {', '.join(choices) or 'none'}.")
 
 
-def check_integer(name: str, value: Any, minimum: int, maximum: float = math.inf) -> int:
+def check_integer(name: str, value: object, minimum: int, maximum: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not minimum <= int(value) <= maximum:
         limits = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
         raise InputError(f"{name} must be a whole number {limits}; received {value!r}.")
     return int(value)
 
 
-def check_number(name: str, value: Any, *, allow_zero: bool = False) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or value < 0 or (value == 0 and not allow_zero):
-        raise InputError(f"{name} must be a number {'of 0 or more' if allow_zero else 'above 0'}; received {value!r}.")
-    return float(value)
+def check_number(name: str, value: object, *, allow_zero: bool = False) -> float:
+    """A finite number above 0, or with `allow_zero` of 0 or more."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        is_in_range = number >= 0 if allow_zero else number > 0
+        if is_in_range and math.isfinite(number):
+            return number
+    limit = "of 0 or more" if allow_zero else "above 0"
+    raise InputError(f"{name} must be a number {limit}; received {value!r}.")
 
 
-def check_seed(seed: Any) -> int:
+def check_seed(seed: object) -> int:
     return check_integer("seed", seed, 0, 2**31 - 1)

@@ -37,10 +37,10 @@ def stratified(rows: tf.Tensor, present: tf.Tensor, dataset_size: tf.Tensor) -> 
     """
     count = _count(present)
     size = tf.maximum(tf.cast(dataset_size, tf.float32), count)
-    own = tf.where(count > 1, -tf.math.log(size), 0.0)
-    other = tf.math.log(tf.maximum(size - 1, 1) / (size * tf.maximum(count - 1, 1)))
+    own_log_weight = tf.where(count > 1, -tf.math.log(size), 0.0)
+    other_log_weight = tf.math.log(tf.maximum(size - 1, 1) / (size * tf.maximum(count - 1, 1)))
     is_own = rows[:, None] == tf.range(tf.size(present))
-    return tf.where(present, tf.where(is_own, own, other), _LOG_ZERO)
+    return tf.where(present, tf.where(is_own, own_log_weight, other_log_weight), _LOG_ZERO)
 
 
 def _count(present: tf.Tensor) -> tf.Tensor:

@@ -65,33 +65,34 @@ def decompose(
     style = posterior.style(sample.classes)
     own_style = tfd.Normal(tf.gather(style.loc, rows), tf.gather(style.scale, rows))
 
-    head_pairs = [
-        pairwise_class_log_density(log_class, logits, temperature)
-        for log_class, logits in zip(drawn.log_classes, posterior.class_logits, strict=True)
-    ]
+    # Each of the "pairs" is the log density of every drawn sample under every image's posterior, [..., R, B].
+    head_pairs = []
+    for log_class, logits in zip(drawn.log_classes, posterior.class_logits, strict=True):
+        head_pairs.append(pairwise_class_log_density(log_class, logits, temperature))
     dimension_pairs = pairwise_style_log_density(
         drawn.style, tf.transpose(style.loc)[:, None], tf.transpose(style.scale)[:, None]
     )
     vector_pairs = [tf.reduce_sum(dimension_pairs[part], 0) for part in latents.style_slices]
-    class_pairs, style_pairs = tf.add_n(head_pairs), tf.add_n(vector_pairs)
+    class_pairs = tf.add_n(head_pairs)
+    style_pairs = tf.add_n(vector_pairs)
     if posterior.is_conditional:
         # q(z) averages over each image's own class, as above; q(y, z) holds the sample's class fixed.
-        given_class = posterior.style_given_other_classes(drawn.classes)
-        style_pairs = tf.reduce_sum(pairwise_style_log_density(drawn.style, *given_class), 0)
+        mean, stddev = posterior.style_given_other_classes(drawn.classes)
+        style_pairs = tf.reduce_sum(pairwise_style_log_density(drawn.style, mean, stddev), 0)
 
     log_q_joint = aggregate(class_pairs + style_pairs)
     log_q_class = aggregate(class_pairs)
-    log_q_heads = tf.add_n([aggregate(pairs) for pairs in head_pairs]) if head_pairs[1:] else log_q_class
+    log_q_heads = log_q_class
+    if len(head_pairs) > 1:
+        log_q_heads = tf.add_n([aggregate(pairs) for pairs in head_pairs])
     log_q_vectors = tf.add_n([aggregate(pairs) for pairs in vector_pairs])
     log_q_dimensions = tf.reduce_sum(aggregate(dimension_pairs), 0)
 
     def class_log_density(all_logits: list[tf.Tensor]) -> tf.Tensor:
-        return tf.add_n(
-            [
-                tfd.ExpRelaxedOneHotCategorical(temperature, logits=logits).log_prob(log_class)
-                for logits, log_class in zip(all_logits, drawn.log_classes, strict=True)
-            ]
-        )
+        log_densities = []
+        for logits, log_class in zip(all_logits, drawn.log_classes, strict=True):
+            log_densities.append(tfd.ExpRelaxedOneHotCategorical(temperature, logits=logits).log_prob(log_class))
+        return tf.add_n(log_densities)
 
     style_prior = tfd.Normal(0.0, 1.0)
     log_own_class = class_log_density(own_logits)

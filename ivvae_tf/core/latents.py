@@ -1,12 +1,12 @@
 """The names and sizes of the latent variables: class heads y and style vectors z."""
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ivvae_tf.core.errors import InputError, check_choice, check_integer, check_number
 
@@ -48,15 +48,14 @@ class Latents:
 
     @classmethod
     def parse(cls, classes: Classes, style: Style, class_prior: Any = None) -> Self:
-        heads = _named("classes", classes, ONLY_HEAD)
-        vectors = _named("style", style, ONLY_VECTOR)
-        priors = class_prior if isinstance(class_prior, Mapping) else dict.fromkeys(heads, class_prior)
+        classes_by_head = _by_name("classes", classes, ONLY_HEAD)
+        size_by_vector = _by_name("style", style, ONLY_VECTOR)
+        priors = class_prior if isinstance(class_prior, Mapping) else dict.fromkeys(classes_by_head, class_prior)
         for name in priors:
-            check_choice("class head in class_prior", name, heads)
-        return cls(
-            tuple(_head(name, value, priors.get(name)) for name, value in heads.items()),
-            tuple(StyleVector(name, check_integer("style", size, 1)) for name, size in vectors.items()),
-        )
+            check_choice("class head in class_prior", name, classes_by_head)
+        heads = [_parse_head(name, value, priors.get(name)) for name, value in classes_by_head.items()]
+        vectors = [StyleVector(name, check_integer("style", size, 1)) for name, size in size_by_vector.items()]
+        return cls(tuple(heads), tuple(vectors))
 
     @property
     def class_sizes(self) -> list[int]:
@@ -69,38 +68,57 @@ class Latents:
 
     @property
     def style_slices(self) -> list[slice]:
-        ends = itertools.accumulate(vector.size for vector in self.vectors)
-        return [slice(end - vector.size, end) for vector, end in zip(self.vectors, ends, strict=True)]
+        """Where each style vector lies among the J dimensions."""
+        slices = []
+        start = 0
+        for vector in self.vectors:
+            slices.append(slice(start, start + vector.size))
+            start += vector.size
+        return slices
 
     @property
     def dimension_names(self) -> list[str]:
-        return [f"{vector.name} {index}" for vector in self.vectors for index in range(vector.size)]
+        names = []
+        for vector in self.vectors:
+            names += [f"{vector.name} {index}" for index in range(vector.size)]
+        return names
 
     def by_head(self, values: Sequence[Any]) -> Any:
         """One value a head, as users see it: bare in the short form, else a dict by head name."""
-        return _unnamed(dict(zip((head.name for head in self.heads), values, strict=True)), ONLY_HEAD)
+        names = [head.name for head in self.heads]
+        return _bare_if_only(dict(zip(names, values, strict=True)), ONLY_HEAD)
 
     def by_vector(self, style: Any) -> Any:
         """A [N, J] style as users see it: bare in the short form, else a dict of [N, size] by vector name."""
-        parts = zip(self.vectors, self.style_slices, strict=True)
-        return _unnamed({vector.name: style[:, part] for vector, part in parts}, ONLY_VECTOR)
+        parts = {}
+        for vector, columns in zip(self.vectors, self.style_slices, strict=True):
+            parts[vector.name] = style[:, columns]
+        return _bare_if_only(parts, ONLY_VECTOR)
 
-    def join_style(self, style: Any) -> np.ndarray:
+    def join_style(self, style: ArrayLike | Mapping[str, ArrayLike]) -> np.ndarray:
         """The inverse of `by_vector`, giving float32 [N, J]. One style may come without its batch axis."""
         if isinstance(style, Mapping):
-            expected = {vector.name: vector.size for vector in self.vectors}
-            parts = {name: np.atleast_2d(part) for name, part in style.items()}
-            sizes = {name: part.shape[-1] for name, part in parts.items()}
-            if sizes != expected or len({len(part) for part in parts.values()}) > 1:
-                shapes = {name: part.shape for name, part in parts.items()}
-                raise InputError(f"style needs equally many rows of sizes {expected}; received {shapes}.")
-            style = np.concatenate([parts[name] for name in expected], axis=1)
-        style = np.atleast_2d(np.asarray(style, np.float32))
-        if style.shape[1:] != (self.style_size,):
-            raise InputError(f"style must have shape [N, {self.style_size}]; received {style.shape}.")
-        if not np.isfinite(style).all():
-            raise InputError(f"style must be finite; received {style[~np.isfinite(style)][0]}.")
-        return style
+            style = self._concatenate_vectors(style)
+        joined = np.atleast_2d(np.asarray(style, np.float32))
+        if joined.shape[1:] != (self.style_size,):
+            raise InputError(f"style must have shape [N, {self.style_size}]; received {joined.shape}.")
+        if not np.isfinite(joined).all():
+            raise InputError(f"style must be finite; received {joined[~np.isfinite(joined)][0]}.")
+        return joined
+
+    def _concatenate_vectors(self, style: Mapping[str, ArrayLike]) -> np.ndarray:
+        expected_sizes = {vector.name: vector.size for vector in self.vectors}
+        parts = {}
+        shapes = {}
+        sizes = {}
+        for name, values in style.items():
+            parts[name] = np.atleast_2d(values)
+            shapes[name] = parts[name].shape
+            sizes[name] = parts[name].shape[-1]
+        row_counts = set(map(len, parts.values()))
+        if sizes != expected_sizes or len(row_counts) > 1:
+            raise InputError(f"style needs equally many rows of sizes {expected_sizes}; received {shapes}.")
+        return np.concatenate([parts[name] for name in expected_sizes], axis=1)
 
 
 def head_key(name: str, head: ClassHead) -> str:
@@ -108,7 +126,7 @@ def head_key(name: str, head: ClassHead) -> str:
     return name if head.name == ONLY_HEAD else f"{name}_{head.name}"
 
 
-def _head(name: str, classes: Any, prior: Any) -> ClassHead:
+def _parse_head(name: str, classes: Any, prior: Any) -> ClassHead:
     names = _class_names(classes)
     prior = np.ones(len(names)) if prior is None else prior
     if np.shape(prior) != (len(names),):
@@ -117,11 +135,10 @@ def _head(name: str, classes: Any, prior: Any) -> ClassHead:
     return ClassHead(name, names, tuple((shares / shares.sum()).tolist()))
 
 
-def _named(argument: str, value: Any, only_name: str) -> Mapping[str, Any]:
+def _by_name(argument: str, value: Any, only_name: str) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         return {only_name: value}
-    # These names become parts of log keys and of serving signatures.
-    if not value or not all(isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.A) for name in value):
+    if not value or not all(map(_is_valid_name, value)):
         raise InputError(
             f"{argument} needs names of ASCII letters, digits and underscores that start with a letter; "
             f"received {list(value)!r}."
@@ -129,14 +146,20 @@ def _named(argument: str, value: Any, only_name: str) -> Mapping[str, Any]:
     return value
 
 
-def _unnamed(values: dict[str, Any], only_name: str) -> Any:
+def _is_valid_name(name: object) -> bool:
+    # These names become parts of log keys and of serving signatures.
+    return isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) is not None
+
+
+def _bare_if_only(values: dict[str, Any], only_name: str) -> Any:
     return values[only_name] if list(values) == [only_name] else values
 
 
 def _class_names(classes: Any) -> tuple[str, ...]:
     if np.ndim(classes) == 0:
-        return tuple(str(index) for index in range(check_integer("classes", classes, 2)))
-    names = tuple(str(name) for name in classes)
+        count = check_integer("classes", classes, 2)
+        return tuple(map(str, range(count)))
+    names = tuple(map(str, classes))
     if len(names) < 2 or len(set(names)) < len(names):
         raise InputError(f"classes needs two or more names, all different; received {list(names)!r}.")
     return names

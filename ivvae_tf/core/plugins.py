@@ -3,7 +3,6 @@
 Only `load` imports. What reads a stored run uses `find`, so that a file cannot make the package run code.
 """
 
-import functools
 import pkgutil
 import sys
 from typing import Any
@@ -14,7 +13,7 @@ from ivvae_tf.core.errors import InputError
 _GIVEN: dict[str, Any] = {}
 
 
-def is_name(text: Any) -> bool:
+def is_name(text: object) -> bool:
     return isinstance(text, str) and ":" in text
 
 
@@ -28,10 +27,10 @@ def name_of(code: Any) -> str:
 def find(name: str) -> Any:
     """The class or function, or None unless this process has already imported its module."""
     module, _, path = name.partition(":")
-    # Through `vars`, because a module's `__getattr__` may import.
-    found = functools.reduce(
-        lambda owner, part: getattr(owner, "__dict__", {}).get(part), path.split("."), sys.modules.get(module)
-    )
+    found: Any = sys.modules.get(module)
+    for attribute in path.split("."):
+        # Through `__dict__`, because a module's `__getattr__` may import.
+        found = getattr(found, "__dict__", {}).get(attribute)
     return found or _GIVEN.get(name)
 
 

@@ -62,33 +62,39 @@ class Posterior(NamedTuple):
 
     def style(self, classes: Sequence[tf.Tensor]) -> tfd.Normal:
         """q(z | y, x) with batch shape [B, J], given each head's [B, C] class vectors."""
-        parameters = [self.style_mean, self.style_log_stddev]
-        if self.is_conditional:
-            parameters = [tf.einsum("bk,bkj->bj", tf.concat(classes, -1), table) for table in parameters]
-        return _normal(*parameters)
+        if not self.is_conditional:
+            return _normal(self.style_mean, self.style_log_stddev)
+        return self._conditional_style("bk,bkj->bj", classes)
 
     def sample(self, temperature: float, seed: tf.Tensor) -> Sample:
         """A reparameterised draw. `seed` is a stateless seed, int32 [2]."""
         style_seed, *class_seeds = tfp.random.split_seed(seed, 1 + len(self.class_logits))
-        log_classes = tuple(
-            relaxed.distribution.sample(seed=class_seed)
-            for relaxed, class_seed in zip(self.classes(temperature), class_seeds, strict=True)
-        )
-        return Sample(log_classes, self.style([tf.exp(y) for y in log_classes]).sample(seed=style_seed))
+        log_classes = []
+        for relaxed, class_seed in zip(self.classes(temperature), class_seeds, strict=True):
+            log_classes.append(relaxed.distribution.sample(seed=class_seed))
+        classes = [tf.exp(log_class) for log_class in log_classes]
+        return Sample(tuple(log_classes), self.style(classes).sample(seed=style_seed))
 
     def style_given_other_classes(self, classes: Sequence[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and standard deviation of a conditional q(z | y_i, x_j) for R class vectors, [J, R, B]."""
-        tables = (self.style_mean, self.style_log_stddev)
-        normal = _normal(*(tf.einsum("rk,bkj->jrb", tf.concat(classes, -1), table) for table in tables))
+        normal = self._conditional_style("rk,bkj->jrb", classes)
         return normal.loc, normal.scale
+
+    def _conditional_style(self, equation: str, classes: Sequence[tf.Tensor]) -> tfd.Normal:
+        """The class vectors weight the K rows of the style's parameters, as the einsum `equation` says."""
+        class_vectors = tf.concat(classes, -1)
+        mean = tf.einsum(equation, class_vectors, self.style_mean)
+        log_stddev = tf.einsum(equation, class_vectors, self.style_log_stddev)
+        return _normal(mean, log_stddev)
 
 
 def replace_classes(own: Sequence[tf.Tensor], ids: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """For each head, the one-hot vectors of `ids` [N], or `own` [N, C] where the id is -1."""
-    return [
-        tf.where(asked[:, None] >= 0, tf.one_hot(asked, kept.shape[-1]), kept)
-        for kept, asked in zip(own, ids, strict=True)
-    ]
+    replaced = []
+    for own_vectors, class_ids in zip(own, ids, strict=True):
+        one_hot = tf.one_hot(class_ids, own_vectors.shape[-1])
+        replaced.append(tf.where(class_ids[:, None] >= 0, one_hot, own_vectors))
+    return replaced
 
 
 def _normal(mean: tf.Tensor, log_stddev: tf.Tensor) -> tfd.Normal:
@@ -115,11 +121,15 @@ def pairwise_class_log_density(log_classes: tf.Tensor, logits: tf.Tensor, temper
     size = logits.shape[-1]
     # The density ignores a shift of either factor, so both are shifted to a largest entry of 0. Their
     # product can still be as small as exp(-range of the logits), which takes float64 to hold.
-    scaled, logits = (
-        tf.cast(factor - tf.stop_gradient(tf.reduce_max(factor, -1, keepdims=True)), tf.float64)
-        for factor in (-temperature * log_classes, logits)
-    )
+    scaled = _shift_to_float64(-temperature * log_classes)
+    logits = _shift_to_float64(logits)
     coupling = tf.math.log(tf.matmul(tf.exp(scaled), tf.exp(logits), transpose_b=True) + 1e-300)
     constant = math.lgamma(size) + (size - 1) * tf.math.log(tf.cast(temperature, tf.float64))
     log_density = constant + tf.reduce_sum(scaled, -1)[:, None] + tf.reduce_sum(logits, -1) - size * coupling
     return tf.cast(log_density, log_classes.dtype)
+
+
+def _shift_to_float64(values: tf.Tensor) -> tf.Tensor:
+    """With each row's largest entry at 0."""
+    largest = tf.stop_gradient(tf.reduce_max(values, -1, keepdims=True))
+    return tf.cast(values - largest, tf.float64)

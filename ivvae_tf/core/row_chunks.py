@@ -12,10 +12,14 @@ MAX_PAIRS = 2**20
 
 def fits(rows: tf.Tensor, columns: tf.Tensor) -> bool:
     """Whether R `rows` against B `columns` are known to be one chunk while the graph is built."""
-    return None not in (rows.shape[0], columns.shape[0]) and rows.shape[0] * columns.shape[0] <= MAX_PAIRS
+    if rows.shape[0] is None or columns.shape[0] is None:
+        return False
+    return rows.shape[0] * columns.shape[0] <= MAX_PAIRS
 
 
-def apply(function: Callable[[Any, tf.Tensor], tf.Tensor], inputs: Any, rows: tf.Tensor, columns: tf.Tensor) -> Any:
+def apply(
+    function: Callable[[Any, tf.Tensor], tf.Tensor], inputs: Any, rows: tf.Tensor, columns: tf.Tensor
+) -> tf.Tensor:
     """`function(inputs, rows)`, under XLA. The backward pass computes each chunk again.
 
     Args:
@@ -25,11 +29,13 @@ def apply(function: Callable[[Any, tf.Tensor], tf.Tensor], inputs: Any, rows: tf
         columns: any tensor [B] with an entry for each of the things that a row is paired with.
     """
     count = tf.size(rows)
-    chunks = -(-count // tf.maximum(MAX_PAIRS // tf.size(columns), 1))
+    max_chunk_size = tf.maximum(MAX_PAIRS // tf.size(columns), 1)
+    chunks = (count + max_chunk_size - 1) // max_chunk_size
 
     def split(tensor: tf.Tensor) -> tf.Tensor:
         # Chunks of one size compile once. The padding's results are dropped, and its gradients are zero.
-        padded = tf.pad(tensor, [[0, -count % chunks]] + [[0, 0]] * (tensor.shape.rank - 1))
+        other_axes = [[0, 0]] * (tensor.shape.rank - 1)
+        padded = tf.pad(tensor, [[0, -count % chunks], *other_axes])
         return tf.reshape(padded, [chunks, -1, *tensor.shape[1:]])
 
     @tf.function(jit_compile=True, autograph=False)
@@ -54,7 +60,8 @@ def apply(function: Callable[[Any, tf.Tensor], tf.Tensor], inputs: Any, rows: tf
         shape = [rows.shape[0], values.shape[-1]]
 
         def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
-            pieces = (split(rows), split(tf.ensure_shape(tf.convert_to_tensor(upstream), shape)))
+            upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), shape)
+            pieces = (split(rows), split(upstream))
             zeros = [tf.zeros_like(tensor) for tensor in flat]
             return tf.foldl(functools.partial(backward, flat), pieces, zeros, parallel_iterations=1)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -26,42 +26,61 @@ class Ramp:
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
         height = self.points[0][1]
-        for (start, first), (end, last) in itertools.pairwise(self.points):
-            height += (last - first) * tf.clip_by_value((step - start) / (end - start), 0, 1)
+        for (start, start_value), (end, end_value) in itertools.pairwise(self.points):
+            progress = tf.clip_by_value((step - start) / (end - start), 0, 1)
+            height += (end_value - start_value) * progress
         return height
 
 
-def is_variable(weight: Any) -> bool:
+def is_variable(weight: object) -> bool:
     return hasattr(weight, "assign")
 
 
-def varies(weight: Any) -> bool:
+def varies(weight: object) -> bool:
     """Whether it is a variable, a schedule or a schedule's config."""
-    if is_variable(weight) or isinstance(weight, Ramp) or (isinstance(weight, Mapping) and "class_name" in weight):
+    if is_variable(weight) or isinstance(weight, Ramp):
         return True
+    if isinstance(weight, Mapping):
+        return "class_name" in weight
+    # Asking `callable` first spares a plain number the import of Keras.
     return callable(weight) and isinstance(weight, keras.optimizers.schedules.LearningRateSchedule)
 
 
-def is_on(weight: Any) -> bool:
+def is_on(weight: object) -> bool:
     """False only for a plain 0."""
     return varies(weight) or bool(weight)
 
 
-def parse(weight: Any, number: Callable[[Any], float]) -> Any:
-    """A weight from any form that it may be given or stored in. `number` checks a plain value."""
+def parse(weight: Any, check_value: Callable[[Any], float]) -> Any:
+    """A weight from any form that it may be given or stored in. `check_value` checks a plain number."""
     if isinstance(weight, list | tuple):
-        if not weight or not all(isinstance(point, list | tuple) and len(point) == 2 for point in weight):
-            raise InputError(f"A schedule is a list of [step, value], as in [[0, 1], [500, 0.5]]; received {weight}.")
-        points = tuple((check_number("A step", step, allow_zero=True), number(height)) for step, height in weight)
-        if any(later <= step for (step, _), (later, _) in itertools.pairwise(points)):
-            raise InputError(f"The steps of a schedule must rise; received {weight}.")
-        return Ramp(points)
-    if not varies(weight):
-        # A Keras schedule that a callback calls gives a tensor.
-        return number(np.asarray(weight).tolist() if hasattr(weight, "numpy") else weight)
+        return _parse_ramp(weight, check_value)
     if is_variable(weight):
-        number(weight.numpy().tolist())
-    return keras.optimizers.schedules.deserialize(dict(weight)) if isinstance(weight, Mapping) else weight
+        check_value(weight.numpy().tolist())
+        return weight
+    if varies(weight):
+        return keras.optimizers.schedules.deserialize(dict(weight)) if isinstance(weight, Mapping) else weight
+    if hasattr(weight, "numpy"):
+        # A Keras schedule that a callback calls gives a tensor.
+        weight = np.asarray(weight).tolist()
+    return check_value(weight)
+
+
+def _parse_ramp(given: Sequence[Any], check_value: Callable[[Any], float]) -> Ramp:
+    if not given or not all(map(_is_pair, given)):
+        raise InputError(f"A schedule is a list of [step, value], as in [[0, 1], [500, 0.5]]; received {given}.")
+    steps = []
+    values = []
+    for step, height in given:
+        steps.append(check_number("A step", step, allow_zero=True))
+        values.append(check_value(height))
+    if (np.diff(steps) <= 0).any():
+        raise InputError(f"The steps of a schedule must rise; received {given}.")
+    return Ramp(tuple(zip(steps, values, strict=True)))
+
+
+def _is_pair(point: object) -> bool:
+    return isinstance(point, list | tuple) and len(point) == 2
 
 
 def stored(weight: Any) -> Any:
@@ -90,7 +109,7 @@ def _without_none(config: Any) -> Any:
     return {key: _without_none(part) for key, part in config.items() if part is not None}
 
 
-_READ = pydantic.WrapValidator(lambda weight, number: parse(weight, number))
+_READ = pydantic.WrapValidator(lambda weight, check_value: parse(weight, check_value))
 _WRITE = pydantic.PlainSerializer(lambda weight: stored(weight))
 Weight = Annotated[float, pydantic.Field(ge=0), _READ, _WRITE]
 PositiveWeight = Annotated[float, pydantic.Field(gt=0), _READ, _WRITE]
@@ -98,7 +117,11 @@ PositiveWeight = Annotated[float, pydantic.Field(gt=0), _READ, _WRITE]
 
 def weights_of(table: pydantic.BaseModel) -> dict[str, Any]:
     """Those settings of a table that are weights."""
-    return {name: getattr(table, name) for name, field in type(table).model_fields.items() if _READ in field.metadata}
+    weights = {}
+    for name, field in type(table).model_fields.items():
+        if _READ in field.metadata:
+            weights[name] = getattr(table, name)
+    return weights
 
 
 def unweighted(table: pydantic.BaseModel) -> tuple[type, dict[str, Any]]:

@@ -32,13 +32,14 @@ class Table(pydantic.BaseModel):
         try:
             return cls.model_validate(dict(values))
         except pydantic.ValidationError as error:
-            raise _explained(cls, values, error.errors()[0]["loc"], prefix) from None
+            raise _explain_error(cls, values, error.errors()[0]["loc"], prefix) from None
 
     @classmethod
     def settings(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
         """Every setting by its dotted key, those of inner tables too."""
         for name, field in cls.model_fields.items():
-            if inner := _inner_table(field):
+            inner = _inner_table(field)
+            if inner:
                 yield from inner.settings(f"{prefix}{name}.")
             else:
                 yield prefix + name, field
@@ -55,9 +56,10 @@ class Table(pydantic.BaseModel):
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _as_people_write_it(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+    def _coerce_common_forms(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         kind = cls.model_fields[str(info.field_name)].annotation
-        value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        if isinstance(value, np.generic | np.ndarray):
+            value = value.tolist()
         if kind is bool and isinstance(value, int) and value in (0, 1):
             return bool(value)
         if kind == tuple[str, ...] and isinstance(value, str):
@@ -69,18 +71,31 @@ class Table(pydantic.BaseModel):
 
 def allowed(field: FieldInfo) -> str:
     """The values that a setting takes, in words, for messages and for the manual."""
-    limits = {key: getattr(limit, key) for limit in field.metadata for key in _LIMITS if hasattr(limit, key)}
+    kind = _describe_type(field.annotation)
+    limits = _limits(field)
     if limits.keys() == {"ge", "le"}:
-        return f"{_kind(field.annotation)} from {limits['ge']} to {limits['le']}"
-    words = " and ".join(f"{_LIMITS[key]} {limits[key]}" for key in _LIMITS if key in limits)
-    may_change = any(isinstance(limit, pydantic.WrapValidator) for limit in field.metadata)
-    return f"{_kind(field.annotation)} {words}".strip() + ", or a schedule" * may_change
+        return f"{kind} from {limits['ge']} to {limits['le']}"
+    limit_words = " and ".join(f"{_LIMITS[key]} {limit}" for key, limit in limits.items())
+    text = f"{kind} {limit_words}".strip()
+    takes_schedule = any(isinstance(entry, pydantic.WrapValidator) for entry in field.metadata)
+    return f"{text}, or a schedule" if takes_schedule else text
 
 
-def _kind(annotation: Any) -> str:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+def _limits(field: FieldInfo) -> dict[str, float]:
+    """Those that the field has, in the order of `_LIMITS`."""
+    limits = {}
+    for key in _LIMITS:
+        for entry in field.metadata:
+            if hasattr(entry, key):
+                limits[key] = getattr(entry, key)
+    return limits
+
+
+def _describe_type(annotation: Any) -> str:
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin in (types.UnionType, typing.Union):
-        return " or ".join(_kind(option) for option in arguments if option is not type(None))
+        return " or ".join(_describe_type(option) for option in arguments if option is not type(None))
     if origin is Literal:
         return " or ".join(map(str, arguments))
     if origin is tuple:
@@ -91,18 +106,25 @@ def _kind(annotation: Any) -> str:
 
 def _inner_table(field: FieldInfo) -> type[Table] | None:
     kind = field.annotation
-    return kind if typing.get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Table) else None
+    if typing.get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Table):
+        return kind
+    return None
 
 
-def _explained(table: type[Table], values: Mapping[str, Any], place: tuple[Any, ...], prefix: str) -> InputError:
-    name = str(place[0])
-    key, field = prefix + name, table.model_fields.get(name)
-    if field is None:
-        check_choice("setting", key, (prefix + known for known in table.model_fields))
-    elif name not in values:
+def _explain_error(
+    table: type[Table], values: Mapping[str, Any], location: tuple[int | str, ...], prefix: str
+) -> InputError:
+    """The error for the value that pydantic has refused at `location`. For a misspelt name it raises that itself."""
+    name = str(location[0])
+    key = prefix + name
+    if name not in table.model_fields:
+        check_choice("setting", key, [prefix + known for known in table.model_fields])
+    field = table.model_fields[name]
+    if name not in values:
         return InputError(f"{key} is missing. It must be {allowed(field)}.")
-    elif (inner := _inner_table(field)) and place[1:]:
-        return _explained(inner, values[name], place[1:], f"{key}.")
-    elif typing.get_origin(field.annotation) is Literal and isinstance(values[name], str):
+    inner = _inner_table(field)
+    if inner and len(location) > 1:
+        return _explain_error(inner, values[name], location[1:], f"{key}.")
+    if typing.get_origin(field.annotation) is Literal and isinstance(values[name], str):
         check_choice(key, values[name], map(str, typing.get_args(field.annotation)))
-    return InputError(f"{key} must be {allowed(table.model_fields[name])}; received {values[name]!r}.")
+    return InputError(f"{key} must be {allowed(field)}; received {values[name]!r}.")

@@ -4,16 +4,22 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.images import image_files, pixel_ranges, storage
+from ivvae_tf.data.labels import class_counts
 
 _CLASSES_SHOWN = 20
 # An image whose levels span no more than this, of 255, is blank or nearly so.
 _FAINT = 16
+
+
+class _Row(NamedTuple):
+    title: str
+    cells: list[str]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -54,21 +60,29 @@ class Description:
         height, width, channels = self.image_shape
         count = sum(split["images"] for split in self.splits.values())
         lines = [f"{counted(count, 'image')}, read as {height}×{width} {'grey' if channels == 1 else 'colour'}."]
-        rows = [("", ["held out" if name == "test" and self.held_out else name for name in self.splits])]
-        rows += [(kind, [f"{split[kind]:,}" for split in self.splits.values()]) for kind in ("images", "labelled")]
-        for head, classes in self.heads.items():
-            rows.append((f"{head}: {counted(len(classes), 'class')}", []))
-            shown = list(classes.items())[:_CLASSES_SHOWN]
-            rows += [(f"  {name[:40]}", [f"{count:,}" for count in counts.values()]) for name, counts in shown]
-            if len(classes) > len(shown):
-                rows.append((f"  and {len(classes) - len(shown):,} more", []))
-        indent = max(len(title) for title, cells in rows if cells)
-        lines += [f"  {title:{indent}}{''.join(f'{cell:>12}' for cell in cells)}".rstrip() for title, cells in rows]
+        lines += _align(self._count_rows())
         if self.factors:
-            lines.append(f"Known factors: {', '.join(f'{name} ({size})' for name, size in self.factors.items())}.")
+            factors = ", ".join(f"{name} ({size})" for name, size in self.factors.items())
+            lines.append(f"Known factors: {factors}.")
         if self.pixel_range:
             lines.append(f"Pixels: {pixel_ranges.restored(self.pixel_range)}.")
-        return _printable("\n".join([*lines, *self.notices, *(f"Warning: {warning}" for warning in self.warnings)]))
+        lines += self.notices
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        return _printable("\n".join(lines))
+
+    def _count_rows(self) -> list[_Row]:
+        """The table of counts, with a column for each split."""
+        headings = ["held out" if name == "test" and self.held_out else name for name in self.splits]
+        rows = [_Row("", headings)]
+        for kind in ("images", "labelled"):
+            rows.append(_Row(kind, [f"{split[kind]:,}" for split in self.splits.values()]))
+        for head, classes in self.heads.items():
+            rows.append(_Row(f"{head}: {counted(len(classes), 'class')}", []))
+            for name, counts in itertools.islice(classes.items(), _CLASSES_SHOWN):
+                rows.append(_Row(f"  {name[:40]}", [f"{count:,}" for count in counts.values()]))
+            if len(classes) > _CLASSES_SHOWN:
+                rows.append(_Row(f"  and {len(classes) - _CLASSES_SHOWN:,} more", []))
+        return rows
 
 
 def describe(
@@ -81,26 +95,41 @@ def describe(
     findings: Findings,
 ) -> Description:
     """From each `Split` by its name, and each head's class names."""
-    warnings = [image_files.describe_skipped(skipped)] * bool(skipped) + findings.warnings
-    blank = [image for name, split in splits.items() for image in _blank(name, split)]
+    warnings = list(findings.warnings)
+    if skipped:
+        warnings.insert(0, image_files.describe_skipped(skipped))
+    blank = []
+    sizes = {}
+    for name, split in splits.items():
+        blank += _blank_images(name, split)
+        sizes[name] = _sizes([split.factors[head] for head in heads])
     if blank:
         warnings.append(f"Found {counted(len(blank), 'blank or nearly blank image')}: {some(blank, 3)}.")
     return Description(
-        list(splits["train"].images[:1].shape[1:]),
-        {name: _sizes([split.factors[head] for head in heads]) for name, split in splits.items()},
-        {head: _class_counts(splits, head, names) for head, names in heads.items()},
-        factors,
-        held_out,
-        None if pixel_range is None else list(pixel_range),
-        dict.fromkeys(splits, 0) | findings.duplicates,
-        len(blank),
-        list(skipped),
-        list(findings.notices),
-        warnings,
+        image_shape=list(splits["train"].images[:1].shape[1:]),
+        splits=sizes,
+        heads={head: _class_counts(splits, head, names) for head, names in heads.items()},
+        factors=factors,
+        held_out=held_out,
+        pixel_range=None if pixel_range is None else list(pixel_range),
+        duplicates=dict.fromkeys(splits, 0) | findings.duplicates,
+        blank=len(blank),
+        skipped=list(skipped),
+        notices=list(findings.notices),
+        warnings=warnings,
     )
 
 
-def _blank(name: str, split: Any) -> list[str]:
+def _align(rows: Sequence[_Row]) -> list[str]:
+    title_width = max(len(row.title) for row in rows if row.cells)
+    lines = []
+    for row in rows:
+        cells = "".join(cell.rjust(12) for cell in row.cells)
+        lines.append(f"  {row.title.ljust(title_width)}{cells}".rstrip())
+    return lines
+
+
+def _blank_images(name: str, split: Any) -> list[str]:
     """The names of the images that are blank or nearly so."""
     spans = [np.ptp(chunk.reshape(len(chunk), -1), axis=1) for chunk in storage.chunks(split.images)]
     is_blank = np.concatenate([[], *spans]) <= _FAINT
@@ -112,11 +141,11 @@ def _sizes(labels: list[np.ndarray]) -> dict[str, int]:
 
 
 def _class_counts(splits: Mapping[str, Any], head: str, names: Sequence[str]) -> dict[str, dict[str, int]]:
-    counts = {
-        name: np.bincount(split.factors[head] + 1, minlength=len(names) + 1)[1:].tolist()
-        for name, split in splits.items()
-    }
-    return {name: {split: own[index] for split, own in counts.items()} for index, name in enumerate(names)}
+    counts: dict[str, dict[str, int]] = {name: {} for name in names}
+    for split_name, split in splits.items():
+        for name, count in zip(names, class_counts(split.factors[head], len(names)), strict=True):
+            counts[name][split_name] = int(count)
+    return counts
 
 
 def _printable(text: str) -> str:

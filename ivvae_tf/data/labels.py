@@ -23,32 +23,37 @@ def as_labels(labels: Any, heads: Sequence[ClassHead], count: int | None = None)
         heads: the model's class heads.
         count: N, where it is known.
     """
-    labels = without_one_hot(labels, heads)
-    if isinstance(labels, Mapping):
-        for name in labels:
-            check_choice("class head", name, (head.name for head in heads))
-        columns = [_filled(labels.get(head.name)) for head in heads]
-    else:
-        labels = _filled(labels)
-        if labels.ndim == 0 and (len(heads) == 1 or labels == UNLABELLED):
-            columns = [labels] * len(heads)
-        elif labels.ndim == 1 and len(heads) == 1:
-            columns = [labels]
-        elif labels.shape[1:] == (len(heads),):
-            columns = list(labels.T)
-        else:
-            expected = "[N]" if len(heads) == 1 else f"[N, {len(heads)}], or a dict by head name"
-            raise InputError(f"Labels must be ids of shape {expected}, or one-hot; received shape {labels.shape}.")
+    columns = _columns_by_head(without_one_hot(labels, heads), heads)
     if count is None:
         count = max((len(column) for column in columns if column.ndim), default=1)
     for column in columns:
         if column.shape not in ((), (count,), (count, 1)):
             raise InputError(f"There are {count} images but labels of shape {column.shape}.")
-    ids = [_class_ids(column.ravel(), head) for column, head in zip(columns, heads, strict=True)]
-    return np.stack([np.broadcast_to(column, count) for column in ids], axis=1)
+    ids = []
+    for column, head in zip(columns, heads, strict=True):
+        ids.append(np.broadcast_to(_class_ids(column.ravel(), head), count))
+    return np.stack(ids, axis=1)
 
 
-def _filled(labels: Any) -> np.ndarray:
+def _columns_by_head(labels: Any, heads: Sequence[ClassHead]) -> list[np.ndarray]:
+    """Each head's labels: [N], or a single value for every row."""
+    if isinstance(labels, Mapping):
+        head_names = [head.name for head in heads]
+        for name in labels:
+            check_choice("class head", name, head_names)
+        return [_fill_missing(labels.get(name)) for name in head_names]
+    array = _fill_missing(labels)
+    if array.ndim == 0 and (len(heads) == 1 or array == UNLABELLED):
+        return [array] * len(heads)
+    if array.ndim == 1 and len(heads) == 1:
+        return [array]
+    if array.shape[1:] == (len(heads),):
+        return list(array.T)
+    expected = "[N]" if len(heads) == 1 else f"[N, {len(heads)}], or a dict by head name"
+    raise InputError(f"Labels must be ids of shape {expected}, or one-hot; received shape {array.shape}.")
+
+
+def _fill_missing(labels: Any) -> np.ndarray:
     """An array with -1 for whatever is missing."""
     # In a list of names, NumPy would turn NaN into the name "nan".
     labels = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
@@ -85,7 +90,7 @@ def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
 
 def keep_labels(labels: Any, per_class: int, seed: int | Sequence[int] = 0) -> np.ndarray:
     """A copy of class ids [N] that keeps `per_class` random labels of each class and has -1 elsewhere."""
-    labels = _filled(labels).astype(np.int32)
+    labels = _fill_missing(labels).astype(np.int32)
     kept = np.full_like(labels, UNLABELLED)
     order = np.random.default_rng(seed).permutation(len(labels))
     for class_id in np.unique(labels[labels != UNLABELLED]):

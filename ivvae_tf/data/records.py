@@ -47,9 +47,11 @@ class Records:
     @classmethod
     def from_labels(cls, labels: Mapping[str, Sequence[str]], parts: np.ndarray, **fields: Any) -> Self:
         """From each head's labels [N] as text, with "" for none."""
-        numbered = {head: class_names.numbered(head, own) for head, own in labels.items()}
-        names, ids = ({head: pair[side] for head, pair in numbered.items()} for side in (0, 1))
-        return cls(names, ids, parts, **fields)  # type: ignore[arg-type]
+        value_names = {}
+        factors = {}
+        for head, head_labels in labels.items():
+            value_names[head], factors[head] = class_names.numbered(head, head_labels)
+        return cls(value_names, factors, parts, **fields)
 
     def labels(self, head: str) -> np.ndarray:
         """Each image's label as text, or ""; [N]."""

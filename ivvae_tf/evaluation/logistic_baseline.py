@@ -12,7 +12,7 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.batching import in_batches
 
 # Bounds the time that it takes on the pixels of a large data set with many labels.
-_MOST_VALUES = 20_000_000
+_MAX_VALUES = 20_000_000
 
 
 def predict(train: ImageBatch, labels: np.ndarray, test: ImageBatch) -> np.ndarray | None:
@@ -21,11 +21,12 @@ def predict(train: ImageBatch, labels: np.ndarray, test: ImageBatch) -> np.ndarr
     It reads the backbone's standardised features where the images have them, and otherwise the pixels.
     """
     rows = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))
-    rows = rows[: _MOST_VALUES // _vectors(train[:1]).shape[1]]
+    rows = rows[: _MAX_VALUES // _vectors(train[:1]).shape[1]]
     if len(np.unique(labels[rows])) < 2:
         return None
     has_features = train.features is not None
-    scaler, vectors = StandardScaler(with_std=has_features), _vectors(train if has_features else train[rows])
+    scaler = StandardScaler(with_std=has_features)
+    vectors = _vectors(train if has_features else train[rows])
     # At once, it would copy all the features in float64.
     for part in gen_batches(len(vectors), 2048):
         scaler.partial_fit(vectors[part])
@@ -36,4 +37,6 @@ def predict(train: ImageBatch, labels: np.ndarray, test: ImageBatch) -> np.ndarr
 
 
 def _vectors(images: ImageBatch) -> np.ndarray:
-    return images.pixels.reshape(len(images), -1) / np.float32(255) if images.features is None else images.features
+    if images.features is not None:
+        return images.features
+    return images.pixels.reshape(len(images), -1) / np.float32(255)

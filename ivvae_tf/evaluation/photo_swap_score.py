@@ -1,4 +1,4 @@
-"""The swap score of a model with a backbone, whose few labels could not teach a judge to see."""
+"""The swap score of a model with a backbone, whose few labels could not teach an independent classifier to see."""
 
 from typing import Any
 
@@ -15,57 +15,77 @@ from ivvae_tf.evaluation.swap_score import MIN_DRAWINGS
 from ivvae_tf.vae import IVVAE
 
 MIN_PHOTOS_PER_CLASS = 3
-# Photos and drawings are both shrunk to this, so that the judge does not go by sharpness.
+# Photos and drawings are both shrunk to this, so that the classifier does not go by sharpness.
 _SIDE = 24
-_DRAWINGS, _FEWEST_PHOTOS, _MOST_PHOTOS, _PHOTOS_A_CLASS = 100, 120, 300, 5
-# A class has a score of its own only if the judge finds so many of its real photos.
-_LEAST_RECALL = 0.75
+_DRAWINGS = 100
+_MIN_PHOTOS = 120
+_MAX_PHOTOS = 300
+_PHOTOS_PER_CLASS = 5
+# A class has a score of its own only if the classifier finds so many of its real photos.
+_MIN_RECALL = 0.75
 
 
 def swap_scores(
     model: IVVAE, real: ImageBatch, labels: np.ndarray, images: ImageBatch, own: np.ndarray, head: int
 ) -> dict[str, Any]:
-    """`swap`, `class_swaps`, and as `swap_real` the share of real photos that the same judge gets right.
+    """`swap`, `class_swaps`, and as `swap_real` the share of real photos that the same classifier gets right.
 
     Args:
         model: draws.
-        real: M photos for the judge to learn from. It is a ridge regression on the backbone's features.
+        real: M photos for the classifier to learn from. It is a ridge regression on the backbone's features.
         labels: their class ids of that head [M], with -1 for none.
         images: N images, whose styles are redrawn as other classes.
         own: their class ids [N].
         head: the position of the class head.
     """
-    generator, classes = np.random.default_rng(0), np.unique(labels[labels >= 0])
-    each = max(int(np.clip(_PHOTOS_A_CLASS * len(classes), _FEWEST_PHOTOS, _MOST_PHOTOS)) // len(classes), 2)
-    rows = np.sort(np.concatenate([generator.permutation(np.flatnonzero(labels == c))[:each] for c in classes]))
-    seen = _softly_seen(model, real.pixels[rows])
-    mean, spread = seen.mean(0), np.sqrt(seen.var(0).sum()) + 1e-6
-    seen, judge = (seen - mean) / spread, RidgeClassifier(0.3, class_weight="balanced")
-    guessed = cross_val_predict(judge, seen, labels[rows], cv=KFold(min(len(rows), 10), shuffle=True, random_state=0))
+    generator = np.random.default_rng(0)
+    classes = np.unique(labels[labels >= 0])
+    rows = _balanced_rows(labels, classes, generator)
+    real_labels = labels[rows]
+    real_features = _embed_shrunk(model, real.pixels[rows])
+    mean = real_features.mean(0)
+    spread = np.sqrt(real_features.var(0).sum()) + 1e-6
+    real_features = (real_features - mean) / spread
 
-    redrawn = np.sort(np.resize(generator.permutation(len(images)), min(_DRAWINGS, len(images) * (len(classes) - 1))))
-    asked = np.full((len(redrawn), len(model.latents.heads)), UNLABELLED)
-    asked[:, head] = [generator.choice(classes[classes != class_id]) for class_id in own[redrawn]]
-    drawn = _softly_seen(model, as_bytes(model.reconstruct(images[redrawn], asked)))
-    answers = judge.fit(seen, labels[rows]).predict((drawn - mean) / spread)
-    hits, is_right = answers == asked[:, head], guessed == labels[rows]
+    classifier = RidgeClassifier(0.3, class_weight="balanced")
+    folds = KFold(min(len(rows), 10), shuffle=True, random_state=0)
+    is_real_right = cross_val_predict(classifier, real_features, real_labels, cv=folds) == real_labels
+    classifier.fit(real_features, real_labels)
 
-    def of_class(class_id: int) -> float | None:
-        own = hits[asked[:, head] == class_id]
-        is_judged = len(own) >= MIN_DRAWINGS and is_right[labels[rows] == class_id].mean() >= _LEAST_RECALL
-        return float(own.mean()) if is_judged else None
+    drawing_count = min(_DRAWINGS, len(images) * (len(classes) - 1))
+    redrawn_rows = np.sort(np.resize(generator.permutation(len(images)), drawing_count))
+    asked = np.full((drawing_count, len(model.latents.heads)), UNLABELLED)
+    asked[:, head] = [generator.choice(classes[classes != class_id]) for class_id in own[redrawn_rows]]
+    drawn_features = _embed_shrunk(model, as_bytes(model.reconstruct(images[redrawn_rows], asked)))
+    hits = classifier.predict((drawn_features - mean) / spread) == asked[:, head]
 
+    class_swaps = []
+    for class_id in range(model.latents.heads[head].size):
+        class_hits = hits[asked[:, head] == class_id]
+        is_scored = len(class_hits) >= MIN_DRAWINGS and is_real_right[real_labels == class_id].mean() >= _MIN_RECALL
+        class_swaps.append(float(class_hits.mean()) if is_scored else None)
     return {
         "swap": float(hits.mean()),
-        "class_swaps": [of_class(class_id) for class_id in range(model.latents.heads[head].size)],
-        "swap_real": float(is_right.mean()),
+        "class_swaps": class_swaps,
+        "swap_real": float(is_real_right.mean()),
         "swap_chance": 1 / len(classes),
     }
 
 
-def _softly_seen(model: IVVAE, pixels: np.ndarray) -> np.ndarray:
-    pictures = (as_image(own).convert("RGB") for own in pixels)
+def _balanced_rows(labels: np.ndarray, classes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Up to equally many random rows of each class, in ascending order."""
+    total = int(np.clip(_PHOTOS_PER_CLASS * len(classes), _MIN_PHOTOS, _MAX_PHOTOS))
+    per_class = max(total // len(classes), 2)
+    rows = []
+    for class_id in classes:
+        rows.append(generator.permutation(np.flatnonzero(labels == class_id))[:per_class])
+    return np.sort(np.concatenate(rows))
+
+
+def _embed_shrunk(model: IVVAE, pixels: np.ndarray) -> np.ndarray:
     assert model.extractor is not None
-    return model.extractor.embed_drawings(
-        [np.asarray(own.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)) for own in pictures]
-    )
+    shrunk = []
+    for image in pixels:
+        picture = as_image(image).convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
+        shrunk.append(np.asarray(picture))
+    return model.extractor.embed_drawings(shrunk)

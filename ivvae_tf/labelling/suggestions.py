@@ -19,6 +19,8 @@ from ivvae_tf.data.tables import label_table
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.probe.propagation import can_learn
 
+_STYLE_OR_PROBABILITY = re.compile(r"\w+_\d+|p_.*", re.DOTALL)
+
 
 def suggestion_table(
     paths: Sequence[Any] | np.ndarray,
@@ -48,8 +50,8 @@ def suggestion_table(
     class_sizes = [len(classes) for classes in heads.values()]
     probe = Probe.from_features(features, checks.labels(labels, class_sizes, len(features)), class_sizes)
     rows = acquire(probe, checks.among(among, len(features)), count, seed=seed, sites=sites, probs=probs)
-    guesses = [head[rows] for head in probs] if probs else probe_guesses(probe, rows)
-    return to_fill_in(np.array(list(paths), object)[rows], heads, guesses)
+    chosen_probs = [head_probs[rows] for head_probs in probs] if probs else probe_guesses(probe, rows)
+    return to_fill_in(np.array(list(paths), object)[rows], heads, chosen_probs)
 
 
 def probe_guesses(probe: Probe, rows: np.ndarray) -> list[np.ndarray | None]:
@@ -59,13 +61,16 @@ def probe_guesses(probe: Probe, rows: np.ndarray) -> list[np.ndarray | None]:
 
 
 def to_fill_in(paths: Any, heads: Mapping[str, Sequence[str]], probs: Sequence[np.ndarray | None]) -> pd.DataFrame:
-    """The `suggestion_table` of N chosen images, with each head's probabilities [N, C], or None for no guesses."""
-    columns: list[Any] = [table_paths(paths), *[""] * len(heads)]
-    for classes, own in zip(heads.values(), probs, strict=True):
-        if own is None:
+    """The `suggestion_table` of N chosen images, with each head's probabilities [N, C], or None for want of any."""
+    columns: list[Any] = [table_paths(paths)]
+    columns += [""] * len(heads)
+    for class_names, head_probs in zip(heads.values(), probs, strict=True):
+        if head_probs is None:
             columns += ["", np.nan]
         else:
-            columns += [[_as_text(classes[guess]) for guess in own.argmax(1)], own.max(1).astype(float).round(6)]
+            predicted = [_as_text(class_names[class_id]) for class_id in head_probs.argmax(1)]
+            confidence = head_probs.max(1).astype(float).round(6)
+            columns += [predicted, confidence]
     header = _header(["label" if head == ONLY_HEAD else head for head in heads])
     return pd.DataFrame(dict(zip(header, columns, strict=True)))
 
@@ -86,38 +91,53 @@ def write(table: pd.DataFrame, output: Path) -> None:
 
 
 def _header(label_columns: Sequence[str]) -> list[str]:
-    endings = ["" if name == "label" and not label_columns[1:] else f"_{name}" for name in label_columns]
-    guesses = (start + ending for ending in endings for start in (label_table.SUGGESTION_COLUMN, "confidence"))
-    return ["path", *label_columns, *guesses]
+    header = ["path", *label_columns]
+    for name in label_columns:
+        suffix = "" if list(label_columns) == ["label"] else f"_{name}"
+        header += [label_table.SUGGESTION_COLUMN + suffix, f"confidence{suffix}"]
+    return header
 
 
 def _is_as_written(path: Path) -> bool:
+    """Whether it holds suggestions that nobody has filled in, or predictions that nobody has corrected."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            header = next(lines := csv.reader(file))
+            lines = csv.reader(file)
+            header = next(lines)
             rows = (dict(zip(header, cells, strict=True)) for cells in lines if cells)
-            if header == _header(label_columns := header[1 : 1 + len(header) // 3]):
-                return not any(row[name] for row in rows for name in label_columns)
+            # After the path, a table of suggestions has three columns for each head.
+            label_columns = header[1 : 1 + len(header) // 3]
+            if header == _header(label_columns):
+                return _are_blank(label_columns, rows)
             return _are_predictions(header, rows)
     except (csv.Error, KeyError, StopIteration, ValueError):
         return False
 
 
+def _are_blank(columns: Sequence[str], rows: Iterator[dict[str, str]]) -> bool:
+    return not any(row[name] for row in rows for name in columns)
+
+
 def _are_predictions(header: list[str], rows: Iterator[dict[str, str]]) -> bool:
     """Whether the columns are those of `Predictions.to_frame`, and each class still has the confidence."""
-    count = header.index("novelty")
-    endings, numbers = (
-        [name.removeprefix("class") for name in header[1:count:2]],
-        header[count + 1 : len(header) - (header[-1] == "site")],
-    )
-    first = ["path", *(start + ending for ending in endings for start in ("class", "confidence"))]
-    if not endings or header[:count] != first or not all(re.fullmatch(r"(?s)\w+_\d+|p_.*", name) for name in numbers):
+    novelty_column = header.index("novelty")
+    suffixes = [name.removeprefix("class") for name in header[1:novelty_column:2]]
+    expected_start = ["path"]
+    for suffix in suffixes:
+        expected_start += [f"class{suffix}", f"confidence{suffix}"]
+    if not suffixes or header[:novelty_column] != expected_start:
+        return False
+
+    number_columns = [name for name in header[novelty_column + 1 :] if name not in ("needs_review", "site")]
+    if not all(map(_STYLE_OR_PROBABILITY.fullmatch, number_columns)):
         return False
     for row in rows:
-        values = {name: float(row[name]) for name in numbers}
-        for ending in endings:
-            name = row[f"class{ending}"]
-            if values[f"p{ending}_{name[files.needs_guard(name) :]}"] != float(row[f"confidence{ending}"]):
+        numbers = {name: float(row[name]) for name in number_columns}
+        for suffix in suffixes:
+            class_name = row[f"class{suffix}"]
+            if files.needs_guard(class_name):
+                class_name = class_name[1:]
+            if numbers[f"p{suffix}_{class_name}"] != float(row[f"confidence{suffix}"]):
                 return False
     return True
 

@@ -21,10 +21,10 @@ class Covariance(LossTerm):
         centred = style.loc - tf.reduce_mean(style.loc, 0)
         covariance = tf.matmul(centred, centred, transpose_a=True) / tf.cast(stream.share.count, tf.float32)
         variances = tf.linalg.diag_part(covariance)
-        own = tf.reduce_mean(tf.square(style.scale), 0) if self.of_samples else 0.0
+        posterior_variances = tf.reduce_mean(tf.square(style.scale), 0) if self.of_samples else 0.0
+        off_diagonal = tf.reduce_sum(tf.square(covariance - tf.linalg.diag(variances)))
+        diagonal = tf.reduce_sum(tf.square(variances + posterior_variances - 1))
         return {
-            "covariance_off_diagonal": stream.for_each(
-                tf.reduce_sum(tf.square(covariance - tf.linalg.diag(variances)))
-            ),
-            "covariance_diagonal": stream.for_each(tf.reduce_sum(tf.square(variances + own - 1))),
+            "covariance_off_diagonal": stream.for_each(off_diagonal),
+            "covariance_diagonal": stream.for_each(diagonal),
         }

@@ -33,7 +33,8 @@ class Leakage(LossTerm):
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
         classes = stream.whole.likeliest_classes
         means = stream.whole.style(classes).loc
-        means = standardised(means) if self.leakage_standardised else means
+        if self.leakage_standardised:
+            means = standardised(means)
         sites = [replicas.gather(code) for code in stream.networks.site_code(stream.batch.images)]
         return {"class_in_style": class_in_style(means, [*classes, *sites], stream.share.rows)}
 
@@ -54,12 +55,16 @@ def class_in_style(style: tf.Tensor, classes: Sequence[tf.Tensor], rows: tf.Tens
         rows: the images whose terms are wanted, int32 [R].
     """
     count = tf.cast(tf.shape(style)[0], tf.float32)
-    norms = tf.reduce_sum(tf.square(style), 1)
-    distances = tf.maximum(norms[:, None] + norms - 2 * tf.matmul(style, style, transpose_b=True), 0)
-    others = 1 - tf.eye(tf.shape(style)[0])
-    kernel = others * tf.add_n([tf.exp(-distances / (2 * style.shape[1] * width)) for width in BANDWIDTHS])
-    means = tf.reduce_sum(kernel, 1) / tf.maximum(count - 2, 1)
-    centred = others * (kernel - means - means[:, None] + tf.reduce_sum(means) / tf.maximum(count - 1, 1))
+    squared_norms = tf.reduce_sum(tf.square(style), 1)
+    products = tf.matmul(style, style, transpose_b=True)
+    squared_distances = tf.maximum(squared_norms[:, None] + squared_norms - 2 * products, 0)
+    off_diagonal = 1 - tf.eye(tf.shape(style)[0])
+    gaussians = [tf.exp(-squared_distances / (2 * style.shape[1] * width)) for width in BANDWIDTHS]
+    kernel = off_diagonal * tf.add_n(gaussians)
+
+    row_means = tf.reduce_sum(kernel, 1) / tf.maximum(count - 2, 1)
+    grand_mean = tf.reduce_sum(row_means) / tf.maximum(count - 1, 1)
+    centred = off_diagonal * (kernel - row_means - row_means[:, None] + grand_mean)
     same_class = tf.add_n([head.shape[1] * tf.matmul(head, head, transpose_b=True) for head in classes])
     terms = tf.reduce_sum(centred * same_class, 1) * tf.math.divide_no_nan(1.0, tf.maximum(count - 3, 0))
     return tf.gather(terms, rows)

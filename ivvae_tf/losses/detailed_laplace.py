@@ -15,10 +15,12 @@ class DetailedLaplace(tfd.Laplace):
     """
 
     def _log_prob(self, images: tf.Tensor) -> tf.Tensor:
-        errors, (_, height, width, channels) = images - self.loc, self.loc.shape
+        _, height, width, channels = self.loc.shape
+        errors = images - self.loc
         blocks = tf.nn.avg_pool2d(errors, 2, 2, "SAME")
-        steps = (blocks[:, 1:] - blocks[:, :-1], blocks[:, :, 1:] - blocks[:, :, :-1])
+        vertical = tf.reduce_sum(tf.abs(blocks[:, 1:] - blocks[:, :-1]), [1, 2], keepdims=True)
+        horizontal = tf.reduce_sum(tf.abs(blocks[:, :, 1:] - blocks[:, :, :-1]), [1, 2], keepdims=True)
         # Each image's sum is spread evenly over its pixels.
-        edges = sum(tf.reduce_sum(tf.abs(step), [1, 2], keepdims=True) for step in steps) * (4 / (height * width))
+        edges = (vertical + horizontal) * (4 / (height * width))
         nats = (tf.abs(errors) + _EDGE_WEIGHT * edges) / self.scale + tf.math.log(2 * self.scale)
         return nats * (-_INDEPENDENT_VALUES / (height * width * channels))

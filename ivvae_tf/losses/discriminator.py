@@ -21,8 +21,8 @@ class Discriminator(keras.layers.Layer):
     def __init__(self, sizes: Sequence[int], learning_rate: float, seed: int) -> None:
         super().__init__(dtype="float32", name="discriminator")
         for number, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
-            spread = keras.initializers.GlorotUniform((seed + number) % 2**31)
-            self.add_weight((inputs, outputs), spread, trainable=False, name="kernel")
+            initializer = keras.initializers.GlorotUniform((seed + number) % 2**31)
+            self.add_weight((inputs, outputs), initializer, trainable=False, name="kernel")
             self.add_weight((outputs,), "zeros", trainable=False, name="bias")
         self.optimizer = keras.optimizers.Adam(learning_rate, beta_1=0.5, beta_2=0.9, epsilon=1e-8)
         self.optimizer.build(self.weights)
@@ -47,19 +47,23 @@ class DiscriminatedCorrelation(LossTerm):
         return Discriminator([latents.style_size, *self.sizes, 1], self.learning_rate, seed)
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
-        weights = [tf.convert_to_tensor(weight) for weight in stream.rival.weights]
-        real, shuffled = stream.share.of([stream.sample.style, shuffled_dimensions(stream.sample.style, stream.seed)])
+        discriminator = stream.rival
+        weights = [tf.convert_to_tensor(weight) for weight in discriminator.weights]
+        real = stream.share.of(stream.sample.style)
+        shuffled = stream.share.of(shuffled_dimensions(stream.sample.style, stream.seed))
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            of_real, of_shuffled = log_odds(weights, real), log_odds(weights, shuffled)
-            losses = (tf.nn.softplus(-of_real) + tf.nn.softplus(of_shuffled)) / 2
+            real_log_odds = log_odds(weights, real)
+            shuffled_log_odds = log_odds(weights, shuffled)
+            losses = (tf.nn.softplus(-real_log_odds) + tf.nn.softplus(shuffled_log_odds)) / 2
             loss = tf.reduce_sum(losses) / tf.cast(stream.share.count, tf.float32)
         if stream.training:
             gradients = tape.gradient(loss, weights)
             # A broken step is reported through the logs, and must not reach the weights.
             is_finite = tf.math.is_finite(replicas.total(tf.linalg.global_norm(gradients)))
-            stream.rival.optimizer.apply([tf.where(is_finite, part, 0.0) for part in gradients], stream.rival.weights)
-        return {"discriminated_tc": of_real, "discriminator_loss": losses}
+            gradients = [tf.where(is_finite, gradient, 0.0) for gradient in gradients]
+            discriminator.optimizer.apply(gradients, discriminator.weights)
+        return {"discriminated_tc": real_log_odds, "discriminator_loss": losses}
 
 
 def log_odds(weights: Sequence[tf.Tensor], style: tf.Tensor) -> tf.Tensor:

@@ -24,10 +24,12 @@ class FactorSupervision(LossTerm):
         return {"anchors": batch.anchors.images} if batch.anchors else {}
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
-        if (anchors := stream.anchors) is None:
+        anchors = stream.anchors
+        if anchors is None:
             return {"factor_supervision": stream.for_each(0.0)}
         posterior, targets = anchors
-        is_known, means = targets >= 0, posterior.style(posterior.likeliest_classes).loc
+        is_known = targets >= 0
+        means = posterior.style(posterior.likeliest_classes).loc
         losses = tf.where(is_known, tf.nn.sigmoid_cross_entropy_with_logits(targets, means), 0.0)
         # Each dimension's mean is over its own values, so a factor with few of them weighs as much as the others.
         counts = tf.reduce_sum(tf.cast(is_known, tf.float32), 0)

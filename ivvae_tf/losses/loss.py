@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 import tensorflow_probability as tfp
 
@@ -48,58 +49,75 @@ class Loss:
 
     def __post_init__(self) -> None:
         names = ["loss", "gradient_norm", *self.log_names]
-        if twice := sorted({name for name in names if names.count(name) > 1}):
-            raise InputError(f"A loss term logs {twice[0]!r}, as another part of the loss does. Give it another name.")
+        for name in sorted(names):
+            if names.count(name) > 1:
+                raise InputError(f"A loss term logs {name!r}, as another part of the loss does. Give it another name.")
 
     @functools.cached_property
     def terms(self) -> list[LossTerm]:
-        terms = (*objective_terms.terms_for(self.objective), *self.settings.terms(), *self.own_terms)
-        return [term for term in terms if term.weights() and (self.settings.augmentation or not term.needs_distorted)]
+        """Those that are switched on."""
+        active = []
+        for term in (*objective_terms.terms_for(self.objective), *self.settings.terms(), *self.own_terms):
+            lacks_augmentation = term.needs_distorted and not self.settings.augmentation
+            if term.weights() and not lacks_augmentation:
+                active.append(term)
+        return active
 
-    def rivals(self, seed: int) -> dict[str, Any]:
-        """New networks for the terms that have one, by the term's first log."""
-        made = {next(iter(term.weights())): term.rival(self.latents, seed) for term in self.terms}
-        return {name: rival for name, rival in made.items() if rival is not None}
+    def rivals(self, seed: int) -> dict[str, keras.Layer]:
+        """New networks, such as a discriminator, for the terms that train one. By `term_name`."""
+        networks = {}
+        for term in self.terms:
+            network = term.rival(self.latents, seed)
+            if network is not None:
+                networks[term_name(term)] = network
+        return networks
 
     @property
     def log_names(self) -> list[str]:
         names = [head_key("error", head) for head in self.latents.heads]
         names += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *KLTerms._fields]
-        return names + [name for term in self.terms for name in term.weights()]
+        for term in self.terms:
+            names.extend(term.weights())
+        return names
 
     @functools.cached_property
     def weights(self) -> dict[str, Weight]:
         """All that may change from step to step. What a 0 switches off is left out."""
         settings = self.settings
-        switches = {"labelled_elbo": settings.labelled_elbo_weight}
-        switches |= {name: weight for term in self.terms for name, weight in term.weights().items()}
-        return {
-            "temperature": settings.temperature,
-            "classification_weight": settings.classification_weight,
-            **{f"objective_{name}": weight for name, weight in self.objective_weights.items()},
-            **{f"{name}_weight": weight for name, weight in switches.items() if schedules.is_on(weight)},
-        }
+        weights = {"temperature": settings.temperature, "classification_weight": settings.classification_weight}
+        for name, weight in self.objective_weights.items():
+            weights[f"objective_{name}"] = weight
+
+        optional = {"labelled_elbo": settings.labelled_elbo_weight}
+        for term in self.terms:
+            optional.update(term.weights())
+        for name, weight in optional.items():
+            if schedules.is_on(weight):
+                weights[f"{name}_weight"] = weight
+        return weights
 
     def traces_as(self, other: "Loss") -> bool:
         """Whether the two differ in nothing but the values of their `weights`."""
         return self._structure == other._structure
 
     @property
-    def _structure(self) -> Any:
-        return list(self.weights), schedules.unweighted(self.settings), self._objective_at(dict.fromkeys(self.weights))
+    def _structure(self) -> tuple[object, ...]:
+        objective_without_weights = self._objective_at(dict.fromkeys(self.weights))
+        return list(self.weights), schedules.unweighted(self.settings), objective_without_weights
 
     @functools.cached_property
     def objective_weights(self) -> dict[str, Weight]:
         return self.objective.tunable_weights() if isinstance(self.objective, Objective) else {}
 
-    def _objective_at(self, weights: Mapping[str, Any]) -> Penalty:
-        own = {name: weights[f"objective_{name}"] for name in self.objective_weights}
-        return self.objective.with_weights(own) if isinstance(self.objective, Objective) else self.objective
+    def _objective_at(self, weights: Mapping[str, tf.Tensor | None]) -> Penalty:
+        if not isinstance(self.objective, Objective):
+            return self.objective
+        return self.objective.with_weights({name: weights[f"objective_{name}"] for name in self.objective_weights})
 
     def __call__(
         self, networks: Networks, batch: Batch, taken: tf.Tensor, seed: tf.Tensor, training: bool
     ) -> tuple[tf.Tensor, Tallies, Posterior | None]:
-        """Eq. 21 negated, as this replica's part of it; its logs; and the posterior that the labels judge.
+        """Eq. 21 negated, as this replica's part of it; its logs; and the posterior of the labelled images.
 
         Args:
             networks: the model.
@@ -111,110 +129,166 @@ class Loss:
         unlabelled_seed, labelled_seed = tfp.random.split_seed(seed)
         views = self._encode(networks, batch, tf.random.fold_in(seed, 2), training)
         step = _Step(networks, taken, training, networks.weights_at(taken), views)
-        tallies = {name: _tally(values) for name, values in self._unlabelled(step, batch, unlabelled_seed).items()}
-        judged = views.get("labelled") or views.get("labelled_distorted")
-        if batch.labelled and judged:
+
+        tallies = {}
+        for name, values in self._unlabelled_loss(step, batch, unlabelled_seed).items():
+            tallies[name] = _tally(values)
+        loss = _share_of_mean(tallies["unlabelled_loss"])
+
+        labelled_posterior = views.get("labelled") or views.get("labelled_distorted")
+        if batch.labelled and labelled_posterior:
             labelled = batch.labelled._replace(images=batch.labelled.images or batch.images)
-            tallies |= self._labelled(step, labelled, labelled_seed)
-            for index, head in enumerate(self.latents.heads):
-                labels = labelled.labels[:, index]
-                is_wrong = tf.argmax(judged.class_logits[index], -1, tf.int32) != labels
-                tallies[head_key("error", head)] = _tally(tf.cast(is_wrong, tf.float32), labels >= 0)
-        streams = [tallies[name] for name in ("unlabelled_loss", "labelled_loss") if name in tallies]
-        return sum(tf.math.divide_no_nan(own, replicas.total(count)) for own, count in streams), tallies, judged
+            tallies |= self._labelled_loss(step, labelled, labelled_seed)
+            tallies |= self._errors(labelled_posterior, labelled.labels)
+            loss += _share_of_mean(tallies["labelled_loss"])
+        return loss, tallies, labelled_posterior
+
+    def _errors(self, posterior: Posterior, labels: tf.Tensor) -> Tallies:
+        tallies = {}
+        for index, head in enumerate(self.latents.heads):
+            class_ids = labels[:, index]
+            is_wrong = tf.argmax(posterior.class_logits[index], -1, tf.int32) != class_ids
+            tallies[head_key("error", head)] = _tally(tf.cast(is_wrong, tf.float32), class_ids >= 0)
+        return tallies
 
     @property
     def _classified_views(self) -> list[str]:
+        """The views of the labelled images that the classification loss is a mean over."""
         if not self.settings.augmentation:
             return ["labelled"]
-        return ["labelled", "labelled_distorted"] if "labelled_elbo_weight" in self.weights else ["labelled_distorted"]
+        if "labelled_elbo_weight" in self.weights:
+            return ["labelled", "labelled_distorted"]
+        return ["labelled_distorted"]
 
     def _views(self, batch: Batch, seed: tf.Tensor) -> dict[str, ImageBatch]:
         """The images that the encoder takes in this step."""
-        augment, seeds = self.settings.augmentation, tfp.random.split_seed(seed)
-
-        def distorted(images: ImageBatch, seed: tf.Tensor, strength: float) -> ImageBatch:
-            return ImageBatch(augment(images.pixels, replicas.share(images.pixels), seed, strength))
-
+        labelled_seed, unlabelled_seed = tfp.random.split_seed(seed)
         views = {"unlabelled": batch.images}
         if batch.labelled:
-            own, scale = batch.labelled.images, self.settings.labelled_augmentation_scale
-            if own and "labelled" in self._classified_views:
-                views["labelled"] = own
-            if augment:
-                views["labelled_distorted"] = distorted(own or batch.images, seeds[0], scale)
+            labelled_images = batch.labelled.images
+            if labelled_images and "labelled" in self._classified_views:
+                views["labelled"] = labelled_images
+            if self.settings.augmentation:
+                strength = self.settings.labelled_augmentation_scale
+                views["labelled_distorted"] = self._augment(labelled_images or batch.images, labelled_seed, strength)
             if any(term.needs_distorted for term in self.terms):
-                views["distorted"] = distorted(batch.images, seeds[1], 1.0)
-        return views | {name: view for term in self.terms for name, view in term.views(batch).items()}
+                views["distorted"] = self._augment(batch.images, unlabelled_seed, 1.0)
+        for term in self.terms:
+            views.update(term.views(batch))
+        return views
+
+    def _augment(self, images: ImageBatch, seed: tf.Tensor, strength: float) -> ImageBatch:
+        return ImageBatch(self.settings.augmentation(images.pixels, replicas.share(images.pixels), seed, strength))
 
     def _encode(self, networks: Networks, batch: Batch, seed: tf.Tensor, training: bool) -> dict[str, Posterior]:
+        """The posterior of each view."""
         views = self._views(batch, seed)
         # One pass for all views: fewer and larger kernels, and one set of statistics for any batch normalisation.
         images = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *views.values())
         joined = networks.posterior(images, training)
+
         sizes = [replicas.length(view.pixels) for view in views.values()]
-        parts = zip(*(tf.split(tensor, sizes) for tensor in tf.nest.flatten(joined)), strict=True)
-        posteriors = {name: tf.nest.pack_sequence_as(joined, part) for name, part in zip(views, parts, strict=True)}
+        split_tensors = [tf.split(tensor, sizes) for tensor in tf.nest.flatten(joined)]
+        posteriors = {}
+        for index, name in enumerate(views):
+            posteriors[name] = tf.nest.pack_sequence_as(joined, [parts[index] for parts in split_tensors])
         if batch.labelled and not batch.labelled.images:
             posteriors["labelled"] = posteriors["unlabelled"]
         return posteriors
 
-    def _unlabelled(self, step: _Step, batch: Batch, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _unlabelled_loss(self, step: _Step, batch: Batch, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         """−J^U (Eq. 16) with the added terms as `unlabelled_loss`, and its parts, each [B]."""
-        networks, taken, training, weights, views = step
-        images, clean = batch.images, views["unlabelled"]
-        share, whole = replicas.share(images.pixels), replicas.gather(clean)
+        images = batch.images
+        posterior = step.views["unlabelled"]
+        share = replicas.share(images.pixels)
+        whole = replicas.gather(posterior)
         # Every replica draws the whole batch's noise, so the number of replicas changes nothing.
-        sample = whole.sample(weights["temperature"], seed)
+        sample = whole.sample(step.weights["temperature"], seed)
         present = tf.ones([share.count], tf.bool)
-        penalty, kl_terms = self.penalty(whole, sample, share.rows, present, batch.stream_size, taken, weights)
-        own = share.of(sample)
-        # With neither labels nor a backbone's start, only the pixels can teach the class.
-        is_untaught = training and not batch.labelled and images.features is None
-        classes = own.classes if self.settings.decoded_class == "sample" or is_untaught else clean.likeliest_classes
-        reconstruction, drawn = networks.explain(images, own.style, classes, training)
-        loss, logs = penalty - reconstruction, {"reconstruction": reconstruction, **kl_terms._asdict()}
+        penalty, kl_terms = self.penalty(
+            whole, sample, share.rows, present, batch.stream_size, step.taken, step.weights
+        )
 
-        seen = (self.latents, images.pixels, drawn, clean, whole, share)
-        stream = Stream(*seen, taken, sample, tf.random.fold_in(seed, 3), training, batch, networks, views)
+        own_sample = share.of(sample)
+        # With neither labels nor a backbone's start, only the pixels can teach the class.
+        is_unsupervised = step.training and not batch.labelled and images.features is None
+        decodes_sample = self.settings.decoded_class == "sample" or is_unsupervised
+        classes = own_sample.classes if decodes_sample else posterior.likeliest_classes
+        reconstruction, drawn = step.networks.explain(images, own_sample.style, classes, step.training)
+        loss = penalty - reconstruction
+        logs = {"reconstruction": reconstruction, **kl_terms._asdict()}
+
+        stream = Stream(
+            latents=self.latents,
+            images=images.pixels,
+            drawn=drawn,
+            posterior=posterior,
+            whole=whole,
+            share=share,
+            step=step.taken,
+            sample=sample,
+            seed=tf.random.fold_in(seed, 3),
+            training=step.training,
+            batch=batch,
+            networks=step.networks,
+            views=step.views,
+        )
         for term in self.terms:
-            if stream.distorted or not term.needs_distorted:
-                logs |= _checked(term, term(stream._replace(rival=networks.rivals.get(next(iter(term.weights()))))))
-                weighted = (name for name in term.weights() if f"{name}_weight" in weights)
-                loss = sum((weights[f"{name}_weight"] * logs[name] for name in weighted), loss)
+            if term.needs_distorted and not stream.distorted:
+                continue
+            values = term(stream._replace(rival=step.networks.rivals.get(term_name(term))))
+            _check_values(term, values)
+            logs |= values
+            for name in term.weights():
+                if f"{name}_weight" in step.weights:
+                    loss += step.weights[f"{name}_weight"] * values[name]
         return {"unlabelled_loss": loss, **logs}
 
-    def _labelled(self, step: _Step, batch: Labelled, seed: tf.Tensor) -> Tallies:
+    def _labelled_loss(self, step: _Step, batch: Labelled, seed: tf.Tensor) -> Tallies:
         """−J^L (Eq. 15). Rows with no label do not count."""
-        networks, taken, training, weights, views = step
         labels = batch.labels
         present = tf.reduce_any(labels >= 0, -1)
         one_hots = [tf.one_hot(labels[:, index], size) for index, size in enumerate(self.latents.class_sizes)]
-        # Each head's term is a mean over its own labels, so a head with few of them weighs as much as the others.
-        own_counts = [tf.reduce_sum(tf.cast(mask, tf.float32), 0) for mask in (present, labels >= 0)]
-        labelled_rows, labels_by_head = replicas.total(own_counts)
-        scales = tf.math.divide_no_nan(labelled_rows, labels_by_head)
-        scales = scales if batch.weights is None else scales * batch.weights
-        targets = [scales[..., index, None] * one_hot for index, one_hot in enumerate(one_hots)]
-        classified = [views[name] for name in self._classified_views]
-        classification = sum(cross_entropy(targets, view) for view in classified) / len(classified)
-        loss = weights["classification_weight"] * classification
-        if "labelled_elbo_weight" in weights:
-            sample_seed, style_seed = tfp.random.split_seed(seed)
-            share, posterior = replicas.share(labels), replicas.gather(views["labelled"])
-            sample = posterior.sample(weights["temperature"], sample_seed)
-            all_present = replicas.gather(tf.cast(present, tf.int32)) > 0
-            penalty, _ = self.penalty(posterior, sample, share.rows, all_present, batch.stream_size, taken, weights)
-            # The decoder sees the true class (Eq. 17), so a style that depends on the class must see it too.
-            classes = [
-                tf.where(tf.reduce_any(known > 0, -1, keepdims=True), known, sampled)
-                for known, sampled in zip(replicas.gather(one_hots), sample.classes, strict=True)
-            ]
-            style = posterior.style(classes).sample(seed=style_seed) if posterior.is_conditional else sample.style
-            assert batch.images is not None
-            reconstruction, _ = networks.explain(batch.images, share.of(style), share.of(classes), training)
-            loss += weights["labelled_elbo_weight"] * (penalty - reconstruction)
+        classification = self._classification_loss(step, batch, one_hots, present)
+        loss = step.weights["classification_weight"] * classification
+        if "labelled_elbo_weight" in step.weights:
+            negative_elbo = self._labelled_negative_elbo(step, batch, one_hots, present, seed)
+            loss += step.weights["labelled_elbo_weight"] * negative_elbo
         return {"labelled_loss": _tally(loss, present), "classification": _tally(classification, present)}
+
+    def _classification_loss(
+        self, step: _Step, batch: Labelled, one_hots: Sequence[tf.Tensor], present: tf.Tensor
+    ) -> tf.Tensor:
+        # Each head's term is a mean over its own labels, so a head with few of them weighs as much as the others.
+        own_rows = tf.reduce_sum(tf.cast(present, tf.float32), 0)
+        own_labels_by_head = tf.reduce_sum(tf.cast(batch.labels >= 0, tf.float32), 0)
+        labelled_rows, labels_by_head = replicas.total([own_rows, own_labels_by_head])
+        scales = tf.math.divide_no_nan(labelled_rows, labels_by_head)
+        if batch.weights is not None:
+            scales = scales * batch.weights
+        targets = [scales[..., index, None] * one_hot for index, one_hot in enumerate(one_hots)]
+        losses = [cross_entropy(targets, step.views[name]) for name in self._classified_views]
+        return sum(losses) / len(losses)
+
+    def _labelled_negative_elbo(
+        self, step: _Step, batch: Labelled, one_hots: Sequence[tf.Tensor], present: tf.Tensor, seed: tf.Tensor
+    ) -> tf.Tensor:
+        assert batch.images is not None
+        sample_seed, style_seed = tfp.random.split_seed(seed)
+        share = replicas.share(batch.labels)
+        whole = replicas.gather(step.views["labelled"])
+        sample = whole.sample(step.weights["temperature"], sample_seed)
+        all_present = replicas.gather(tf.cast(present, tf.int32)) > 0
+        penalty, _ = self.penalty(whole, sample, share.rows, all_present, batch.stream_size, step.taken, step.weights)
+
+        classes = []
+        for one_hot, sampled in zip(replicas.gather(one_hots), sample.classes, strict=True):
+            has_label = tf.reduce_any(one_hot > 0, -1, keepdims=True)
+            classes.append(tf.where(has_label, one_hot, sampled))
+        # The decoder sees the true class (Eq. 17), so a style that depends on the class must see it too.
+        style = whole.style(classes).sample(seed=style_seed) if whole.is_conditional else sample.style
+        reconstruction, _ = step.networks.explain(batch.images, share.of(style), share.of(classes), step.training)
+        return penalty - reconstruction
 
     def penalty(
         self,
@@ -229,12 +303,11 @@ class Loss:
         """The objective and the KL terms of R `rows`, each [R], against the B images that are `present`."""
         if row_chunks.fits(rows, present):
             return self._fused_penalty(weights, taken, posterior, sample, rows, present, dataset_size)
-        stacked = row_chunks.apply(
-            lambda pair, chunk: tf.stack(self._kl_terms(weights, pair[0], pair[1], chunk, present, dataset_size), -1),
-            (posterior, sample),
-            rows,
-            present,
-        )
+
+        def stacked_terms(inputs: tuple[Posterior, Sample], chunk: tf.Tensor) -> tf.Tensor:
+            return tf.stack(self._kl_terms(weights, *inputs, chunk, present, dataset_size), -1)
+
+        stacked = row_chunks.apply(stacked_terms, (posterior, sample), rows, present)
         terms = KLTerms(*tf.unstack(stacked, axis=-1))
         return self._objective_at(weights)(terms, taken), terms
 
@@ -263,14 +336,26 @@ class Loss:
         return penalty
 
 
-def _checked(term: LossTerm, values: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    shapes = {name: value.shape for name, value in values.items()} if isinstance(values, dict) else {}
+def term_name(term: LossTerm) -> str:
+    """A term goes by the name of its first log."""
+    return next(iter(term.weights()))
+
+
+def _check_values(term: LossTerm, values: object) -> None:
+    shapes = {}
+    if isinstance(values, dict):
+        shapes = {name: value.shape for name, value in values.items()}
     if shapes.keys() != term.weights().keys() or any(shape.rank != 1 for shape in shapes.values()):
         raise InputError(
             f"{type(term).__name__} must return a dict with one value for each image, [B], under each of "
             f"{list(term.weights())}; it returned {shapes or type(values).__name__}."
         )
-    return values
+
+
+def _share_of_mean(tally: Tally) -> tf.Tensor:
+    """This replica's part of the mean over the global batch."""
+    own_sum, own_count = tally
+    return tf.math.divide_no_nan(own_sum, replicas.total(own_count))
 
 
 def _tally(values: tf.Tensor, present: tf.Tensor | None = None) -> Tally:

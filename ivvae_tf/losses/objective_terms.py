@@ -1,23 +1,19 @@
 """The terms of the objectives that need more than the KL terms of single images."""
 
-from collections.abc import Callable
-from typing import Any
-
 from ivvae_tf import objectives
 from ivvae_tf.losses.covariance import Covariance
 from ivvae_tf.losses.discriminator import DiscriminatedCorrelation
 from ivvae_tf.losses.term import LossTerm
 
-_TERM_OF: dict[type, Callable[[Any], LossTerm]] = {
-    objectives.DIPVAEI: lambda own: Covariance(**own.tunable_weights(), of_samples=False),
-    objectives.DIPVAEII: lambda own: Covariance(**own.tunable_weights(), of_samples=True),
-    objectives.FactorVAE: lambda own: DiscriminatedCorrelation(
-        gamma=own.gamma,
-        sizes=(int(own.discriminator_units),) * int(own.discriminator_layers),
-        learning_rate=own.discriminator_learning_rate,
-    ),
-}
 
-
-def terms_for(objective: Any) -> list[LossTerm]:
-    return [term(objective) for kind, term in _TERM_OF.items() if isinstance(objective, kind)]
+def terms_for(objective: object) -> list[LossTerm]:
+    terms: list[LossTerm] = []
+    if isinstance(objective, objectives.DIPVAEI):
+        terms.append(Covariance(**objective.tunable_weights(), of_samples=False))
+    if isinstance(objective, objectives.DIPVAEII):
+        terms.append(Covariance(**objective.tunable_weights(), of_samples=True))
+    if isinstance(objective, objectives.FactorVAE):
+        sizes = (int(objective.discriminator_units),) * int(objective.discriminator_layers)
+        learning_rate = objective.discriminator_learning_rate
+        terms.append(DiscriminatedCorrelation(gamma=objective.gamma, sizes=sizes, learning_rate=learning_rate))
+    return terms

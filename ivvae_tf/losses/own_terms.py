@@ -8,11 +8,11 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.losses.term import LossTerm
 
 
-def parse(term: Any) -> LossTerm:
+def parse(term: LossTerm | str | Mapping[str, Any]) -> LossTerm:
     """From a `LossTerm`, a name such as `my_module:MyTerm`, or a dict of that `name` and the term's settings."""
     if isinstance(term, LossTerm):
         return term
-    settings = dict(term) if isinstance(term, Mapping) else {"name": term}
+    settings: dict[str, Any] = dict(term) if isinstance(term, Mapping) else {"name": term}
     name = settings.pop("name", None)
     kind = plugins.load(name) if plugins.is_name(name) else None
     if not (isinstance(kind, type) and issubclass(kind, LossTerm)):

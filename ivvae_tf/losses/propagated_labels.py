@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ivvae_tf.core.lazy import tf
 from ivvae_tf.core.schedules import Weight, is_on
 from ivvae_tf.core.settings import setting
@@ -19,7 +21,12 @@ class PropagatedLabels(LossTerm):
         return {"propagated_label": self.propagated_label_weight} if is_on(self.propagated_label_weight) else {}
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
-        heads = stream.propagated or [tf.stop_gradient(logits) for logits in stream.posterior.class_logits]
-        target = tf.concat([tf.nn.log_softmax(logits) for logits in heads], -1)
-        own = tf.concat([tf.nn.log_softmax(logits) for logits in stream.posterior.class_logits], -1)
-        return {"propagated_label": tf.reduce_sum(tf.exp(target) * (target - own), -1)}
+        logits = stream.posterior.class_logits
+        target_logits = stream.propagated or list(map(tf.stop_gradient, logits))
+        log_target = _joined_log_probs(target_logits)
+        log_posterior = _joined_log_probs(logits)
+        return {"propagated_label": tf.reduce_sum(tf.exp(log_target) * (log_target - log_posterior), -1)}
+
+
+def _joined_log_probs(logits_by_head: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.nn.log_softmax(logits) for logits in logits_by_head], -1)

@@ -15,7 +15,7 @@ from ivvae_tf.losses.term import LossTerm, Stream, cross_entropy
 
 
 class PseudoLabels(LossTerm):
-    """A clean image's class, where the model is confident of it, is the target for a distorted copy."""
+    """A clean image's class, where the model is confident of it, is the target for an augmented copy."""
 
     needs_distorted: ClassVar[bool] = True
 
@@ -37,20 +37,24 @@ class PseudoLabels(LossTerm):
 
     def __call__(self, stream: Stream) -> dict[str, tf.Tensor]:
         assert stream.distorted is not None
-        chosen = [
-            stream.share.of(targets(logits, head.prior, self.pseudo_label_threshold, self.pseudo_label_balance))
-            for logits, head in zip(self._led_logits(stream), stream.latents.heads, strict=True)
-        ]
-        confident = tf.reduce_sum(tf.concat(chosen, -1), -1) / len(chosen)
-        return {"pseudo_label": cross_entropy(chosen, stream.distorted), "confident": confident}
+        head_targets = []
+        for logits, head in zip(self._logits_with_lead(stream), stream.latents.heads, strict=True):
+            all_targets = targets(logits, head.prior, self.pseudo_label_threshold, self.pseudo_label_balance)
+            head_targets.append(stream.share.of(all_targets))
+        confident = tf.reduce_sum(tf.concat(head_targets, -1), -1) / len(head_targets)
+        return {"pseudo_label": cross_entropy(head_targets, stream.distorted), "confident": confident}
 
-    def _led_logits(self, stream: Stream) -> Sequence[tf.Tensor]:
-        """A guess decides while the model is unsure, and the model can overrule it later."""
-        heads = stream.whole.class_logits
+    def _logits_with_lead(self, stream: Stream) -> Sequence[tf.Tensor]:
+        """A pseudo-label from before training decides while the model is unsure. The model can overrule it later."""
+        logits_by_head = stream.whole.class_logits
         if stream.batch.pseudo_labels is None:
-            return heads
-        pairs = zip(heads, tf.unstack(replicas.gather(stream.batch.pseudo_labels), len(heads), axis=1), strict=True)
-        return [logits + self.pseudo_label_lead * tf.one_hot(ids, logits.shape[-1]) for logits, ids in pairs]
+            return logits_by_head
+        pseudo_labels = replicas.gather(stream.batch.pseudo_labels)
+        with_lead = []
+        for head, logits in enumerate(logits_by_head):
+            lead = self.pseudo_label_lead * tf.one_hot(pseudo_labels[:, head], logits.shape[-1])
+            with_lead.append(logits + lead)
+        return with_lead
 
 
 def targets(logits: tf.Tensor, prior: Sequence[float], threshold: float, balance: int) -> tf.Tensor:

@@ -17,10 +17,16 @@ from ivvae_tf.losses.term import LossTerm
 
 TERMS: tuple[type[LossTerm], ...] = (PseudoLabels, Leakage, PropagatedLabels, FactorSupervision)
 
-_TERM_FIELDS: dict[str, Any] = {
-    name: (field.annotation, field) for term in TERMS for name, field in term.model_fields.items()
-}
-_TermSettings: Any = pydantic.create_model("TermSettings", __base__=Table, **_TERM_FIELDS)
+
+def _term_fields() -> dict[str, Any]:
+    fields = {}
+    for term in TERMS:
+        for name, field in term.model_fields.items():
+            fields[name] = (field.annotation, field)
+    return fields
+
+
+_TermSettings: Any = pydantic.create_model("TermSettings", __base__=Table, **_term_fields())
 
 
 class LossSettings(_TermSettings):
@@ -57,4 +63,8 @@ class LossSettings(_TermSettings):
 
     def terms(self) -> list[LossTerm]:
         """The built-in terms, with these settings."""
-        return [term.parse({name: getattr(self, name) for name in term.model_fields}) for term in TERMS]
+        terms = []
+        for term in TERMS:
+            values = {name: getattr(self, name) for name in term.model_fields}
+            terms.append(term.parse(values))
+        return terms

@@ -1,4 +1,4 @@
-"""The seam for terms that are added to the unlabelled stream's loss."""
+"""The interface of the terms that are added to the unlabelled stream's loss."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.streams import Batch
 from ivvae_tf.core import replicas
 from ivvae_tf.core.latents import Latents
-from ivvae_tf.core.lazy import tf
+from ivvae_tf.core.lazy import keras, tf
 from ivvae_tf.core.posterior import Posterior, Sample
 from ivvae_tf.core.replicas import Share
 from ivvae_tf.core.settings import Table
@@ -18,7 +18,7 @@ from ivvae_tf.core.settings import Table
 class Networks(Protocol):
     """What the loss and its terms may ask of the model."""
 
-    rivals: Mapping[str, Any]
+    rivals: Mapping[str, keras.Layer]
 
     def weights_at(self, taken: tf.Tensor) -> dict[str, tf.Tensor]: ...
 
@@ -81,12 +81,13 @@ class Stream(NamedTuple):
 
     @property
     def anchors(self) -> tuple[Posterior, tf.Tensor] | None:
-        if (anchors := self.batch.anchors) is None:
+        anchors = self.batch.anchors
+        if anchors is None:
             return None
         posterior = self.views.get("anchors") or self.networks.posterior(anchors.images, self.training)
         return replicas.gather((posterior, anchors.targets))
 
-    def for_each(self, value: Any) -> tf.Tensor:
+    def for_each(self, value: tf.Tensor | float) -> tf.Tensor:
         """A value of the whole batch as that of each image, [B]."""
         return value + tf.zeros_like(self.share.rows, tf.float32)
 
@@ -117,7 +118,7 @@ class LossTerm(Table):
         """Further images by name, which the encoder takes in one pass with the rest. `stream.views` has the result."""
         return {}
 
-    def rival(self, latents: Latents, seed: int) -> Any:
+    def rival(self, latents: Latents, seed: int) -> keras.Layer | None:
         """A Keras layer that the term trains by itself, with the layer's `optimizer`; or None. The model stores it."""
         return None
 
@@ -128,5 +129,7 @@ class LossTerm(Table):
 
 def cross_entropy(targets: Sequence[tf.Tensor], posterior: Posterior) -> tf.Tensor:
     """Summed over heads, [B], from each head's targets [B, C]. A target of zeros costs nothing."""
-    pairs = zip(targets, posterior.class_logits, strict=True)
-    return -tf.add_n([tf.reduce_sum(target * tf.nn.log_softmax(logits), -1) for target, logits in pairs])
+    log_likelihoods = []
+    for target, logits in zip(targets, posterior.class_logits, strict=True):
+        log_likelihoods.append(tf.reduce_sum(target * tf.nn.log_softmax(logits), -1))
+    return -tf.add_n(log_likelihoods)

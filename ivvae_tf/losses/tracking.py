@@ -24,19 +24,22 @@ class Tracker(keras.metrics.Metric):
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(name="terms", dtype="float32")
         self.names = tuple(names)
+        self.sums = self._add_totals("sums")
+        self.counts = self._add_totals("counts")
+        self.broken_at = self._add_totals("broken_at")
+
+    def _add_totals(self, name: str) -> keras.Variable:
         # Each replica holds the totals of all, so reading them never has to wait for another worker.
-        self.sums, self.counts, self.broken_at = (
-            self.add_variable((len(names),), "zeros", aggregation="only_first_replica", name=name)
-            for name in ("sums", "counts", "broken_at")
-        )
+        return self.add_variable((len(self.names),), "zeros", aggregation="only_first_replica", name=name)
 
     def update_state(self, tallies: Mapping[str, Tally], step: tf.Tensor) -> None:
         """Adds the tallies of a step, counted from 1."""
-        sums, counts = tf.unstack(replicas.total(tf.stack([tallies.get(name, (0.0, 0.0)) for name in self.names], 1)))
+        own_tallies = tf.stack([tallies.get(name, (0.0, 0.0)) for name in self.names], 1)
+        sums, counts = tf.unstack(replicas.total(own_tallies))
         self.sums.assign_add(sums)
         self.counts.assign_add(counts)
-        is_new = ~tf.math.is_finite(sums) & (tf.convert_to_tensor(self.broken_at) == 0)
-        self.broken_at.assign_add(tf.where(is_new, tf.cast(step, tf.float32), 0.0))
+        is_newly_broken = ~tf.math.is_finite(sums) & (tf.convert_to_tensor(self.broken_at) == 0)
+        self.broken_at.assign_add(tf.where(is_newly_broken, tf.cast(step, tf.float32), 0.0))
 
     def result(self) -> dict[str, tf.Tensor]:
         means = dict(zip(self.names, tf.unstack(tf.math.divide_no_nan(self.sums, self.counts)), strict=True))
@@ -51,9 +54,14 @@ class Tracker(keras.metrics.Metric):
         if must_be_finite:
             self.check_finite()
         examples = self.examples()
-        arrays = {name: np.asarray(value) for name, value in logs.items() if examples.get(name, 1)}
-        # A metric such as `F1Score` has a value for each class.
-        return {name: array if array.ndim else float(array) for name, array in arrays.items()}
+        measured = {}
+        for name, value in logs.items():
+            if examples.get(name) == 0:
+                continue
+            array = np.asarray(value)
+            # A metric such as `F1Score` has a value for each class.
+            measured[name] = array if array.ndim else float(array)
+        return measured
 
     def check_finite(self) -> None:
         """Raises if a step since the last reset was not finite."""

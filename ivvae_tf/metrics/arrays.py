@@ -1,13 +1,12 @@
 """Checks the arrays that the metrics take."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ivvae_tf.core.errors import InputError
 
 
-def columns(name: str, values: Any, count: int | None = None, allow_nan: bool = False) -> np.ndarray:
+def columns(name: str, values: ArrayLike, count: int | None = None, allow_nan: bool = False) -> np.ndarray:
     """Finite numbers [N] or [N, D] as [N, D]. `count` is N, where another array has fixed it."""
     array = np.asarray(values)
     if array.ndim not in (1, 2) or not array.size or count not in (None, len(array)):
@@ -15,14 +14,19 @@ def columns(name: str, values: Any, count: int | None = None, allow_nan: bool = 
         raise InputError(f"{name} must have shape [{rows}] or [{rows}, D]; received {array.shape}.")
     if array.dtype.kind not in "buif":
         raise InputError(f"{name} must be numbers; received dtype {array.dtype}.")
-    if (is_bad := np.isinf(array) if allow_nan else ~np.isfinite(array)).any():
+    is_bad = np.isinf(array) if allow_nan else ~np.isfinite(array)
+    if is_bad.any():
         raise InputError(f"{name} must be finite; received {array[is_bad][0]}.")
     return array.reshape(len(array), -1)
 
 
-def categories(name: str, values: Any, count: int | None = None) -> np.ndarray:
+def categories(name: str, values: ArrayLike, count: int | None = None) -> np.ndarray:
     """Discrete values [N] or [N, M] as ids without gaps, [N, M]."""
-    return np.stack([np.unique(column, return_inverse=True)[1] for column in columns(name, values, count).T], 1)
+    ids = []
+    for column in columns(name, values, count).T:
+        _, column_ids = np.unique(column, return_inverse=True)
+        ids.append(column_ids)
+    return np.stack(ids, 1)
 
 
 def one_hot(ids: np.ndarray) -> np.ndarray:
@@ -30,8 +34,9 @@ def one_hot(ids: np.ndarray) -> np.ndarray:
 
 
 def held_out(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Random rows to fit on and to ask, 4:1, of at most 10,000 in all."""
+    """Random training and test rows, 4:1, of at most 10,000 in all."""
     if count < 2:
         raise InputError(f"A score that holds images out needs at least 2; received {count}.")
     rows = np.random.default_rng(seed).permutation(count)[:10_000]
-    return rows[: 4 * len(rows) // 5], rows[4 * len(rows) // 5 :]
+    train_count = 4 * len(rows) // 5
+    return rows[:train_count], rows[train_count:]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special, stats
 from sklearn.metrics import mutual_info_score
 
@@ -13,7 +14,8 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.metrics import arrays, known_factors
 from ivvae_tf.metrics.known_factors import UNKNOWN
 
-_DRAWS, _POINTS = 50_000, 1000
+_DRAWS = 50_000
+_POINTS = 1000
 _CHUNK_ELEMENTS = 2**20
 
 
@@ -49,7 +51,7 @@ class Information:
 
 
 def sampled_information(
-    factors: Any, style_mean: Any, style_stddev: Any, class_probs: Sequence[Any] = (), seed: int = 0
+    factors: ArrayLike, style_mean: ArrayLike, style_stddev: ArrayLike, class_probs: Sequence[Any] = (), seed: int = 0
 ) -> Information:
     """The paper's protocol (Chen et al. 2018): the information in samples of the posterior.
 
@@ -67,18 +69,25 @@ def sampled_information(
             f"style_stddev must be positive, of shape {mean.shape}; received shape {stddev.shape} from {stddev.min()}."
         )
     ids = known_factors.as_ids(factors, len(mean))
-    heads = [arrays.columns("class_probs", probs, len(mean)).astype(float) for probs in _each_head(class_probs)]
+    heads = []
+    for probs in _each_head(class_probs):
+        heads.append(arrays.columns("class_probs", probs, len(mean)).astype(float))
+
     matrix = np.empty((ids.shape[1], len(heads) + mean.shape[1]))
     for group in _known_together(ids):
         rows = ids[:, group[0]] != UNKNOWN
-        values = [arrays.one_hot(ids[rows, index]) for index in group]
-        of_heads = [[_of_table(probs[rows].T @ value) for value in values] for probs in heads]
-        dimensions = zip(mean[rows].T, stddev[rows].T, strict=True)
-        matrix[group] = np.transpose(of_heads + [_of_dimension(*dimension, values, seed) for dimension in dimensions])
+        one_hots = [arrays.one_hot(ids[rows, factor]) for factor in group]
+        for head, probs in enumerate(heads):
+            matrix[group, head] = [_mutual_information(probs[rows].T @ one_hot) for one_hot in one_hots]
+        for dimension in range(mean.shape[1]):
+            information = _dimension_information(mean[rows, dimension], stddev[rows, dimension], one_hots, seed)
+            matrix[group, len(heads) + dimension] = information
     return Information(matrix, _entropies(ids))
 
 
-def binned_information(factors: Any, style_mean: Any, class_ids: Any = None, bins: int = 20) -> Information:
+def binned_information(
+    factors: ArrayLike, style_mean: ArrayLike, class_ids: ArrayLike | None = None, bins: int = 20
+) -> Information:
     """disentanglement_lib's protocol: the information in the means, each cut into equal bins.
 
     Args:
@@ -91,10 +100,10 @@ def binned_information(factors: Any, style_mean: Any, class_ids: Any = None, bin
     ids = known_factors.as_ids(factors, len(mean))
     heads = [] if class_ids is None else list(arrays.categories("class_ids", class_ids, len(mean)).T)
     variables = heads + [known_factors.binned(column, bins) for column in mean.T]
-    matrix = [
-        [mutual_info_score(factor[factor != UNKNOWN], variable[factor != UNKNOWN]) for variable in variables]
-        for factor in ids.T
-    ]
+    matrix = []
+    for factor in ids.T:
+        known = factor != UNKNOWN
+        matrix.append([mutual_info_score(factor[known], variable[known]) for variable in variables])
     return Information(np.array(matrix), _entropies(ids))
 
 
@@ -114,22 +123,31 @@ def _entropies(ids: np.ndarray) -> np.ndarray:
     return np.array([stats.entropy(np.bincount(column[column != UNKNOWN])) for column in ids.T])
 
 
-def _of_table(joint: np.ndarray) -> float:
+def _mutual_information(joint: np.ndarray) -> float:
+    """Between the rows and the columns of a table of counts."""
     joint = joint / joint.sum()
     return max(float(special.rel_entr(joint, np.outer(joint.sum(1), joint.sum(0))).sum()), 0.0)
 
 
-def _of_dimension(mean: np.ndarray, stddev: np.ndarray, values: list[np.ndarray], seed: int) -> list[float]:
+def _dimension_information(mean: np.ndarray, stddev: np.ndarray, one_hots: list[np.ndarray], seed: int) -> list[float]:
     """I(z; v) for each factor's one-hot values [N, K], as the mean over samples z of KL(q(v | z) ‖ p(v))."""
     # Sorted, so that the order of the images changes nothing.
     order = np.lexsort((stddev, mean))
     noise = np.random.default_rng(seed).standard_normal((math.ceil(_DRAWS / len(mean)), len(mean)), np.float32)
     # In one dimension, evenly spaced quantiles of many samples stand for all of them.
-    points = np.quantile(mean[order] + stddev[order] * noise, (np.arange(_POINTS) + 0.5) / _POINTS, method="nearest")
-    all_values, log_stddev, densities = np.concatenate(values, 1), np.log(stddev), []
-    for chunk in np.array_split(points, min(math.ceil(_POINTS * len(mean) / _CHUNK_ELEMENTS), _POINTS)):
+    quantiles = (np.arange(_POINTS) + 0.5) / _POINTS
+    points = np.quantile(mean[order] + stddev[order] * noise, quantiles, method="nearest")
+
+    all_values = np.concatenate(one_hots, 1)
+    log_stddev = np.log(stddev)
+    chunk_count = min(math.ceil(_POINTS * len(mean) / _CHUNK_ELEMENTS), _POINTS)
+    densities = []
+    for chunk in np.array_split(points, chunk_count):
         log_density = -0.5 * np.square((chunk[:, None] - mean) / stddev) - log_stddev
         # The floor keeps out subnormal numbers, which are very slow.
-        densities.append(np.exp(np.maximum(log_density - log_density.max(1, keepdims=True), -60)) @ all_values)
-    by_factor = np.split(np.concatenate(densities).astype(float), np.cumsum([v.shape[1] for v in values])[:-1], 1)
-    return [_of_table(density / density.sum(1, keepdims=True)) for density in by_factor]
+        log_density = np.maximum(log_density - log_density.max(1, keepdims=True), -60)
+        densities.append(np.exp(log_density) @ all_values)
+
+    ends = np.cumsum([one_hot.shape[1] for one_hot in one_hots])
+    by_factor = np.split(np.concatenate(densities).astype(float), ends[:-1], 1)
+    return [_mutual_information(density / density.sum(1, keepdims=True)) for density in by_factor]

@@ -1,4 +1,4 @@
-"""The encoders and decoders by name. Each row makes one from a `Blueprint`."""
+"""The encoders and decoders by name. Each entry makes one from a `Blueprint`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -52,8 +52,17 @@ def _convolutional_encoder(plan: Blueprint, own: keras.Layer | None = None) -> k
 def _feature_encoder(plan: Blueprint) -> keras.Layer:
     if plan.feature_size is None:
         raise InputError('The encoder "features" needs a backbone, such as dinov2_small.')
-    sizes = plan.latents.class_sizes, plan.latents.style_size, plan.style_rows, plan.sites
-    return FeatureEncoder(plan.image_shape, plan.feature_size, *sizes, plan.seed, name="encoder")
+    latents = plan.latents
+    return FeatureEncoder(
+        plan.image_shape,
+        plan.feature_size,
+        latents.class_sizes,
+        latents.style_size,
+        plan.style_rows,
+        plan.sites,
+        plan.seed,
+        name="encoder",
+    )
 
 
 def _convolutional_decoder(plan: Blueprint) -> keras.Layer:
@@ -67,13 +76,15 @@ def _component_decoder(plan: Blueprint) -> keras.Layer:
 
 
 def _layered_decoder(plan: Blueprint) -> keras.Layer:
-    sizes = plan.latents.style_size, sum(plan.latents.class_sizes), plan.sites
-    return LayeredDecoder(plan.image_shape, *sizes, plan.seed, name="decoder", dtype=plan.dtype)
+    classes = sum(plan.latents.class_sizes)
+    return LayeredDecoder(
+        plan.image_shape, plan.latents.style_size, classes, plan.sites, plan.seed, name="decoder", dtype=plan.dtype
+    )
 
 
-Rows = Mapping[str, Callable[[Blueprint], keras.Layer]]
-ENCODERS: Rows = {"convolutional": _convolutional_encoder, "features": _feature_encoder}
-DECODERS: Rows = {
+Registry = Mapping[str, Callable[[Blueprint], keras.Layer]]
+ENCODERS: Registry = {"convolutional": _convolutional_encoder, "features": _feature_encoder}
+DECODERS: Registry = {
     "convolutional": _convolutional_decoder,
     "components": _component_decoder,
     "layered": _layered_decoder,
@@ -87,14 +98,16 @@ class Restored(NamedTuple):
 
 
 def encoder(given: Any, plan: Blueprint) -> tuple[keras.Layer, str | None]:
-    """The encoder and its row's name. The user's own layer has no name, gives features, and gets a linear layer."""
-    choice = _resolved("encoder", given, ENCODERS, plan)
-    return (ENCODERS[choice](plan), choice) if isinstance(choice, str) else (_convolutional_encoder(plan, choice), None)
+    """The encoder and its name. The user's own layer has no name, gives features, and gets a linear layer."""
+    choice = _resolve("encoder", given, ENCODERS, plan)
+    if isinstance(choice, str):
+        return ENCODERS[choice](plan), choice
+    return _convolutional_encoder(plan, choice), None
 
 
 def decoder(given: Any, plan: Blueprint) -> tuple[keras.Layer, str | None]:
-    """The decoder and its row's name. The user's own layer has none."""
-    choice = _resolved("decoder", given, DECODERS, plan)
+    """The decoder and its name. The user's own layer has none."""
+    choice = _resolve("decoder", given, DECODERS, plan)
     if isinstance(choice, str):
         return DECODERS[choice](plan), choice
     codes = np.random.default_rng(0).normal(0, 10, (8, plan.code_size)).astype(np.float32)
@@ -106,16 +119,18 @@ def decoder(given: Any, plan: Blueprint) -> tuple[keras.Layer, str | None]:
     return choice, None
 
 
-def _resolved(kind: str, given: Any, rows: Rows, plan: Blueprint) -> str | keras.Layer:
-    """A row's name or the user's own layer, from either, or from a function of the blueprint or its name."""
+def _resolve(kind: str, given: Any, registry: Registry, plan: Blueprint) -> str | keras.Layer:
+    """A built-in name or the user's own layer, from either, or from a function of the blueprint or its name."""
     if isinstance(given, Restored):
         return given.layer
-    given = plugins.load(given) if plugins.is_name(given) else given
+    if plugins.is_name(given):
+        given = plugins.load(given)
     if isinstance(given, str):
-        check_choice(kind, given, rows)
+        check_choice(kind, given, registry)
         return given
     refuse_keras_2(kind, given)
-    layer = given if isinstance(given, keras.Layer) or not callable(given) else given(plan)
+    is_factory = callable(given) and not isinstance(given, keras.Layer)
+    layer = given(plan) if is_factory else given
     refuse_keras_2(kind, layer)
     if not isinstance(layer, keras.Layer):
         raise InputError(f"The {kind} must be a name, a Keras layer, or a function that makes one; received {layer!r}.")

@@ -18,8 +18,12 @@ DEFAULT_RECIPE = "tuned"
 
 
 def names() -> list[str]:
-    files = (PurePath(file.name) for file in resources.files(__name__).iterdir())
-    return sorted(file.stem for file in files if file.match("[!_]*.toml"))
+    found = []
+    for file in resources.files(__name__).iterdir():
+        path = PurePath(file.name)
+        if path.match("[!_]*.toml"):
+            found.append(path.stem)
+    return sorted(found)
 
 
 def load(name: str, recipe: str) -> dict[str, Any]:
@@ -41,12 +45,14 @@ def for_heads(preset: Mapping[str, Any], heads: int) -> dict[str, Any]:
 
 def for_labels(preset: Mapping[str, Any], labels: np.ndarray) -> dict[str, Any]:
     """The tables that go on top of a preset with a `rho`, for training labels [N, heads] with -1 for none."""
-    if not (preset.get("rho") and (labelled := int((labels >= 0).any(1).sum()))):
+    labelled = int((labels >= 0).any(1).sum())
+    if not preset.get("rho") or not labelled:
         return {}
-    return {"model": {"classification_weight": round(preset["rho"] * (labelled + len(labels)) / labelled, 6)}}
+    weight = preset["rho"] * (labelled + len(labels)) / labelled
+    return {"model": {"classification_weight": round(weight, 6)}}
 
 
-def with_backbone(decoder: Any = None) -> dict[str, Any]:
+def with_backbone(decoder: object = None) -> dict[str, Any]:
     """The tables that go on top of any preset when the model has a backbone, and that `decoder` or the default."""
     tables = _read("_backbone")
     changes = tables.pop("other_decoder")
@@ -61,7 +67,10 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     """`base` with `changes` on top, table by table."""
     merged = dict(base)
     for key, value in changes.items():
-        merged[key] = merge(base[key], value) if is_table(key, value) and is_table(key, base.get(key)) else value
+        if is_table(key, value) and is_table(key, base.get(key)):
+            merged[key] = merge(base[key], value)
+        else:
+            merged[key] = value
     return merged
 
 

@@ -34,7 +34,9 @@ def run_sweep(
         shard: "i/n" does every nth run, starting at the ith.
         **changes: `set` and the other flags of the command.
     """
-    sweep, folder, diverged = grid.read(config, **changes), _Folder(Path(workdir).expanduser()), []
+    sweep = grid.read(config, **changes)
+    folder = _SweepFolder(Path(workdir).expanduser())
+    diverged = []
     trials = sweep.shard(shard)
     for number, trial in enumerate(trials, 1):
         log.info(f"Run {number} of {len(trials)}: {trial.case.name}, seed {trial.seed}")
@@ -50,9 +52,9 @@ def run_sweep(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Folder:
+class _SweepFolder:
     path: Path
-    _inputs: dict[str, str] = dataclasses.field(default_factory=dict)
+    _input_digests: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def complete(self, trial: Trial) -> None:
         if not self._is_finished(trial):
@@ -72,17 +74,14 @@ class _Folder:
         """Writes and prints the tables, and returns the rows of `runs.csv`."""
         # Shards that end together take turns, so the last to write has seen every result.
         with filelock.FileLock(self.path / ".lock"):
-            results: dict[str, dict[int, dict[str, float]]] = {}
-            for trial in filter(self._is_finished, sweep.trials):
-                metrics = trial.run(self.path).read_metrics()
-                numbers = {name: value for name, value in metrics["test"].items() if type(value) in (int, float)}
-                numbers["train_seconds"] = metrics["train_seconds"]
-                results.setdefault(trial.case.name, {})[trial.seed] = numbers
-            text = f"{sum(map(len, results.values()))} of {len(sweep.trials)} runs have finished."
+            results = self._read_results(sweep)
+            finished = sum(map(len, results.values()))
+            text = f"{finished} of {len(sweep.trials)} runs have finished."
             if not results:
                 print(text)
                 return []
-            text, rows = f"{text}\n\n{tables.markdown(sweep, results)}", list(tables.run_rows(sweep, results))
+            text += f"\n\n{tables.markdown(sweep, results)}"
+            rows = tables.run_rows(sweep, results)
             files.write_text(self.path / "summary.md", text)
             files.write_csv(self.path / "summary.csv", tables.summary_rows(sweep, results))
             files.write_csv(self.path / "runs.csv", rows)
@@ -91,12 +90,22 @@ class _Folder:
         print(f"{text}\nThe tables and plots are in {self.path}.")
         return rows
 
+    def _read_results(self, sweep: Sweep) -> tables.Results:
+        results: dict[str, dict[int, dict[str, float]]] = {}
+        for trial in filter(self._is_finished, sweep.trials):
+            metrics = trial.run(self.path).read_metrics()
+            numbers = {name: value for name, value in metrics["test"].items() if type(value) in (int, float)}
+            numbers["train_seconds"] = metrics["train_seconds"]
+            results.setdefault(trial.case.name, {})[trial.seed] = numbers
+        return results
+
     def _is_finished(self, trial: Trial) -> bool:
         """Whether the trial's folder holds a finished run of its very settings and data."""
         run = trial.run(self.path)
         if not run.report_file.exists():
             return False
-        request, stored = Request(trial.settings), run.read_config()
+        request = Request(trial.settings)
+        stored = run.read_config()
         try:
             check_same_settings(request, run)
         except InputError:
@@ -107,7 +116,8 @@ class _Folder:
         # The user's own files may have changed. A data set with a name has not, and may not be on this machine.
         if not Path(stored.dataset).exists():
             return True
-        if (source := repr((stored.dataset, request.config.data))) not in self._inputs:
-            self._inputs[source] = request.inputs_digest
-        is_same = run.read_record().get("data", {}).get("inputs") == self._inputs[source]
+        source = repr((stored.dataset, request.config.data))
+        if source not in self._input_digests:
+            self._input_digests[source] = request.inputs_digest
+        is_same = run.read_record().get("data", {}).get("inputs") == self._input_digests[source]
         return is_same or plan_run(request, run.path).version == 1

@@ -13,7 +13,7 @@ import numpy as np
 from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 
-_KEPT = 2
+_CHECKPOINTS_KEPT = 2
 
 
 @dataclasses.dataclass
@@ -26,7 +26,7 @@ class Progress:
         history: the logs of each finished epoch.
         best_loss: the lowest value so far of the log that selects the epoch.
         variables: the values of the model's, the optimizer's and the running means' variables, by name.
-        best_variables: the same at the kept epoch; empty before the first has ended.
+        best_variables: the same at the best checkpoint; empty before the first has ended.
         leading_epoch: the epoch with the fewest mistakes on the validation labels, or 0.
         leading_error: its share of mistakes.
         leading_variables: the same values at that epoch.
@@ -43,18 +43,21 @@ class Progress:
     leading_variables: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
-_STATES = ("variables", "best_variables", "leading_variables")
+_VARIABLE_GROUPS = ("variables", "best_variables", "leading_variables")
 
 
 def save(folder: Path, progress: Progress) -> None:
     state = dict(vars(progress))
-    arrays: dict[str, Any] = {f"{name}/{key}": a for name in _STATES for key, a in state.pop(name).items()}
+    arrays: dict[str, Any] = {}
+    for group in _VARIABLE_GROUPS:
+        for name, values in state.pop(group).items():
+            arrays[f"{group}/{name}"] = values
     newest = folder / f"step-{progress.step:09}.npz"
     with files.replacing(newest) as partial:
         np.savez(partial, state=np.frombuffer(json.dumps(state).encode(), np.uint8), **arrays)
     # Any later one is damaged, or training would have gone on from it.
     earlier = [file for file in _newest_first(folder) if file <= newest]
-    for file in set(_newest_first(folder)) - set(earlier[:_KEPT]):
+    for file in set(_newest_first(folder)) - set(earlier[:_CHECKPOINTS_KEPT]):
         file.unlink()
 
 
@@ -74,11 +77,14 @@ def load(folder: Path) -> Progress:
 def _read(file: Path) -> Progress:
     # The archive's checksums catch changed bytes as well as a cut.
     with file.open("rb") as content, np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
-        states = {
-            name: {key.partition("/")[2]: archive[key] for key in archive if key.startswith(f"{name}/")}
-            for name in _STATES
-        }
-        return Progress(**json.loads(archive["state"].tobytes()) | states)
+        state = json.loads(archive["state"].tobytes())
+        for group in _VARIABLE_GROUPS:
+            state[group] = {}
+        for key in archive:
+            group, _, name = key.partition("/")
+            if group in _VARIABLE_GROUPS:
+                state[group][name] = archive[key]
+        return Progress(**state)
 
 
 def _newest_first(folder: Path) -> list[Path]:

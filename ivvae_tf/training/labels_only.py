@@ -10,7 +10,8 @@ from ivvae_tf.vae import IVVAE
 
 def train(model: IVVAE, batches: tf.data.Dataset) -> None:
     """Fits a new, compiled model's class outputs to the labelled stream of `batches`, with its own augmentation."""
-    settings, weights = model.settings, model.encoder.trainable_weights
+    settings = model.settings
+    weights = model.encoder.trainable_weights
 
     @tf.function(autograph=False)
     def step(images: tf.Tensor, labels: tf.Tensor) -> None:
@@ -20,8 +21,8 @@ def train(model: IVVAE, batches: tf.data.Dataset) -> None:
             images = settings.augmentation(images, replicas.share(images), seed, settings.labelled_augmentation_scale)
         targets = [tf.one_hot(labels[:, index], size) for index, size in enumerate(model.latents.class_sizes)]
         with tf.GradientTape() as tape:
-            value = tf.reduce_mean(cross_entropy(targets, model.posterior(images, training=True)))
-        model.optimizer.apply(tape.gradient(value, weights), weights)
+            loss = tf.reduce_mean(cross_entropy(targets, model.posterior(images, training=True)))
+        model.optimizer.apply(tape.gradient(loss, weights), weights)
 
     for batch in batches:
         step(batch.labelled.images.pixels, batch.labelled.labels)

@@ -16,8 +16,10 @@ State = dict[str, np.ndarray]
 def read(model: IVVAE) -> State:
     """The networks' weights but a backbone's, the optimizer's variables, and each log's (sum, count, broken step)."""
     logs = np.stack([replicas.read(variable) for variable in model.tracker.variables], 1)
-    values = {name: replicas.read(variable) for name, variable in _variables(model).items()}
-    return values | {f"logs/{name}": row for name, row in zip(model.tracker.names, logs, strict=True)}
+    state = {name: replicas.read(variable) for name, variable in _variables(model).items()}
+    for name, row in zip(model.tracker.names, logs, strict=True):
+        state[f"logs/{name}"] = row
+    return state
 
 
 def assign(model: IVVAE, state: Mapping[str, np.ndarray]) -> None:
@@ -37,23 +39,40 @@ def assign(model: IVVAE, state: Mapping[str, np.ndarray]) -> None:
 
 
 def _variables(model: IVVAE) -> dict[str, keras.Variable]:
-    parts = {name: getattr(model, name) for name in ("encoder", "decoder", "feature_decoder", "site_layer")}
-    variables = {
-        f"{part}/{index}-{weight.name}": weight
-        for part, network in parts.items()
-        if network is not None
-        for index, weight in enumerate(network.weights)
-    }
-    names = {id(weight): name for name, weight in variables.items()}
-    trained, seen = [names[id(weight)] for weight in model.trainable_weights], collections.Counter[str]()
+    weights = _network_weights(model)
+    return weights | _optimizer_variables(model, weights) | _rival_variables(model)
+
+
+def _network_weights(model: IVVAE) -> dict[str, keras.Variable]:
+    weights = {}
+    for part in ("encoder", "decoder", "feature_decoder", "site_layer"):
+        network = getattr(model, part)
+        if network is not None:
+            for index, weight in enumerate(network.weights):
+                weights[f"{part}/{index}-{weight.name}"] = weight
+    return weights
+
+
+def _optimizer_variables(model: IVVAE, weights: Mapping[str, keras.Variable]) -> dict[str, keras.Variable]:
+    """A slot is named after its weight. The slots of each kind come in the order of the trainable weights."""
+    name_by_id = {id(weight): name for name, weight in weights.items()}
+    trained_names = [name_by_id[id(weight)] for weight in model.trainable_weights]
+    slots_seen = collections.Counter[str]()
+    variables = {}
     for variable in model.optimizer.variables:
         slot = variable.name.rpartition("_")[2]
         if slot in ("momentum", "velocity"):
-            variables[f"optimizer/{slot}/{trained[seen[slot]]}"] = variable
-            seen[slot] += 1
+            variables[f"optimizer/{slot}/{trained_names[slots_seen[slot]]}"] = variable
+            slots_seen[slot] += 1
         else:
             variables[f"optimizer/{variable.name}"] = variable
+    return variables
+
+
+def _rival_variables(model: IVVAE) -> dict[str, keras.Variable]:
+    """Of the networks that loss terms train by themselves, such as a discriminator, and of their optimizers."""
+    variables = {}
     for name, rival in model.rivals.items():
-        own = [*rival.weights, *rival.optimizer.variables]
-        variables |= {f"rivals/{name}/{index}": variable for index, variable in enumerate(own)}
+        for index, variable in enumerate([*rival.weights, *rival.optimizer.variables]):
+            variables[f"rivals/{name}/{index}"] = variable
     return variables

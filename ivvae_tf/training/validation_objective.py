@@ -8,8 +8,8 @@ from ivvae_tf.batches.streams import Batches
 from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.vae import IVVAE
 
-# Each is judged against every image, with the same noise in each epoch. More would mostly cost time.
-_MOST_SAMPLES = 2000
+# Each is scored against every image, with the same noise in each epoch. More would mostly cost time.
+_MAX_SAMPLES = 2000
 
 
 class ValidationObjective:
@@ -20,7 +20,8 @@ class ValidationObjective:
     """
 
     def __init__(self, model: IVVAE, validation: Batches) -> None:
-        self._model, self._batches = model, validation.dataset
+        self._model = model
+        self._batches = validation.dataset
         self._encode = tf.function(model.posterior, [self._batches.element_spec.images], autograph=False)
         self._penalty = tf.function(self._whole_penalty, autograph=False)
 
@@ -35,9 +36,11 @@ class ValidationObjective:
         return float(self._penalty(posterior, taken)) - logs["reconstruction"] + added
 
     def _whole_penalty(self, posterior: Posterior, taken: tf.Tensor) -> tf.Tensor:
-        count, weights = posterior.style_mean.shape[0], self._model.weights_at(taken)
+        count = posterior.style_mean.shape[0]
+        weights = self._model.weights_at(taken)
         sample = posterior.sample(weights["temperature"], tf.constant([self._model.seed, -1]))
         # The validation batches are shuffled, so the first rows are a fair sample.
-        rows, present = tf.range(min(count, _MOST_SAMPLES)), tf.ones(count, tf.bool)
+        rows = tf.range(min(count, _MAX_SAMPLES))
+        present = tf.ones(count, tf.bool)
         penalty, _ = self._model.stream_loss.penalty(posterior, sample, rows, present, count, taken, weights)
         return tf.reduce_mean(penalty)

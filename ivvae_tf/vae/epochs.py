@@ -4,8 +4,8 @@ Keras's own loops pull each batch inside the graph. These hand it over from Pyth
 its labels kept as it goes by, and so that an epoch ends at its last step whatever `steps_per_execution` is.
 """
 
-import collections
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +14,8 @@ import numpy as np
 import tensorflow as tf
 from keras.callbacks import CallbackList
 
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.batches.streams import Batch
 from ivvae_tf.core import replicas
 from ivvae_tf.core.errors import InputError, check_integer
 from ivvae_tf.networks.keras_version import refuse_keras_2
@@ -28,14 +30,18 @@ def listed(callbacks: Any) -> list[keras.callbacks.Callback]:
     return callbacks.callbacks if isinstance(callbacks, CallbackList) else tf.nest.flatten(callbacks or [])
 
 
-def callback_list(model: Autoencoder, callbacks: Any, verbose: Any, feed: Feed, epochs: int | None = None) -> Any:
+def callback_list(
+    model: Autoencoder, callbacks: Any, verbose: int | str, feed: Feed, epochs: int | None = None
+) -> CallbackList:
     """With Keras's progress bar and, if there are `epochs`, its history."""
     if isinstance(callbacks, CallbackList):
         return callbacks
     for callback in listed(callbacks):
         refuse_keras_2("callback", callback)
     parameters = {"verbose": verbose, "epochs": 1 if epochs is None else epochs, "steps": feed.steps}
-    return CallbackList(listed(callbacks), epochs is not None, verbose != 0, model, **parameters)
+    return CallbackList(
+        listed(callbacks), add_history=epochs is not None, add_progbar=verbose != 0, model=model, **parameters
+    )
 
 
 def validated_epochs(frequency: int | Sequence[int], epochs: int) -> Sequence[int]:
@@ -54,7 +60,8 @@ def fit(
     callbacks: CallbackList,
     logs_every_weight: bool,
 ) -> None:
-    model.stop_training, logs = False, None
+    model.stop_training = False
+    logs = None
     callbacks.on_train_begin()
     # That is where `BackupAndRestore` leaves its epoch, which holds for this call alone.
     first_epoch = model._initial_epoch or epochs.start
@@ -62,13 +69,17 @@ def fit(
     for epoch in range(first_epoch, epochs.stop):
         model.reset_metrics()
         callbacks.on_epoch_begin(epoch)
-        if not (trained := train(model, training.epoch(), callbacks, logs_every_weight)):
+        epoch_logs = train(model, training.epoch(), callbacks, logs_every_weight)
+        if not epoch_logs:
             break
-        logs = trained
+        logs = epoch_logs
         if validation and epoch + 1 in validated:
             batches = validation.epoch()
-            logs |= {f"val_{name}": value for name, value in test(model, batches, callbacks).items()}
-            collections.deque(batches, 0)  # A callback may have stopped it early.
+            for name, value in test(model, batches, callbacks).items():
+                logs[f"val_{name}"] = value
+            # A callback may have stopped validation early, and the next must start at the first batch.
+            for _ in batches:
+                pass
         callbacks.on_epoch_end(epoch, logs)
         if model.stop_training:
             break
@@ -77,23 +88,26 @@ def fit(
     callbacks.on_train_end(logs)
 
 
-def train(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList, logs_every_weight: bool = False) -> Logs:
+def train(
+    model: Autoencoder, batches: Iterator[Batch], callbacks: CallbackList, logs_every_weight: bool = False
+) -> Logs:
     """Takes a step on each batch. The logs are the running means and the last step's weights, or none at all."""
     logs: Logs = {}
     for first, last, group in _executions(model, batches):
         callbacks.on_train_batch_begin(first)
         # A callback may have made a new trace necessary.
         model.make_train_function()
-        step_logs = compiled_metrics.over_all_replicas(model, model.train_function(_dealt(model, group)))
+        step_logs = compiled_metrics.over_all_replicas(model, model.train_function(_sharded(model, group)))
         logs = model.tracker.measured(step_logs)
-        logs |= model.weighting.logs(int(replicas.read(model.weighting.steps)) - 1, fixed_too=logs_every_weight)
+        last_step = int(replicas.read(model.weighting.steps)) - 1
+        logs |= model.weighting.logs(last_step, fixed_too=logs_every_weight)
         callbacks.on_train_batch_end(last, logs)
         if model.stop_training:
             break
     return logs
 
 
-def test(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList) -> Logs:
+def test(model: Autoencoder, batches: Iterator[Batch], callbacks: CallbackList) -> Logs:
     compiled_metrics.build(model)
     model.stop_evaluating = False
     callbacks.on_test_begin()
@@ -102,7 +116,7 @@ def test(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList) ->
     for first, last, group in _executions(model, batches):
         callbacks.on_test_batch_begin(first)
         model.make_test_function()
-        step_logs = compiled_metrics.over_all_replicas(model, model.test_function(_dealt(model, group)))
+        step_logs = compiled_metrics.over_all_replicas(model, model.test_function(_sharded(model, group)))
         # A batch with no label leaves the labelled means as they were.
         logs = logs | model.tracker.measured(step_logs, must_be_finite=False)
         callbacks.on_test_batch_end(last, logs)
@@ -112,28 +126,31 @@ def test(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList) ->
     return logs
 
 
-def predict(model: Autoencoder, batches: Iterator[Any], callbacks: CallbackList) -> Any:
-    def joined(parts: Sequence[Any]) -> Any:
+def predict(model: Autoencoder, batches: Iterator[ImageBatch], callbacks: CallbackList) -> Any:
+    def concatenate(parts: Sequence[Any]) -> Any:
         return tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
 
-    def of_batch(images: Any) -> Any:
-        # Every replica needs a row, so the batch is filled up to a multiple of their number.
-        count, parts = len(images), model.distribute_strategy.num_replicas_in_sync
-        filled = tf.nest.map_structure(lambda part: np.resize(part, (count + -count % parts, *part.shape[1:])), images)
-        probs = model.predict_function(list(_dealt(model, [filled])))
+    def predict_batch(images: ImageBatch) -> Any:
+        # Every replica needs a row, so the batch is padded to a multiple of their number.
+        count = len(images)
+        replica_count = model.distribute_strategy.num_replicas_in_sync
+        padded_count = math.ceil(count / replica_count) * replica_count
+        padded = tf.nest.map_structure(lambda part: np.resize(part, (padded_count, *part.shape[1:])), images)
+        probs = model.predict_function(list(_sharded(model, [padded])))
         return tf.nest.map_structure(lambda part: part.numpy()[:count], probs)
 
     model.make_predict_function()
-    model.stop_predicting, outputs = False, []
+    model.stop_predicting = False
+    outputs = []
     callbacks.on_predict_begin()
     for first, last, group in _executions(model, batches):
         callbacks.on_predict_batch_begin(first)
-        outputs.append(joined([of_batch(images) for images in group]))
+        outputs.append(concatenate([predict_batch(images) for images in group]))
         callbacks.on_predict_batch_end(last, {"outputs": outputs[-1]})
         if model.stop_predicting:
             break
     callbacks.on_predict_end()
-    return joined(outputs)
+    return concatenate(outputs)
 
 
 def check_compiled(model: Autoencoder, method: str) -> None:
@@ -144,10 +161,13 @@ def check_compiled(model: Autoencoder, method: str) -> None:
 def _executions(model: Autoencoder, batches: Iterator[Any]) -> Iterator[tuple[int, int, list[Any]]]:
     """The batches in groups of `steps_per_execution`, each with the numbers of its first and last."""
     first = 0
-    while group := list(itertools.islice(batches, model.steps_per_execution)):
+    while True:
+        group = list(itertools.islice(batches, model.steps_per_execution))
+        if not group:
+            return
         yield first, first + len(group) - 1, group
         first += len(group)
 
 
-def _dealt(model: Autoencoder, batches: Sequence[Any]) -> Iterator[Any]:
+def _sharded(model: Autoencoder, batches: Sequence[Any]) -> Iterator[Any]:
     return (replicas.dealt(batch, model.distribute_strategy) for batch in batches)

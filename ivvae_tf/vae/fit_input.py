@@ -26,10 +26,10 @@ from ivvae_tf.vae.hog_pseudo_labels import hog_pseudo_labels
 from ivvae_tf.vae.pipelines import Examples, Pipeline, refuse_sample_weight
 from ivvae_tf.vae.reading import Reader, is_batched
 
-_PREDICTED_AT_ONCE = 32
+_PREDICTION_BATCH_SIZE = 32
 # The labels are spread over at most so many images of a pipeline that need not end.
-_MOST_ADAPTED_IMAGES = 50_000
-_MOST_MIXED_BYTES = 2**27
+_MAX_ADAPTED_IMAGES = 50_000
+_SHUFFLE_BUFFER_BYTES = 2**27
 
 
 class Feed(NamedTuple):
@@ -50,7 +50,7 @@ class FitInput:
     def whole(self, x: Any, y: Any) -> Examples:
         """All the images in memory, and their labels."""
         if is_batched(x):
-            return _gathered(self._pipeline(x, y, None, None, "train"), 1)
+            return _gather(self._pipeline(x, y, None, None, "train"), 1)
         images = Reader(self.model).read(x, training=True)
         heads = self.model.latents.heads
         # Images that have been read, as by `split_off`, come with class ids, whatever the user gave.
@@ -59,41 +59,59 @@ class FitInput:
         return Examples(images, as_labels(without_one_hot(y, heads), heads, len(images)))
 
     def for_training(self, x: Any, y: Any, batch_size: int | None, steps: int | None, shuffle: bool) -> Feed:
-        share, seed = self.model.labelled_share, self.model.seed
         if shuffle not in (True, False):
             raise InputError(f"shuffle must be True or False; received {shuffle!r}.")
-        if not is_batched(x):
-            whole, size = self.whole(x, y), streams.DEFAULT_SIZE if batch_size is None else batch_size
-            pseudo_labels = hog_pseudo_labels(self.model.stream_loss.settings, *whole)
-            made = streams.training_batches(
-                *whole, size, share, seed, self._taken, shuffle=shuffle, pseudo_labels=pseudo_labels
-            )
-            count = made.steps if steps is None else check_integer("steps_per_epoch", steps, 1)
-            batches = _when_needed(self._at_model_size(made.dataset))
-            return Feed(lambda: itertools.islice(batches, count), count, lambda epochs: whole)
+        if is_batched(x):
+            return self._pipeline_training_feed(self._pipeline(x, y, batch_size, steps, "train", shuffle))
+        return self._array_training_feed(self.whole(x, y), batch_size, steps, shuffle)
 
-        pipeline = self._pipeline(x, y, batch_size, steps, "train", shuffle)
-        recent = RecentLabels(streams.labelled_size(pipeline.batch_size, share), seed)
+    def _array_training_feed(
+        self, examples: Examples, batch_size: int | None, steps: int | None, shuffle: bool
+    ) -> Feed:
+        images, labels = examples
+        pseudo_labels = hog_pseudo_labels(self.model.stream_loss.settings, images, labels)
+        batches = streams.training_batches(
+            images,
+            labels,
+            streams.DEFAULT_SIZE if batch_size is None else batch_size,
+            self.model.labelled_share,
+            self.model.seed,
+            self._steps_taken,
+            shuffle=shuffle,
+            pseudo_labels=pseudo_labels,
+        )
+        epoch_steps = batches.steps if steps is None else check_integer("steps_per_epoch", steps, 1)
+        iterator = _iterate_lazily(self._at_model_size(batches.dataset))
+        return Feed(lambda: itertools.islice(iterator, epoch_steps), epoch_steps, lambda epochs: examples)
+
+    def _pipeline_training_feed(self, pipeline: Pipeline) -> Feed:
+        labelled_size = streams.labelled_size(pipeline.batch_size, self.model.labelled_share)
+        recent = RecentLabels(labelled_size, self.model.seed)
         # Where the source does not say how many images it has, the most that an epoch has shown stand in.
-        count = (pipeline.batches_in_all or 0) * pipeline.batch_size
+        dataset_size = (pipeline.batches_in_all or 0) * pipeline.batch_size
 
         def epoch() -> Iterator[Batch]:
-            nonlocal count
+            nonlocal dataset_size
             seen = 0
-            for taken, (images, labels) in enumerate(pipeline.epoch(), self._taken()):
-                count = max(count, seen := seen + len(labels))
-                yield Batch(images, np.int64(count), recent.step(images, labels, taken))
+            for taken, (images, labels) in enumerate(pipeline.epoch(), self._steps_taken()):
+                seen += len(labels)
+                dataset_size = max(dataset_size, seen)
+                yield Batch(images, np.int64(dataset_size), recent.step(images, labels, taken))
 
-        return Feed(epoch, steps or pipeline.batches_in_all, lambda epochs: _gathered(pipeline, epochs))
+        return Feed(epoch, pipeline.steps or pipeline.batches_in_all, lambda epochs: _gather(pipeline, epochs))
 
     def for_validation(self, x: Any, y: Any, batch_size: int | None, steps: int | None) -> Feed:
         if is_batched(x):
             pipeline = self._pipeline(x, y, batch_size, steps, "test")
-            return Feed(lambda: _mixed(pipeline), steps or pipeline.batches_in_all)
+            return Feed(lambda: _shuffled_batches(pipeline), steps or pipeline.batches_in_all)
         size = streams.DEFAULT_SIZE if batch_size is None else batch_size
-        made = streams.validation_batches(*self.whole(x, y), size, self.model.labelled_share)
-        count = made.steps if steps is None else min(check_integer("The number of steps", steps, 1), made.steps)
-        return Feed(self._at_model_size(made.dataset).take(count).__iter__, count)
+        images, labels = self.whole(x, y)
+        batches = streams.validation_batches(images, labels, size, self.model.labelled_share)
+        count = batches.steps
+        if steps is not None:
+            count = min(check_integer("The number of steps", steps, 1), count)
+        dataset = self._at_model_size(batches.dataset).take(count)
+        return Feed(lambda: iter(dataset), count)
 
     def for_prediction(self, x: Any, batch_size: int | None, steps: int | None) -> Feed:
         """Its batches are `ImageBatch` images."""
@@ -101,8 +119,10 @@ class FitInput:
             pipeline = self._pipeline(x, None, batch_size, steps, "predict")
             return Feed(lambda: (examples.images for examples in pipeline.epoch()), steps or pipeline.batches_in_all)
         images = Reader(self.model).read(x)
-        size = _PREDICTED_AT_ONCE if batch_size is None else check_integer("batch_size", batch_size, 1)
-        starts = range(0, len(images), size)[: steps if steps is None else check_integer("steps", steps, 1)]
+        size = _PREDICTION_BATCH_SIZE if batch_size is None else check_integer("batch_size", batch_size, 1)
+        starts = range(0, len(images), size)
+        if steps is not None:
+            starts = starts[: check_integer("steps", steps, 1)]
         return Feed(lambda: (self.model.observe(images[start : start + size]) for start in starts), len(starts))
 
     def split_off(self, x: Any, y: Any, fraction: float) -> tuple[Examples, Examples]:
@@ -110,7 +130,8 @@ class FitInput:
         if is_batched(x):
             raise InputError("validation_split needs arrays. With a dataset or a generator, pass validation_data.")
         images, labels = self.whole(x, y)
-        if not 0 < (end := int(len(images) * (1 - fraction))) < len(images):
+        end = int(len(images) * (1 - fraction))
+        if not 0 < end < len(images):
             raise InputError(f"validation_split={fraction} leaves one side of {len(images)} images empty.")
         for head, ids in zip(self.model.latents.heads, labels.T, strict=True):
             _check_training_keeps_every_class(head, ids, end, fraction)
@@ -133,16 +154,13 @@ class FitInput:
         by_head = class_weight if is_by_head else {heads[0].name: class_weight}
         # The last row serves the label -1.
         table = np.ones((max(head.size for head in heads) + 1, len(heads)), np.float32)
+        head_names = [head.name for head in heads]
         for name, weights in by_head.items():
-            check_choice("class head in class_weight", name, names := [head.name for head in heads])
+            check_choice("class head in class_weight", name, head_names)
+            index = head_names.index(name)
             for key, weight in weights.items():
-                try:
-                    ((class_id,),) = as_labels(key, [heads[names.index(name)]])
-                except InputError as error:
-                    raise InputError(f"class_weight names a class that the model lacks. {error}") from None
-                if class_id == UNLABELLED:
-                    raise InputError(f"class_weight weighs labels, and {key} means that there is none. Leave it out.")
-                table[class_id, names.index(name)] = check_number("Each class_weight", weight, allow_zero=True)
+                class_id = _weighted_class_id(key, heads[index])
+                table[class_id, index] = check_number("Each class_weight", weight, allow_zero=True)
         return table
 
     def weighted(self, feed: Feed, class_weight: Mapping[Any, Any] | None) -> Feed:
@@ -164,21 +182,14 @@ class FitInput:
             return replicas.received(data)
         images, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         refuse_sample_weight(weights)
-        size, heads = tf.constant(0, tf.int64), self.model.latents.heads
+        unknown_size = tf.constant(0, tf.int64)
         if labels is None:
-            return Batch(ImageBatch(images), size)
+            return Batch(ImageBatch(images), unknown_size)
         self.model.note_label_encoding(labels)
-        one_hot = one_hot_heads(labels, heads)
-        if isinstance(labels, Mapping):
-            columns = [_ids_of_one_hot(labels[head.name]) if head in one_hot else labels[head.name] for head in heads]
-            labels = tf.stack([tf.cast(column, tf.float32) for column in columns], -1)
-        elif one_hot:
-            labels = _ids_of_one_hot(labels)
-        labels = tf.reshape(tf.cast(labels, tf.float32), (-1, len(heads)))
-        labels = tf.cast(tf.where(tf.math.is_nan(labels), float(UNLABELLED), labels), tf.int32)
-        return Batch(ImageBatch(images), size, Labelled(None, labels, size))
+        class_ids = _class_id_tensor(labels, self.model.latents.heads)
+        return Batch(ImageBatch(images), unknown_size, Labelled(None, class_ids, unknown_size))
 
-    def _taken(self) -> int:
+    def _steps_taken(self) -> int:
         return int(self.model.steps_taken())
 
     def _pipeline(
@@ -228,50 +239,81 @@ def _check_training_keeps_every_class(head: ClassHead, ids: np.ndarray, end: int
     )
 
 
+def _weighted_class_id(key: object, head: ClassHead) -> int:
+    """The class that a key of `class_weight` names."""
+    try:
+        class_id = as_labels(key, [head]).item()
+    except InputError as error:
+        raise InputError(f"class_weight names a class that the model lacks. {error}") from None
+    if class_id == UNLABELLED:
+        raise InputError(f"class_weight weighs labels, and {key} means that there is none. Leave it out.")
+    return class_id
+
+
+def _class_id_tensor(labels: tf.Tensor | Mapping[str, tf.Tensor], heads: Sequence[ClassHead]) -> tf.Tensor:
+    """Int32 [B, heads], from ids or one-hot rows, or a dict of those by head. NaN means no label."""
+    one_hot = one_hot_heads(labels, heads)
+    if isinstance(labels, Mapping):
+        columns = []
+        for head in heads:
+            column = _ids_of_one_hot(labels[head.name]) if head in one_hot else labels[head.name]
+            columns.append(tf.cast(column, tf.float32))
+        labels = tf.stack(columns, -1)
+    elif one_hot:
+        labels = _ids_of_one_hot(labels)
+    ids = tf.reshape(tf.cast(labels, tf.float32), (-1, len(heads)))
+    return tf.cast(tf.where(tf.math.is_nan(ids), float(UNLABELLED), ids), tf.int32)
+
+
 def _ids_of_one_hot(rows: tf.Tensor) -> tf.Tensor:
     """Class ids [B] of one-hot rows [B, C], with -1 for a row that has no class."""
     rows = tf.cast(rows, tf.float32)
     return tf.where(tf.reduce_any(rows > 0, -1), tf.argmax(rows, -1, tf.int32), UNLABELLED)
 
 
-def _when_needed(batches: tf.data.Dataset) -> Iterator[Batch]:
+def _iterate_lazily(batches: tf.data.Dataset) -> Iterator[Batch]:
     # The order follows from the model's step, which a callback may restore after `fit` has begun.
     yield from batches
 
 
-def _joined(parts: Sequence[Examples]) -> Examples:
+def _concatenate(parts: Sequence[Examples]) -> Examples:
     images, labels = zip(*parts, strict=True)
     return Examples(ImageBatch.joined(images), np.concatenate(labels))
 
 
-def _gathered(pipeline: Pipeline, epochs: int) -> Examples:
+def _gather(pipeline: Pipeline, epochs: int) -> Examples:
     """The distinct examples of one pass or, where an epoch is a number of steps, of the first `epochs`."""
-    parts, count = [], 0
-    epochs, most = (epochs, _MOST_ADAPTED_IMAGES) if pipeline.steps else (1, math.inf)
+    epochs_left = epochs if pipeline.steps else 1
+    max_count = _MAX_ADAPTED_IMAGES if pipeline.steps else math.inf
+    parts = []
+    count = 0
     for examples in pipeline.ahead():
         if examples is None:
-            epochs -= 1
+            epochs_left -= 1
         else:
             images, labels = examples
             parts.append(Examples(dataclasses.replace(images, pixels=as_bytes(images.pixels.clip(0, 1))), labels))
             count += len(labels)
-        if epochs <= 0 or count >= most:
+        if epochs_left <= 0 or count >= max_count:
             break
-    images, labels = _joined(parts)
+    images, labels = _concatenate(parts)
     # Repeats would be each other's nearest neighbours.
     keys = np.hstack([images.parts[-1].reshape(len(labels), -1), labels])
-    rows = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+    _, first_rows = np.unique(keys, axis=0, return_index=True)
+    rows = np.sort(first_rows)
     return Examples(images[rows], labels[rows])
 
 
-def _mixed(pipeline: Pipeline) -> Iterator[Batch]:
+def _shuffled_batches(pipeline: Pipeline) -> Iterator[Batch]:
     """An epoch's batches, shuffled many at a time. Images sorted by class would give a false aggregate posterior."""
-    batches, seen = pipeline.epoch(), 0
+    batches = pipeline.epoch()
+    seen = 0
     for first in batches:
-        window = [first, *itertools.islice(batches, _MOST_MIXED_BYTES // first.images.pixels.nbytes)]
-        images, labels = _joined(window)
+        window = [first, *itertools.islice(batches, _SHUFFLE_BUFFER_BYTES // first.images.pixels.nbytes)]
+        images, labels = _concatenate(window)
         seen += len(labels)
-        labelled = np.int64((labels >= 0).any(1).sum())
+        labelled_count = np.int64((labels >= 0).any(1).sum())
         ends = np.cumsum([len(part.labels) for part in window])
         for rows in np.split(np.random.default_rng(0).permutation(len(labels)), ends[:-1]):
-            yield Batch(images[rows], np.int64(seen), Labelled(None, labels[rows], labelled) if labelled else None)
+            labelled = Labelled(None, labels[rows], labelled_count) if labelled_count else None
+            yield Batch(images[rows], np.int64(seen), labelled)

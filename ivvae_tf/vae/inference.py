@@ -1,6 +1,6 @@
 """What a trained model says of arrays. `IVVAE` documents each function."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,36 +35,45 @@ def temperatures(model: Autoencoder, images: Any, labels: Any) -> tuple[float, .
 
 
 def generate(model: Autoencoder, classes: Any, style: Any, seed: int, site: Any) -> np.ndarray:
-    latents, generator = model.latents, np.random.default_rng(check_seed(seed))
-    ids, mixtures = _ids_and_mixtures(classes, latents.heads)
-    lengths = {len(ids), *map(len, mixtures.values())}
-    style = generator.standard_normal((max(lengths), latents.style_size)) if style is None else style
+    latents = model.latents
+    generator = np.random.default_rng(check_seed(seed))
+    class_ids, mixtures = _ids_and_mixtures(classes, latents.heads)
+    class_counts = {len(class_ids), *map(len, mixtures.values())}
+    if style is None:
+        style = generator.standard_normal((max(class_counts), latents.style_size))
     style = latents.join_style(style)
-    count = max(*lengths, len(style))
-    if {*lengths, len(style)} - {1, count} or not min(*lengths, len(style)):
-        asked = max(lengths - {1}, default=1)
+
+    counts = {*class_counts, len(style)}
+    count = max(counts)
+    if 0 in counts or not counts <= {1, count}:
+        asked = max(class_counts - {1}, default=1)
         raise InputError(f"There are {asked} classes but {len(style)} styles. Give equally many, or one.")
-    ids = np.where(ids >= 0, ids, generator.integers(latents.class_sizes, size=(count, ids.shape[1])))
-    vectors = [
-        np.broadcast_to(mixtures.get(head.name, np.eye(head.size, dtype=np.float32)[column]), (count, head.size))
-        for head, column in zip(latents.heads, ids.T, strict=True)
-    ]
+
+    random_ids = generator.integers(latents.class_sizes, size=(count, len(latents.heads)))
+    class_ids = np.where(class_ids >= 0, class_ids, random_ids)
+    vectors = []
+    for index, head in enumerate(latents.heads):
+        one_hot = np.eye(head.size, dtype=np.float32)[class_ids[:, index]]
+        vectors.append(np.broadcast_to(mixtures.get(head.name, one_hot), (count, head.size)))
     if site is not None:
-        ids = Reader(model).site_ids(site, count)
-        vectors.append(np.eye(len(model.sites), dtype=np.float32)[np.maximum(ids, 0)])
-    style = np.broadcast_to(style, (count, style.shape[1]))
-    return in_batches(lambda style, *vectors: model.draw(style, vectors), style, *vectors)
+        site_ids = Reader(model).site_ids(site, count)
+        vectors.append(np.eye(len(model.sites), dtype=np.float32)[np.maximum(site_ids, 0)])
+    return _decode(model, np.broadcast_to(style, (count, latents.style_size)), vectors)
 
 
 def reconstruct(model: Autoencoder, images: Any, classes: Any, soft: bool, sites: Any) -> np.ndarray:
     def redraw(batch: ImageBatch, ids: np.ndarray) -> tf.Tensor:
-        posterior = model.posterior(seen := model.observe(batch))
-        own = posterior.class_probs if soft else posterior.likeliest_classes
-        kept = [*own, *model.site_code(seen)]
-        return model.draw(posterior.style(own).loc, replace_classes(kept, list(ids.T)[: len(kept)]))
+        seen = model.observe(batch)
+        posterior = model.posterior(seen)
+        own_classes = posterior.class_probs if soft else posterior.likeliest_classes
+        own_vectors = [*own_classes, *model.site_code(seen)]
+        # A model without sites has no vector for the last column of ids.
+        asked = list(ids.T)[: len(own_vectors)]
+        return model.draw(posterior.style(own_classes).loc, replace_classes(own_vectors, asked))
 
     site_ids = np.full(len(images), -1, np.int32) if sites is None else Reader(model).site_ids(sites, len(images))
-    return in_batches(redraw, images, np.column_stack([as_labels(classes, model.latents.heads, len(images)), site_ids]))
+    class_ids = as_labels(classes, model.latents.heads, len(images))
+    return in_batches(redraw, images, np.column_stack([class_ids, site_ids]))
 
 
 def interpolate(model: Autoencoder, pair: Any, steps: int, along: str) -> np.ndarray:
@@ -77,11 +86,17 @@ def interpolate(model: Autoencoder, pair: Any, steps: int, along: str) -> np.nda
     shares = np.linspace(0, 1, check_integer("steps", steps, 2), dtype=np.float32)[:, None]
 
     def path(ends: tf.Tensor, moves: bool) -> np.ndarray:
-        return np.asarray(ends[0] + moves * shares * (ends[1] - ends[0]))
+        progress = shares if moves else np.zeros_like(shares)
+        return np.asarray(ends[0] + progress * (ends[1] - ends[0]))
 
     style = path(posterior.style(classes).loc, along != "class")
     vectors = [path(head, along != "style") for head in classes]
     vectors += [path(code, along != "class") for code in model.site_code(seen)]
+    return _decode(model, style, vectors)
+
+
+def _decode(model: Autoencoder, style: np.ndarray, vectors: Sequence[np.ndarray]) -> np.ndarray:
+    """The images of styles [N, J], and of a vector [N, C] for each head and for any sites."""
     return in_batches(lambda style, *vectors: model.draw(style, vectors), style, *vectors)
 
 
@@ -89,7 +104,8 @@ def _ids_and_mixtures(classes: Any, heads: tuple[ClassHead, ...]) -> tuple[np.nd
     """Class ids [N, heads], and by name the probabilities [N, C] of the heads that were given those instead."""
     if not isinstance(classes, Mapping) and len(heads) > 1:
         return as_labels(classes, heads), {}
-    given, mixtures = dict(classes) if isinstance(classes, Mapping) else {heads[0].name: classes}, {}
+    given = dict(classes) if isinstance(classes, Mapping) else {heads[0].name: classes}
+    mixtures = {}
     for name in given:
         check_choice("class head", name, (head.name for head in heads))
     for head in heads:
@@ -101,5 +117,6 @@ def _ids_and_mixtures(classes: Any, heads: tuple[ClassHead, ...]) -> tuple[np.nd
             is_wrong = ~((probs >= 0).all(1) & (np.abs(probs.sum(1) - 1) < 1e-2))
             if is_wrong.any():
                 raise InputError(f"Class probabilities must be at least 0 and sum to 1; received {probs[is_wrong][0]}.")
-            mixtures[head.name], given[head.name] = probs, 0
+            mixtures[head.name] = probs
+            given[head.name] = 0
     return as_labels(given if mixtures else classes, heads), mixtures

@@ -3,10 +3,9 @@
 import collections
 import concurrent.futures
 import dataclasses
-import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -47,11 +46,7 @@ class Pipeline:
     shuffle: bool = False
 
     def __post_init__(self) -> None:
-        source, count = self.source, tf.data.UNKNOWN_CARDINALITY
-        if isinstance(source, tf.data.Dataset):
-            count = int(source.cardinality())
-        elif isinstance(source, keras.utils.PyDataset):
-            count = tf.data.INFINITE_CARDINALITY if source.num_batches is None else source.num_batches
+        count = _cardinality(self.source)
         if self.steps is not None:
             check_integer("The number of steps", self.steps, 1)
         elif count == tf.data.INFINITE_CARDINALITY:
@@ -59,29 +54,41 @@ class Pipeline:
         self.batches_in_all = count if count >= 0 else None
         self._generator = np.random.default_rng([self.model.seed, int(self.model.steps_taken())])
         self._brightest: Any = np.uint8(0)
-        # None marks the end of an epoch.
-        self._unread, self._read = self._all_epochs(), collections.deque[Examples | None]()
-        if (first := next(self.ahead())) is None:
+        # In both, None marks the end of an epoch.
+        self._unread = self._all_epochs()
+        self._read_ahead = collections.deque[Examples | None]()
+        first = next(self.ahead())
+        if first is None:
             raise InputError("The dataset is empty.")
         self.batch_size = len(first.labels)
 
     def ahead(self) -> Iterator[Examples | None]:
         """The batches to come, with None after each epoch. They are kept for `epoch`."""
-        yield from list(self._read)
+        yield from list(self._read_ahead)
         for examples in self._unread:
-            self._read.append(examples)
+            self._read_ahead.append(examples)
             yield examples
 
     def epoch(self) -> Iterator[Examples]:
-        return iter(lambda: self._read.popleft() if self._read else next(self._unread), None)
+        while True:
+            examples = self._read_ahead.popleft() if self._read_ahead else next(self._unread)
+            if examples is None:
+                return
+            yield examples
 
     def _all_epochs(self) -> Iterator[Examples | None]:
         rest: Iterator[Any] = iter(())
         while True:
-            getattr(self.source, "on_epoch_begin", lambda: None)()
-            first = list(itertools.islice(rest, 1)) if self.steps and self.mode == "train" else []
-            rest, taken = rest if first else self._one_pass(), 0
-            for element in itertools.islice(itertools.chain(first, rest), self.steps):
+            if hasattr(self.source, "on_epoch_begin"):
+                self.source.on_epoch_begin()
+            # Training by steps goes on with the last pass, if that has a batch left.
+            left_over = []
+            if self.steps and self.mode == "train":
+                left_over = list(itertools.islice(rest, 1))
+            if not left_over:
+                rest = self._one_pass()
+            taken = 0
+            for element in itertools.islice(itertools.chain(left_over, rest), self.steps):
                 taken += 1
                 yield self._checked(element)
             if taken < (self.steps or 1):
@@ -90,17 +97,18 @@ class Pipeline:
                     "`repeat()` to give more steps than it has batches.",
                     stacklevel=2,
                 )
-            getattr(self.source, "on_epoch_end", lambda: None)()
+            if hasattr(self.source, "on_epoch_end"):
+                self.source.on_epoch_end()
             yield None
 
     def _one_pass(self) -> Iterator[Any]:
         if not isinstance(self.source, keras.utils.PyDataset):
             return iter(self.source)
         count = self.batches_in_all
-        order = itertools.count() if count is None else iter(range(count))
-        return _items(
-            self.source, iter(self._generator.permutation(count).tolist()) if count and self.shuffle else order
-        )
+        if count is None:
+            return _fetch_batches(self.source, itertools.count())
+        order = self._generator.permutation(count).tolist() if self.shuffle else range(count)
+        return _fetch_batches(self.source, iter(order))
 
     def _checked(self, element: Any) -> Examples:
         parts = element if isinstance(element, tuple) or _is_pair_in_a_list(element) else (element,)
@@ -121,20 +129,33 @@ class Pipeline:
         return Examples(ImageBatch(pixels, features), as_labels(without_one_hot(labels, heads), heads, len(images)))
 
 
-def _is_pair_in_a_list(element: Any) -> bool:
+def _is_pair_in_a_list(element: object) -> bool:
     # Keras takes [images, labels] for a tuple. A list of images has parts of one rank.
     return isinstance(element, list) and len(element) in (2, 3) and np.ndim(element[0]) > np.ndim(element[1]) + 1
 
 
-def _items(source: keras.utils.PyDataset, order: Iterator[int]) -> Iterator[Any]:
-    at_once = source.max_queue_size if source.workers > 1 else 1
-    with concurrent.futures.ThreadPoolExecutor(max(source.workers, 1)) as threads:
-        fetch: Callable[..., Iterator[Any]] = functools.partial(threads.map if at_once > 1 else map, source.__getitem__)
-        while indices := list(itertools.islice(order, at_once)):
-            yield from fetch(indices)
+def _cardinality(source: object) -> int:
+    """The number of batches, or TensorFlow's mark for an unknown or an infinite one."""
+    if isinstance(source, tf.data.Dataset):
+        return int(source.cardinality())
+    if isinstance(source, keras.utils.PyDataset):
+        return tf.data.INFINITE_CARDINALITY if source.num_batches is None else source.num_batches
+    return tf.data.UNKNOWN_CARDINALITY
 
 
-def refuse_sample_weight(weights: Any) -> None:
+def _fetch_batches(source: keras.utils.PyDataset, order: Iterator[int]) -> Iterator[Any]:
+    if source.workers <= 1 or source.max_queue_size == 1:
+        yield from map(source.__getitem__, order)
+        return
+    with concurrent.futures.ThreadPoolExecutor(source.workers) as threads:
+        while True:
+            indices = list(itertools.islice(order, source.max_queue_size))
+            if not indices:
+                return
+            yield from threads.map(source.__getitem__, indices)
+
+
+def refuse_sample_weight(weights: object) -> None:
     if weights is not None:
         raise InputError(
             "sample_weight is not supported: the KL terms belong to a whole batch, not to one image. "

@@ -40,22 +40,36 @@ def _name_entries(file: Path, model: Callable[[], IVVAE]) -> None:
             entries = dict(archive)
     except Exception:  # Training says so, and takes the checkpoint before.
         return
-    numbered = [key for key in entries if key.rpartition("/")[2].isdecimal() and key.count("/") == 1]
-    if not numbered:
+    numbered_by_group: dict[str, dict[str, np.ndarray]] = {}
+    for key in list(entries):
+        group, _, name = key.partition("/")
+        if name.isdecimal():
+            numbered_by_group.setdefault(group, {})[name] = entries.pop(key)
+    if not numbered_by_group:
         return
-    for group in {key.partition("/")[0] for key in numbered}:
-        stored = {key: entries.pop(key) for key in numbered if key.startswith(f"{group}/")}
-        entries |= {f"{group}/{name}": values for name, values in _named(stored, model()).items()}
+    for group, numbered in numbered_by_group.items():
+        for name, values in _named(numbered, model()).items():
+            entries[f"{group}/{name}"] = values
     with files.replacing(file) as partial:
         np.savez(partial, **entries)
 
 
 def _named(stored: Mapping[str, np.ndarray], model: IVVAE) -> dict[str, np.ndarray]:
-    *values, sums, counts, broken_at = (stored[key] for key in sorted(stored))
-    settings, logs = model.settings, [head_key("error", head) for head in model.latents.heads]
-    logs += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *_FORMAT_1_TERMS]
-    logs += ["pseudo_label", "confident"] * bool(settings.pseudo_label_weight and settings.augmentation)
-    logs += ["class_in_style"] * bool(settings.leakage_weight) + ["gradient_norm"]
+    """Format 1 stored the weights and the optimizer's variables in order, and then the three of the running means."""
+    *values, sums, counts, broken_at = [stored[key] for key in sorted(stored)]
     names = [name for name in state.read(model) if name.startswith(("encoder/", "decoder/", "optimizer/"))]
-    rows = zip(logs, np.stack([sums, counts, broken_at], 1), strict=True)
-    return dict(zip(names, values, strict=True)) | {f"logs/{name}": row for name, row in rows}
+    named = dict(zip(names, values, strict=True))
+    log_rows = np.stack([sums, counts, broken_at], 1)
+    for name, row in zip(_format_1_log_names(model), log_rows, strict=True):
+        named[f"logs/{name}"] = row
+    return named
+
+
+def _format_1_log_names(model: IVVAE) -> list[str]:
+    names = [head_key("error", head) for head in model.latents.heads]
+    names += ["unlabelled_loss", "labelled_loss", "classification", "reconstruction", *_FORMAT_1_TERMS]
+    if model.settings.pseudo_label_weight and model.settings.augmentation:
+        names += ["pseudo_label", "confident"]
+    if model.settings.leakage_weight:
+        names.append("class_in_style")
+    return [*names, "gradient_norm"]

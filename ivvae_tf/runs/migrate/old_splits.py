@@ -26,14 +26,17 @@ def format_1_split(table: ImageTable, holdout: float) -> tuple[np.ndarray, np.nd
         share = min(holdout, 5000 / max(len(candidates), 1))
         for class_id in np.unique(labels[candidates, 0]):
             rows = candidates[labels[candidates, 0] == class_id]
-            parts[rows[: min(round(share * len(rows)), len(rows) - 1)]] = TEST
-    reserved = parts == TEST
+            test_count = min(round(share * len(rows)), len(rows) - 1)
+            parts[rows[:test_count]] = TEST
+    held_out = parts == TEST
     for part in (TEST, VALIDATION):
         if not (parts == part).any():
             spare = order[(parts == TRAIN)[order]]
             unlabelled = spare[~is_labelled[spare]]
-            parts[(unlabelled if len(unlabelled) else spare)[: min(max(len(spare) // 20, 1), 500)]] = part
-    return parts, reserved
+            candidates = unlabelled if len(unlabelled) else spare
+            count = min(max(len(spare) // 20, 1), 500)
+            parts[candidates[:count]] = part
+    return parts, held_out
 
 
 def format_2_split(table: ImageTable, holdout: float) -> tuple[np.ndarray, np.ndarray]:
@@ -42,23 +45,33 @@ def format_2_split(table: ImageTable, holdout: float) -> tuple[np.ndarray, np.nd
     draws = _draws(table)
     is_labelled = labels.max(1) >= 0
     parts = table.split.copy()
-    reserved = parts == TEST
+    held_out = parts == TEST
     is_training = parts == TRAIN
-    highest = [draws[is_training & (ids == own)].max() for ids in labels.T for own in set(ids[is_training]) - {-1}]
-    is_needed = is_training & np.isin(draws, highest)
-    if not (reserved & is_labelled).any():
-        reserved |= is_training & (draws < holdout)
+    # Each class's image with the highest draw stays in training.
+    highest_draws = []
+    for class_ids in labels.T:
+        for class_id in set(class_ids[is_training]) - {-1}:
+            highest_draws.append(draws[is_training & (class_ids == class_id)].max())
+    is_needed = is_training & np.isin(draws, highest_draws)
+    if not (held_out & is_labelled).any():
+        held_out |= is_training & (draws < holdout)
     if is_labelled.any():
-        parts[reserved] = np.where(is_labelled & ~is_needed, TEST, TRAIN)[reserved]
+        parts[held_out] = np.where(is_labelled & ~is_needed, TEST, TRAIN)[held_out]
     for part, start in ((TEST, 0), (VALIDATION, max(holdout, 0.05))):
         is_spare = parts == TRAIN
         if not (parts == part).any() and is_spare.any():
-            rows = np.flatnonzero(next(filter(np.any, (is_spare & ~is_labelled, is_spare & ~is_needed, is_spare))))
+            is_candidate = is_spare & ~is_labelled
+            if not is_candidate.any():
+                is_candidate = is_spare & ~is_needed
+            if not is_candidate.any():
+                is_candidate = is_spare
+            rows = np.flatnonzero(is_candidate)
             distances = (draws[rows] - start) % 1
             order = np.argsort(distances, kind="stable")
             nearest = order[distances[order] <= max(0.05, distances.min())]
-            parts[rows[nearest[: min(500, max(is_spare.sum() // 2, 1))]]] = part
-    return parts, reserved
+            count = min(500, max(is_spare.sum() // 2, 1))
+            parts[rows[nearest[:count]]] = part
+    return parts, held_out
 
 
 def _draws(table: ImageTable) -> np.ndarray:
