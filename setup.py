@@ -2,6 +2,8 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+ONNX = ["onnx>=1.19,<2", "onnxruntime>=1.22,<2", "tf2onnx>=1.17,<1.18"]
+
 setup(
     name="ivvae-tf",
     version="0.3.0",
@@ -57,7 +59,9 @@ setup(
     extras_require={
         # TensorFlow has CUDA builds for Linux on x86-64 alone. Release 2.21.0 cannot find its own cuSOLVER.
         "gpu": ["tensorflow[and-cuda]>=2.22.1,<2.23; sys_platform == 'linux' and platform_machine == 'x86_64'"],
+        "onnx": ONNX,
         "test": [
+            *ONNX,
             "pytest>=9",
             "pytest-xdist>=3.8",
             "hypothesis>=6.177",

@@ -121,3 +121,16 @@ def test_the_converter_takes_a_saved_models_default_signature(finished_run):
     expected = Run.open(finished_run).predict(images)
     assert [name.decode() for name in found["class_name"]] == list(expected["class"])
     np.testing.assert_allclose(found["novelty"], expected["novelty"], rtol=1e-3)
+
+
+def test_int8_is_smaller_and_close(tmp_path, toy):
+    images, labels, _ = toy
+    layers = [keras.layers.Flatten(), keras.layers.Dense(512, activation="relu"), keras.layers.Dense(256)]
+    model = new_model(encoder=keras.Sequential([keras.Input((8, 8, 1)), *layers]), classification_weight=30)
+    model.fit(images, labels, batch_size=48, epochs=2, verbose=0)
+    file = tmp_path / "model.tflite"
+    model.export(file, format="litert", int8=True)
+    assert file.stat().st_size < 2 * model.encoder.count_params()
+    found = answers(file, images[:30, :, :, None])["output_0"]
+    np.testing.assert_allclose(found, model.predict(images[:30]), atol=0.02)
+    assert found.std(0).min() > 0.1

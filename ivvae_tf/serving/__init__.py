@@ -1,7 +1,5 @@
-"""Exports a model for TF Serving or LiteRT."""
+"""Exports a model for TF Serving, ONNX Runtime or LiteRT. Importing this package does not load TensorFlow."""
 
-from ivvae_tf.serving import litert, saved_model
+from ivvae_tf.serving.formats import FILE_FORMATS, FORMATS, SAVED_MODEL, check_format, export
 
-__all__ = ["FORMATS"]
-
-FORMATS = {"tf_saved_model": saved_model.export, "litert": litert.export}
+__all__ = ["FILE_FORMATS", "FORMATS", "SAVED_MODEL", "check_format", "export"]

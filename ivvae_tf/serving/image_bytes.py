@@ -11,6 +11,7 @@ from ivvae_tf.data.images.pixel_ranges import Depth, PixelRange
 from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.serving import image_formats
 from ivvae_tf.serving.pillow_resize import resized
+from ivvae_tf.serving.servable import Servable
 from ivvae_tf.serving.validation import fault_where, first_fault
 
 # A JPEG is decoded at a fraction of its size, so it has the higher limit that training has.
@@ -33,6 +34,13 @@ def highest_band(pixel_range: Sequence[float] | None) -> int:
 def draft_side(image_shape: Sequence[int]) -> int:
     """For a model of that shape, a large JPEG is decoded at a fraction of its size with sides of at least this."""
     return image_files.MODEL_MARGIN * max(image_shape)
+
+
+def classifier_draft_side(model: Servable) -> int:
+    """The same for a client that decodes a file once, for whichever network classifies it."""
+    if model.extractor is None:
+        return draft_side(model.image_shape)
+    return model.extractor.largest_backbone.detailed_side
 
 
 def read_files(

@@ -34,7 +34,7 @@ def export(model: Servable, path: str | Path) -> None:
 
 
 def save(model: Servable, folder: Path, signatures: Mapping[str, Signature], *, inlined: bool = False) -> None:
-    """Writes the graph and the weights. With `inlined`, no part stays a function of its own, as LiteRT needs."""
+    """Writes the graph and the weights. With `inlined`, no part stays a function of its own, as converters need."""
     functions = {name: signature.function for name, signature in signatures.items()}
     for function in functions.values():
         _check_operations(function.graph)

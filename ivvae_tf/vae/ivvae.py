@@ -368,14 +368,19 @@ class IVVAE(Autoencoder):
 
     # Files.
 
-    def export(self, filepath: str | Path, format: str = "tf_saved_model", **kwargs: Any) -> None:
-        """Writes a float32 SavedModel with the serving signatures, or with "litert" the classifier's `.tflite` file.
+    def export(self, filepath: str | Path, format: str = "tf_saved_model", int8: bool = False, **kwargs: Any) -> None:
+        """Writes a float32 SavedModel with the serving signatures, or with "onnx" or "litert" one file.
 
-        Any other format, and LiteRT with arguments for its converter, are left to Keras, which exports the classifier.
+        With `int8`, that file's weights take a quarter of the space. Any other format, and those two with arguments
+        for Keras's converters, are left to Keras, which exports the classifier.
         """
+        has_converter_arguments = format in serving.FILE_FORMATS and kwargs.keys() - {"verbose"}
+        is_left_to_keras = format not in serving.FORMATS or has_converter_arguments
+        if int8 and is_left_to_keras:
+            raise InputError(f"int8 needs the format {' or '.join(serving.FILE_FORMATS)}, and no other arguments.")
         with in_float32(self):
-            if format in serving.FORMATS and not (format == "litert" and kwargs.keys() - {"verbose"}):
-                return serving.FORMATS[format](self, filepath)
+            if not is_left_to_keras:
+                return serving.export(self, filepath, format, int8)
             self(tf.zeros((1, *self.image_shape)))  # Keras exports only a model that has been called.
             return super().export(filepath, format, **kwargs)
 
