@@ -12,21 +12,23 @@ import time
 from pathlib import Path
 
 from ivvae_tf.core.lazy import tf  # The package must be what loads it, to choose the commands' kernels.
-from ivvae_tf.runs import planning
+from ivvae_tf.runs.planning import plan_run
+from ivvae_tf.runs.preparation import resolve_run
 from ivvae_tf.runs.request import Request
 from ivvae_tf.shell import startup
+from ivvae_tf.training.building import build_model
+from ivvae_tf.training.run_batches import training_batches, validation_batches
 
 
 def main(torch_python: str, dataset: str, precision: str, steps: int, rounds: int) -> None:
     startup.tune_environment()
-    experiment = planning.experiment(Request.from_arguments(dataset, recipe="paper"))
-    config, training = experiment.config, experiment.training_batches()
-    validation = experiment.validation_batches()
+    request = Request.from_arguments(dataset, recipe="paper", precision=precision)
+    config, table = resolve_run(request, plan_run(request, None))
+    training = training_batches(table, config)
+    validation = validation_batches(table, config)
     jit_compile = bool(tf.config.get_visible_devices("GPU"))
-    train_step = tf.function(experiment.new_model(precision).train_step, jit_compile=jit_compile, autograph=False)
-    test_step = tf.function(
-        experiment.new_model(precision).test_step, [validation.dataset.element_spec], autograph=False
-    )
+    train_step = tf.function(build_model(config, table).train_step, jit_compile=jit_compile, autograph=False)
+    test_step = tf.function(build_model(config, table).test_step, [validation.dataset.element_spec], autograph=False)
     stream = iter(training.dataset)
 
     def ours() -> float:

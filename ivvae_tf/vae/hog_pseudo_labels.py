@@ -63,7 +63,7 @@ def _sample(labels: np.ndarray) -> np.ndarray:
 
 
 def _parts(rows: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE))
+    return [rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE)]
 
 
 def _is_worth_guessing(labels: np.ndarray) -> bool:
@@ -84,6 +84,10 @@ def _hog_components(images: ImageBatch, rows: np.ndarray) -> np.ndarray:
             # Filled up, so that one shape compiles once.
             yield histograms(images[np.resize(part, _AT_ONCE)].pixels).numpy()[: len(part)]
 
-    sample = np.random.default_rng(0).permutation(rows)[:_IMAGES_FOR_AXES]
-    mean, axes = principal_axes(np.concatenate(list(in_parts(sample))), _COMPONENTS)
-    return np.concatenate([(part - mean) @ axes for part in in_parts(rows)])
+    order = np.random.default_rng(0).permutation(len(rows))
+    sample = np.concatenate(list(in_parts(rows[order[:_IMAGES_FOR_AXES]])))
+    mean, axes = principal_axes(sample, _COMPONENTS)
+    components = [(sample - mean) @ axes]
+    for part in in_parts(rows[order[_IMAGES_FOR_AXES:]]):
+        components.append((part - mean) @ axes)
+    return np.concatenate(components)[np.argsort(order)]
