@@ -1,4 +1,4 @@
-"""Writes the class, the confidence, the novelty and the style of image files to a CSV, or lists those to label next.
+"""Writes the class, the confidence, needs_review and the style of image files to a CSV, or lists those to label next.
 
 python -m ivvae_tf.predict --workdir=runs/photos --images=new_photos --output=predictions.csv
 python -m ivvae_tf.predict --workdir=runs/photos --images=photos --output=next.csv --suggest=100
@@ -14,6 +14,7 @@ cli.define_run(FLAGS)
 flags.DEFINE_string("images", None, "An image file, or a folder of them.", FLAGS, required=True)
 flags.DEFINE_string("output", None, "The CSV file to write.", FLAGS, required=True)
 flags.DEFINE_string("site", None, "Where all the images were taken. Default: inferred from each image.", FLAGS)
+cli.define_min_recall(FLAGS)
 flags.DEFINE_integer(
     "suggest",
     None,
@@ -38,7 +39,9 @@ def main() -> None:
         suggestions.write(table, output)
         count = len(table)
     else:
-        count = files.write_in_parts(output, run.predict_in_parts(FLAGS.images, FLAGS.site))
+        count = files.write_in_parts(
+            output, run.predict_in_parts(FLAGS.images, FLAGS.site, min_recall=FLAGS.min_recall)
+        )
     print(f"Wrote {count:,} rows to {output}.")
 
 

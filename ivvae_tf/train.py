@@ -46,6 +46,10 @@ flags.DEFINE_string(
     "factor_vae, dip_vae_i, dip_vae_ii, or your own as module:Class.",
     FLAGS,
 )
+flags.DEFINE_bool("classifier_only", None, "Fit only the classifier, in seconds: no decoder and no drawings.", FLAGS)
+flags.DEFINE_integer("folds", None, "Also cross-validate the classifier, in so many folds by group.", flag_values=FLAGS)
+cli.define_min_recall(FLAGS, "Default: 0.9.")
+flags.DEFINE_list("class_weight", None, "What missing a class costs, such as crack=5,blowhole=5.", flag_values=FLAGS)
 flags.DEFINE_integer("labels_per_class", None, "Labels of each class; 0 is unsupervised.", flag_values=FLAGS)
 flags.DEFINE_integer("epochs", None, "Passes over the training images.", flag_values=FLAGS)
 flags.DEFINE_integer("seed", None, "Of the labelled subset, the weights and the noise.", flag_values=FLAGS)
@@ -61,13 +65,17 @@ flags.DEFINE_multi_string("set", [], "Any setting as key=value, such as model.st
 
 
 def main() -> None:
+    from ivvae_tf.config.sources import parse_class_weights
     from ivvae_tf.data import Dataset, loading
     from ivvae_tf.runs.planning import plan_run
     from ivvae_tf.runs.request import Request
     from ivvae_tf.training.devices import STRATEGIES, Devices
 
     check_choice("strategy", FLAGS.strategy, STRATEGIES)
-    request = Request.from_arguments(**cli.given(FLAGS, *set(FLAGS) - {"workdir", "strategy", "dry_run"}))
+    arguments = cli.given(FLAGS, *set(FLAGS) - {"workdir", "strategy", "dry_run"})
+    if "class_weight" in arguments:
+        arguments["class_weight"] = parse_class_weights(arguments["class_weight"])
+    request = Request.from_arguments(**arguments)
     # Mistakes in the data show before TensorFlow loads, unless it is what reads them.
     plan = None
     if not loading.needs_tensorflow(request.config.dataset, request.config.data.data_dir):

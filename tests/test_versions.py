@@ -39,7 +39,7 @@ SETTINGS = [flag.removeprefix("--set=") for flag in FLAGS[2:]]
 def train(*flags):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ivvae_tf.runs.results.report_figures.draw_figures", lambda *_: [])
-        patch.setattr("ivvae_tf.runs.train.export_whole", lambda _, version: version.mkdir(parents=True))
+        patch.setattr("ivvae_tf.IVVAE.export", lambda _, folder: folder.mkdir())
         command("train", *FLAGS, *flags)
 
 

@@ -9,8 +9,13 @@ from ivvae_tf.analysis.acquisition import acquire
 from ivvae_tf.analysis.label_errors import Doubts, find_label_errors
 from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.core.predictions import DECIMALS
+from ivvae_tf.data.images import storage
 from ivvae_tf.data.table import ImageTable, table_paths
+from ivvae_tf.features.pixel_features import pixel_features
 from ivvae_tf.probe.probe import Probe
+from ivvae_tf.probe.space import FeatureSpace
+
+_UNLABELLED_SAMPLE = 2000
 
 
 def audit_probe(table: ImageTable) -> Probe:
@@ -20,7 +25,15 @@ def audit_probe(table: ImageTable) -> Probe:
 
 def label_errors(table: ImageTable, probe: Probe, head: int, count: int) -> Doubts:
     """The labels of one head that are likeliest to be wrong."""
-    return find_label_errors(probe.space, table.user_labels[:, head], count, table.held_out)
+    labels = table.user_labels[:, head]
+    if table.features is not None:
+        return find_label_errors(probe.space, labels, count, table.held_out, table.fold_groups)
+    # The model's own code has memorised the labels, wrong ones too, so they are judged on label-free features.
+    unlabelled = np.random.default_rng(0).permutation(np.flatnonzero(labels < 0))[:_UNLABELLED_SAMPLE]
+    rows = np.union1d(np.flatnonzero(labels >= 0), unlabelled)
+    space = FeatureSpace.build(pixel_features(storage.take(table.images, rows)))
+    errors = find_label_errors(space, labels[rows], count, table.held_out[rows], table.fold_groups[rows])
+    return errors._replace(rows=rows[errors.rows])
 
 
 def rows_to_label(table: ImageTable, probe: Probe, count: int, among: np.ndarray | bool = True) -> np.ndarray:
@@ -50,7 +63,9 @@ def audit_frame(table: ImageTable, probe: Probe, latents: Latents) -> pd.DataFra
         columns[head_key("confidence", head)] = predicted.confidence[:, index].astype(float)
         columns[head_key("doubt", head)] = doubt
     columns["novelty"] = predicted.novelty.astype(float)
+    columns["needs_review"] = predicted.needs_review
     columns["copy_group"] = np.nan if table.duplicates is None else table.duplicates
+    columns["group"] = table.fold_groups
     columns["far_from_labels"] = far_from_labels(table, probe)
     if table.sites is not None and table.info.site_names:
         inferred = np.array(table.info.site_names, object)[predicted.sites]

@@ -40,19 +40,24 @@ def doubts(features: Any, labels: Any, classes: int, count: int) -> Doubts:
 
 
 def find_label_errors(
-    space: FeatureSpace, labels: np.ndarray, count: int, held_out: np.ndarray | bool = False
+    space: FeatureSpace,
+    labels: np.ndarray,
+    count: int,
+    held_out: np.ndarray | bool = False,
+    groups: np.ndarray | None = None,
 ) -> Doubts:
     """As `doubts`, in a probe's feature space.
 
     The labels that are `held_out` [N] for testing neither judge nor are judged. To correct only those that the
-    features dispute would flatter the error.
+    features dispute would flatter the error. Nor does a label vouch for a related image, which shares its number
+    in `groups` [N].
     """
     labels = np.where(held_out, -1, labels)
     if not can_learn(labels):
         return Doubts(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
     rows = np.flatnonzero(labels >= 0)
     seen, among_seen = np.unique(labels[rows], return_inverse=True)
-    scores = leave_one_out_scores(space, rows, among_seen)
+    scores = leave_one_out_scores(space, rows, among_seen, None if groups is None else groups[rows])
     positions = np.arange(len(rows))
     label_scores = scores[positions, among_seen]
     scores[positions, among_seen] = -np.inf

@@ -46,7 +46,7 @@ def choose_backbone(train: ImageTable, config: Config, asked: Mapping[str, Any])
         return _no_backbone(config)
     sample = _sample_originals(train)
     if name == "auto":
-        if not backbones.suits(sample):
+        if not config.model.classifier_only and not backbones.suits(sample):
             return _no_backbone(config)
         _refuse_settings_for_pixels(asked)
         name = backbones.DEFAULT
@@ -90,6 +90,11 @@ def _no_backbone(config: Config) -> Settings:
     if isinstance(config.model.views, dict):
         reason = f", {why_no_backbone(config)}" if config.model.backbone == "auto" else ""
         raise InputError(f"model.views is for a backbone, and there is none{reason}.")
+    if config.model.classifier_only:
+        raise InputError(
+            "--classifier_only fits a linear probe, which needs a backbone. Without one the classifier learns together "
+            f"with the decoder. Add --backbone={backbones.DEFAULT}, or leave --classifier_only out."
+        )
     return {"backbone": "none"}
 
 

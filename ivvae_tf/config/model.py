@@ -23,6 +23,10 @@ class ModelSettings(LossSettings):
     placement: bool = setting(
         False, "The first three style dimensions move the drawn image right and down, and enlarge it."
     )
+    classifier_only: bool = setting(
+        False,
+        "A run fits only the linear probe: it trains no decoder, draws nothing, and exports no drawing signature.",
+    )
     class_gain: float = setting(
         1.0, "Multiplies the class vectors that the decoder is given, so that it learns to use them first.", gt=0
     )

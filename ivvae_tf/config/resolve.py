@@ -32,6 +32,9 @@ def resolve(settings: Mapping[str, Any], table: ImageTable | None = None) -> Con
     if not settings.get("dataset"):
         raise InputError("No dataset was given. Try --dataset=mnist_sample, which needs no download.")
     check_tables(settings)
+    if flatten(settings).get("model.classifier_only") is True:
+        # The warm start gives this decoder for nothing, and the model stays a whole IV-VAE.
+        settings = combine([{"model": {"decoder": "components"}}, settings])
     preset = _load_preset(settings)
     config = _parse(preset, settings)
 

@@ -9,6 +9,7 @@ from ivvae_tf import presets
 from ivvae_tf.config.model import ModelSettings
 from ivvae_tf.config.training import TrainingSettings
 from ivvae_tf.core import plugins
+from ivvae_tf.core.decision import DEFAULT_MIN_RECALL
 from ivvae_tf.core.settings import Table, setting
 from ivvae_tf.data.options import DataOptions, Reading
 
@@ -75,6 +76,19 @@ class EvaluationSettings(Table):
     )
     labels_only: bool = setting(False, "Also train the encoder on the labels alone, for comparison.")
     calibrate: bool = setting(False, "Fit the confidence to labels that training has not seen.")
+    folds: int | None = setting(None, "Also cross-validate the classifier, in so many folds by group.", ge=2, le=100)
+
+
+class DecisionSettings(Table):
+    min_recall: float = setting(
+        DEFAULT_MIN_RECALL,
+        "At least this share of each class's new images get their class or `needs_review`. 0 asks only about novelty.",
+        ge=0,
+        lt=1,
+    )
+    class_weight: dict[str, Any] = setting(
+        {}, "By class, what missing it costs. It multiplies that class's odds. With several heads, a table for each."
+    )
 
 
 class Config(Table):
@@ -91,6 +105,7 @@ class Config(Table):
     objective: dict[str, Any] = setting({"name": "iv_vae"}, "The objective's `name` and weights.")
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    decision: DecisionSettings = DecisionSettings()
 
     @property
     def own_code(self) -> list[str]:

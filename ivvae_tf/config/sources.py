@@ -27,6 +27,10 @@ _FLAG_KEYS = (
     *(f"data.{name}" for name in DataOptions.model_fields if name != "classes"),
     "data.labels_per_class",
     "model.backbone",
+    "model.classifier_only",
+    "evaluation.folds",
+    "decision.min_recall",
+    "decision.class_weight",
     "training.epochs",
     "training.precision",
 )
@@ -58,6 +62,18 @@ def parse_assignment(text: str) -> Settings:
         return nested(key, tomllib.loads(f"value = {value}")["value"])
     except tomllib.TOMLDecodeError:
         return nested(key, value)
+
+
+def parse_class_weights(entries: Iterable[str]) -> dict[str, float]:
+    """From the entries of `--class_weight`, such as "crack=5"."""
+    weights = {}
+    for entry in entries:
+        name, _, weight = entry.rpartition("=")
+        try:
+            weights[name.strip()] = float(weight)
+        except ValueError:
+            raise InputError(f"--class_weight takes entries such as crack=5; received {entry!r}.") from None
+    return weights
 
 
 def from_keywords(keywords: Mapping[str, Any]) -> Settings:
@@ -113,6 +129,8 @@ def _plain_value(key: str, value: Any) -> Any:
         return value.get_config()
     if inspect.isclass(value) or inspect.isfunction(value):
         return plugins.name_of(value)
+    if isinstance(value, Mapping):
+        return {str(name): _plain_value(key, item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain_value(key, item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.latents import Latents, head_key
 
 # Of the numbers in tables.
@@ -35,6 +36,7 @@ class Predictions:
 
     Attributes:
         calibration: each head's temperature.
+        decision: the model's rule for the classes and for `needs_review`.
         logits: each head's, before calibration; [N, C].
         style_mean: [N, J].
         style_stddev: [N, J].
@@ -44,6 +46,7 @@ class Predictions:
     """
 
     calibration: Sequence[float]
+    decision: Decision
     logits: Sequence[np.ndarray]
     style_mean: np.ndarray
     style_stddev: np.ndarray
@@ -67,15 +70,27 @@ class Predictions:
         return dataclasses.replace(self, logits=[head[rows] for head in self.logits], **columns)
 
     @functools.cached_property
+    def calibrated_logits(self) -> list[np.ndarray]:
+        """Each head's, with the decision's offsets; [N, C]."""
+        calibrated = []
+        for head, logits in enumerate(self.logits):
+            calibrated.append(logits / self.calibration[head] + self.decision.head_offsets(head, logits.shape[1]))
+        return calibrated
+
+    @functools.cached_property
+    def needs_review(self) -> np.ndarray:
+        """Whether a person should look at the image, bool [N]."""
+        return self.decision.needs_review(self.calibrated_logits, self.novelty)
+
+    @functools.cached_property
     def probs(self) -> list[np.ndarray]:
         """Each head's calibrated probabilities, [N, C]."""
-        heads = zip(self.logits, self.calibration, strict=True)
-        return [special.softmax(logits / temperature, 1) for logits, temperature in heads]
+        return [special.softmax(logits, 1) for logits in self.calibrated_logits]
 
     @functools.cached_property
     def classes(self) -> np.ndarray:
         """The likeliest class ids, [N, heads]."""
-        return np.stack([logits.argmax(1) for logits in self.logits], 1)
+        return np.stack([logits.argmax(1) for logits in self.calibrated_logits], 1)
 
     @functools.cached_property
     def confidence(self) -> np.ndarray:
@@ -89,7 +104,7 @@ class Predictions:
         return Code(latents.by_head(self.probs), mean, stddev)
 
     def to_frame(self, latents: Latents, paths: Iterable[Any], site_names: Sequence[str] = ()) -> pd.DataFrame:
-        """`path`, `class`, `confidence`, `novelty`, the style, and each class's probability as `p_CLASS`.
+        """`path`, `class`, `confidence`, `novelty`, the style, the probabilities as `p_CLASS`, and `needs_review`.
 
         Each of several heads has its own `class_HEAD`, `confidence_HEAD` and `p_HEAD_CLASS`. With `site_names`, the
         last column is the `site`.
@@ -105,7 +120,7 @@ class Predictions:
         values = np.hstack([self.novelty[:, None], self.style_mean, *self.probs], dtype=float)
         numbers = pd.DataFrame(values.round(DECIMALS, out=values), columns=names, copy=False)
 
-        last = pd.DataFrame()
+        last = pd.DataFrame({"needs_review": self.needs_review})
         if site_names:
             last["site"] = np.array(site_names, object)[self.sites]
         return pd.concat([first, numbers, last], axis=1)

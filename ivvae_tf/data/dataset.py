@@ -37,6 +37,7 @@ class Split:
         digests: of each image's file or original pixels, uint8 [N, 16].
         copies: for a user's own images, a number that near-duplicates of one image share, [N].
         sites: the name of the place where each image was taken, or ""; [N].
+        groups: for a user's own images, a number that related images share, such as the shots of one object; [N].
     """
 
     images: storage.Images
@@ -48,6 +49,7 @@ class Split:
     digests: np.ndarray | None = None
     copies: np.ndarray | None = None
     sites: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
     def from_table(cls, table: ImageTable) -> Self:
@@ -61,6 +63,7 @@ class Split:
             digests=table.file_digests,
             copies=table.duplicates,
             sites=table.sites,
+            groups=table.groups,
         )
 
     def names(self, split_name: str) -> list[str]:
@@ -164,6 +167,7 @@ class Dataset:
             file_digests=_joined([split.digests for split in splits]),
             duplicates=_joined([split.copies for split in splits]),
             sites=_joined([split.sites for split in splits]),
+            groups=_joined([split.groups for split in splits]),
         )
         return table.sorted_by_split()
 

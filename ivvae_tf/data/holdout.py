@@ -5,20 +5,17 @@ import numpy as np
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import checks, class_names, splits
 from ivvae_tf.data.findings import Findings, counted, some
+from ivvae_tf.data.grouping import find_groups
 from ivvae_tf.data.images import image_files
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.related import duplicates as near_duplicates
 from ivvae_tf.data.split_names import NAMES, TEST, TRAIN, VALIDATION
 from ivvae_tf.data.table import ImageTable
+from ivvae_tf.data.tables.page_table import is_edited_by_page
+from ivvae_tf.data.tables.table_files import PAGE_NAME
 
-
-def find_duplicates(table: ImageTable) -> ImageTable:
-    """With the `duplicates` column filled in."""
-    if table.thumbnails is None or table.duplicates is not None:
-        return table
-    _, numbers = np.unique(near_duplicates.find_duplicates(table.thumbnails), return_inverse=True)
-    return table.replace(duplicates=numbers)
+# Look-alikes are sometimes taken for related images, so a few say nothing.
+_MAX_RELATED_SHARE = 0.15
 
 
 def assign_splits(table: ImageTable, options: Options, earlier_sides: np.ndarray | None = None) -> ImageTable:
@@ -55,22 +52,34 @@ def _hold_out(given: ImageTable, options: Options, earlier_sides: np.ndarray | N
     if not options.allow_unlabelled:
         checks.check_labels(given.factors, given.split, given.info.value_names, options, findings)
 
-    given = find_duplicates(given)
+    given = find_groups(given, options)
+    findings.notices += [notice for notice in given.info.findings.notices if notice not in findings.notices]
     assert given.duplicates is not None
-    if earlier_sides is None:
-        earlier_sides = np.full(len(given), splits.Side.UNKNOWN)
-    groups = {} if given.group_names is None else {row: name for row, name in enumerate(given.group_names) if name}
-    division = splits.divide(
-        given.split, given.labels, given.digests, given.duplicates, groups, options.holdout, earlier_sides
+    inputs = splits.SplitInputs(
+        given=given.split,
+        # A redrawing's label must not draw its group into the test split.
+        labels=np.where(given.is_real[:, None], given.labels, UNLABELLED),
+        duplicates=given.duplicates,
+        groups=given.fold_groups,
+        draws=splits.group_draws(given.fold_groups, given.digests, given.group_names),
+        sides=np.full(len(given), splits.Side.UNKNOWN) if earlier_sides is None else earlier_sides,
     )
-    factors = {head: np.where(division.unscored, UNLABELLED, ids) for head, ids in given.factors.items()}
-    table = given.replace(split=division.parts, held_out=division.reserved, factors=factors)
+    division = splits.divide(inputs, options.holdout, stratified=not _is_labelled_on_the_page(given, options))
+    is_unused = division.unscored | (~given.is_real & (division.held_out | (division.split != TRAIN)))
+    factors = {head: np.where(is_unused, UNLABELLED, ids) for head, ids in given.factors.items()}
+    table = given.replace(split=division.split, held_out=division.held_out, factors=factors)
 
     _note_duplicates(given, table, findings)
     _note_conflicts(given, findings)
     _note_holdout(given, table, division, options.holdout, findings)
     _note_groups(table, findings)
     return table.with_info(held_out=division.is_made, findings=findings)
+
+
+def _is_labelled_on_the_page(table: ImageTable, options: Options) -> bool:
+    """The page has told the user which labels are learnt from and which measure the error, so none may move."""
+    own_table = [table.info.folder / PAGE_NAME] if table.info.folder else []
+    return options.allow_unlabelled or any(map(is_edited_by_page, [*options.labels, *own_table]))
 
 
 def _of_head(table: ImageTable, head: str) -> str:
@@ -124,7 +133,7 @@ def _note_conflicts(given: ImageTable, findings: Findings) -> None:
 
 
 def _note_holdout(
-    given: ImageTable, table: ImageTable, division: splits.Sides, holdout: float, findings: Findings
+    given: ImageTable, table: ImageTable, division: splits.Division, holdout: float, findings: Findings
 ) -> None:
     is_labelled = table.is_labelled
     if not is_labelled.any():
@@ -136,7 +145,7 @@ def _note_holdout(
         )
     for head, class_ids in table.factors.items():
         on_training_side = class_ids[table.learnable]
-        is_borrowed = division.lent & (class_ids >= 0) & ~np.isin(class_ids, on_training_side)
+        is_borrowed = division.borrowed & (class_ids >= 0) & ~np.isin(class_ids, on_training_side)
         if is_borrowed.any():
             classes = [table.info.value_names[head][class_id] for class_id in np.unique(class_ids[is_borrowed])]
             findings.warnings.append(
@@ -144,12 +153,27 @@ def _note_holdout(
                 f"of a class{_of_head(table, head)} lie ({some(classes)}). They go back once the class has a label on "
                 "the training side."
             )
+    if not table.is_test.any():
+        findings.notices.append("No image is held out, so the scores of the drawings are of training images.")
     if holdout and not is_labelled[table.is_test].any():
         findings.warnings.append("No label lies on the held-out side, so no error is measured. Label more images.")
 
 
+def _note_related_test_images(table: ImageTable, findings: Findings) -> None:
+    """A test split that the user gives stays as it is, though it may show what training has seen."""
+    is_tested = table.is_test & table.is_labelled
+    is_related = is_tested & np.isin(table.fold_groups, table.fold_groups[table.is_labelled & (table.split == TRAIN)])
+    if is_related.sum() > _MAX_RELATED_SHARE * is_tested.sum():
+        findings.warnings.append(
+            f"Of {counted(is_tested.sum(), 'labelled test image')}, {is_related.sum():,} are related to a labelled "
+            f"training image: {some(table.names[is_related], 3)}. If they show the same object, that is data leakage, "
+            "and new objects will get more errors. For a split by group, pool the splits with --split_names=test=train."
+        )
+
+
 def _note_groups(table: ImageTable, findings: Findings) -> None:
     if table.group_names is None:
+        _note_related_test_images(table, findings)
         return
     is_labelled = table.is_labelled
     trained = set(table.group_names[is_labelled & (table.split == TRAIN)]) - {""}

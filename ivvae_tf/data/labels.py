@@ -83,6 +83,16 @@ def _class_ids(column: np.ndarray, head: ClassHead) -> np.ndarray:
     return column.astype(np.int32)
 
 
+def as_groups(groups: Any, count: int) -> np.ndarray:
+    """A number [N] that related images share, from names or numbers [N]. An image without one is a group by itself."""
+    if groups is None:
+        return np.arange(count)
+    if np.shape(groups) != (count,):
+        raise InputError(f"There are {count} images but groups of shape {np.shape(groups)}.")
+    numbers, _ = pd.factorize(np.asarray(groups, object))
+    return np.where(numbers >= 0, numbers, count + np.arange(count))
+
+
 def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
     """How many of the class ids [N] name each class, [C]."""
     return np.bincount(labels[labels >= 0], minlength=classes)

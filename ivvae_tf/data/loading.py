@@ -80,11 +80,11 @@ def records_of(dataset: Any, options: Options) -> Records:
     if folder := folder_of(dataset, options):
         return folders.records(folder, options)
     name = dataset if isinstance(dataset, str | Path) else "an array"
-    columns = options.split_column or options.group_column or options.site_column
+    columns = options.split_column or options.group_column or options.group_pattern or options.site_column
     if options.labels or columns or options.site_level or options.exclude or options.bands:
         raise InputError(
-            f"--labels and its columns, --site_level, --exclude and --bands go with a folder of image files, and "
-            f"{name} is not one."
+            f"--labels and its columns, --group_pattern, --site_level, --exclude and --bands go with a folder of image "
+            f"files, and {name} is not one."
         )
     if options.factors:
         raise InputError(

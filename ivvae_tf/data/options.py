@@ -25,6 +25,7 @@ class Reading(Table):
     sheet: str | None = setting(None, "The sheet of a workbook that has several.")
     split_column: str | None = setting(None, "The table's column that gives each row's split, if that is not clear.")
     group_column: str | None = setting(None, "A column, such as the patient, whose images are held out together.")
+    group_pattern: str | None = setting(None, "A regular expression that finds such a group in each file's name.")
     site_column: str | None = setting(None, "A column that says where each image was taken, such as the camera or lab.")
     site_level: int | None = setting(None, "The level of the folders that says so instead; 1 is the outermost.", ge=1)
     split_names: tuple[str, ...] = setting((), "The role of a folder, a table or a split cell, each as `extra=train`.")

@@ -26,6 +26,7 @@ from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.data.split_names import NAMES, TEST, TRAIN
 
 DIGEST_BYTES = 16
+_STAND_IN_IMAGES = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +82,8 @@ class ImageTable:
         file_digests: of each image's file or original pixels, uint8 [N, 16].
         thumbnails: small copies for comparing the images, uint8 [N, h, w, C].
         duplicates: a number that near-duplicates of one picture share, [N].
+        groups: a number that related images share: duplicates, shots of one object, or a group of the user's; [N].
+        redrawn: whether the image is a picture that this package drew; bool [N].
         group_names: the group that the user has put the image in, such as a patient, or ""; [N].
         sites: the name of the place where the image was taken, or ""; [N].
         drawn_labels: the labels that a label budget lets training see, [N, heads].
@@ -99,6 +102,8 @@ class ImageTable:
     file_digests: np.ndarray | None = None
     thumbnails: storage.Images | None = None
     duplicates: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    redrawn: np.ndarray | None = None
     group_names: np.ndarray | None = None
     sites: np.ndarray | None = None
     drawn_labels: np.ndarray | None = None
@@ -138,6 +143,16 @@ class ImageTable:
 
     def in_split(self, split: int) -> Self:
         return self.take(self.rows_of_split(split))
+
+    def evaluated(self, split: int) -> Self:
+        """That split or, if training could spare no image for it, a sample of training images without their labels."""
+        rows = self.rows_of_split(split)
+        if rows.start < rows.stop:
+            return self.take(rows)
+        train = self.in_split(TRAIN)
+        sample = train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:_STAND_IN_IMAGES]))
+        no_labels = {name: np.full_like(ids, UNLABELLED) for name, ids in sample.factors.items()}
+        return sample.replace(split=np.full(len(sample), split), factors=no_labels, drawn_labels=None)
 
     # Labels.
 
@@ -194,9 +209,14 @@ class ImageTable:
     @functools.cached_property
     def fold_groups(self) -> np.ndarray:
         """A number [N] that images share if they must share a fold."""
-        if self.duplicates is None:
-            return np.random.default_rng(0).permutation(len(self))
-        return self.duplicates
+        if self.groups is not None:
+            return self.groups
+        return np.arange(len(self)) if self.duplicates is None else self.duplicates
+
+    @property
+    def is_real(self) -> np.ndarray:
+        """Whether the image may be scored, which a redrawn one may not; bool [N]."""
+        return np.ones(len(self), bool) if self.redrawn is None else ~self.redrawn
 
     @functools.cached_property
     def site_ids(self) -> np.ndarray:

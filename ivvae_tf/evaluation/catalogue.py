@@ -57,6 +57,9 @@ class Score(NamedTuple):
 # fmt: off
 ERRORS = [
     Score("error", "Error", FINE_SHARE, "lower", "The share of images given the wrong class.", headline=True),
+    Score("balanced_error", "Balanced error", FINE_SHARE, "lower",
+          "The mean of the classes' errors, in which a rare class counts as much as a common one."),
+    Score("macro_f1", "Macro F1", RATIO, "higher", "The classes' mean F1, which joins precision and recall."),
     Score("majority_error", "Largest-class guess", FINE_SHARE, None,
           "The error of always answering with the commonest class."),
     Score("regression_error", "Linear-probe baseline", FINE_SHARE, None,

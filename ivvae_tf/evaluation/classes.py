@@ -1,115 +1,103 @@
-"""Scores the answers of one class head against the labels."""
+"""Scores the predictions of one class head against the labels. Every interval goes by group."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ivvae_tf import metrics
-from ivvae_tf.core.predictions import DECIMALS
-from ivvae_tf.metrics.calibration import FEWEST_LABELS
+from ivvae_tf.metrics.intervals import bootstrap_interval, share_interval
 
-_PRECISIONS = (0.95, 0.99)
-_MOST_PAIRS = 5
+_MAX_CONFUSED_PAIRS = 5
 
 
-def class_scores(labels: np.ndarray, probs: np.ndarray, match: bool) -> dict[str, Any]:
+def class_scores(
+    labels: np.ndarray, probs: np.ndarray, match: bool, groups: np.ndarray | None = None
+) -> dict[str, Any]:
     """The scores of one head, ready for JSON. Without any label there is only `predicted_counts`.
 
     Args:
         labels: class ids [N], with -1 for none.
         probs: calibrated probabilities [N, C].
         match: first match the model's classes to the labels, for a model trained without any.
+        groups: a number [N] that related images share.
     """
-    classes, predicted, known = probs.shape[1], probs.argmax(1), labels >= 0
+    class_count = probs.shape[1]
+    predicted = probs.argmax(1)
+    is_labelled = labels >= 0
     scores: dict[str, Any] = {}
-    if known.any():
+    if is_labelled.any():
         if match:
-            predicted = metrics.match_classes(labels, predicted, classes)[predicted]
-        counts = metrics.confusion(labels, predicted, classes)
-        scores = {
-            "error": metrics.error(labels, predicted),
-            "error_interval": list(metrics.error_interval(labels, predicted)),
-            "confusion": counts.tolist(),
-            **confusion_scores(counts),
-            "mean_confidence": float(probs.max(1)[known].mean()),
-        }
-    return scores | {"predicted_counts": np.bincount(predicted, minlength=classes).tolist()}
+            predicted = metrics.match_classes(labels, predicted, class_count)[predicted]
+        groups = np.arange(len(labels)) if groups is None else groups
+        scores = _labelled_scores(labels[is_labelled], predicted[is_labelled], groups[is_labelled], class_count)
+        scores["mean_confidence"] = float(probs.max(1)[is_labelled].mean())
+    return scores | {"predicted_counts": np.bincount(predicted, minlength=class_count).tolist()}
 
 
 def confusion_scores(counts: np.ndarray) -> dict[str, Any]:
     """What follows from counts [C, C] with a row for each true class. A share of no images is None."""
+    right = np.diag(counts)
 
-    def shares(totals: np.ndarray) -> list[float | None]:
-        return [float(right / total) if total else None for right, total in zip(np.diag(counts), totals, strict=True)]
+    def shares_of(totals: np.ndarray) -> list[float | None]:
+        return [float(count / total) if total else None for count, total in zip(right, totals, strict=True)]
 
-    mistakes = counts - np.diag(np.diag(counts))
-    worst = np.column_stack(np.unravel_index(np.argsort(-mistakes, None, kind="stable")[:_MOST_PAIRS], counts.shape))
+    mistakes = counts - np.diag(right)
+    pairs = []
+    for cell in np.argsort(-mistakes, None, kind="stable")[:_MAX_CONFUSED_PAIRS].tolist():
+        true, predicted = divmod(cell, len(counts))
+        if mistakes[true, predicted]:
+            pairs.append({"true": true, "predicted": predicted, "images": int(mistakes[true, predicted])})
     return {
+        "balanced_error": _balanced_error(right, counts.sum(1), counts.sum(0)),
+        "macro_f1": _macro_f1(right, counts.sum(1), counts.sum(0)),
         "majority_error": float((counts.sum() - counts.sum(1).max()) / counts.sum()),
-        "class_precision": shares(counts.sum(0)),
-        "class_recall": shares(counts.sum(1)),
-        "confused_pairs": [
-            {"true": true, "predicted": predicted, "images": int(mistakes[true, predicted])}
-            for true, predicted in worst.tolist()
-            if mistakes[true, predicted]
-        ],
+        "class_precision": shares_of(counts.sum(0)),
+        "class_recall": shares_of(counts.sum(1)),
+        "confused_pairs": pairs,
     }
 
 
-def confidence_needed(
-    labels: np.ndarray, probs: np.ndarray, other_labels: np.ndarray, other_probs: np.ndarray
-) -> list[dict[str, Any]]:
-    """For each precision, a threshold on the confidence that is chosen on other images and measured on these.
+def _labelled_scores(labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray, class_count: int) -> dict[str, Any]:
+    counts = metrics.confusion(labels, predicted, class_count)
+    is_right = labels == predicted
+    error_interval = share_interval(~is_right, groups)
 
-    Args:
-        labels: class ids [N] of the test images, with -1 for none.
-        probs: their calibrated probabilities [N, C].
-        other_labels: class ids [M] that are neither learnt from nor tested on, with -1 for none.
-        other_probs: theirs, [M, C].
+    def interval_of(score: Callable[[np.ndarray, np.ndarray, np.ndarray], float]) -> tuple[float, float]:
+        def of_weights(weights: np.ndarray) -> float:
+            right = np.bincount(labels, weights * is_right, class_count)
+            return score(right, np.bincount(labels, weights, class_count), np.bincount(predicted, weights, class_count))
 
-    Returns:
-        Each `target`; the `fewest` other labels that could show it; how many it was `chosen_on`; the threshold
-        `confidence`, or None; and the test `images` of the `labelled` ones that reach it. If any do, their
-        `precision` and its 95% `precision_interval` follow.
-    """
-    (confidence, is_right), others, found = _judged(labels, probs), _judged(other_labels, other_probs), []
-    for target in _PRECISIONS:
-        fewest = max(round(1 / (1 - target)), FEWEST_LABELS)
-        threshold = _threshold(*others, target) if len(others[0]) >= fewest else None
-        kept = is_right[confidence >= (np.inf if threshold is None else threshold)]
-        needed = {"target": target, "fewest": fewest, "chosen_on": len(others[0]), "confidence": threshold}
-        found.append(needed | {"labelled": len(confidence), "images": len(kept)} | _precision(kept))
-    return found
+        return bootstrap_interval(of_weights, groups)
 
-
-def _judged(labels: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The confidence of each labelled image, and whether its answer is right."""
-    known = labels >= 0
-    # Rounded as in the tables, so that filtering one by a threshold gives the count stated.
-    return probs.max(1)[known].astype(float).round(DECIMALS), (probs.argmax(1) == labels)[known]
+    # Without a mistake to draw, the bootstrap would claim certainty.
+    balanced_interval = error_interval if is_right.all() else interval_of(_balanced_error)
+    f1_interval = (1 - error_interval[1], 1.0) if is_right.all() else interval_of(_macro_f1)
+    recall_intervals = []
+    for class_id in range(class_count):
+        rows = labels == class_id
+        recall_intervals.append(list(share_interval(is_right[rows], groups[rows])) if rows.any() else None)
+    return {
+        "error": float(np.mean(~is_right)),
+        "error_interval": list(error_interval),
+        "groups": len(np.unique(groups)),
+        "confusion": counts.tolist(),
+        **confusion_scores(counts),
+        "balanced_error_interval": list(balanced_interval),
+        "macro_f1_interval": list(f1_interval),
+        "class_recall_interval": recall_intervals,
+    }
 
 
-def _threshold(confidence: np.ndarray, is_right: np.ndarray, target: float) -> float | None:
-    """The lowest confidence from which the share `target` would be right even with one mistake more.
-
-    Without that allowance the search would stop wherever luck ran best, and new images would fall short.
-    """
-    # A threshold cannot part images of equal confidence.
-    negated, level_of = np.unique(-confidence, return_inverse=True)
-    levels, images, right = -negated, np.bincount(level_of).cumsum(), np.bincount(level_of, is_right).cumsum()
-    enough = np.flatnonzero((right - 1) / images >= target)
-    return _shortest_between(np.append(levels, -1)[enough[-1] + 1], levels[enough[-1]]) if len(enough) else None
+# Each takes how many images of each class are right, are labelled with it, and are predicted as it; all [C].
 
 
-def _precision(is_right: np.ndarray) -> dict[str, Any]:
-    if not len(is_right):
-        return {}
-    least_error, most_error = metrics.error_interval(np.ones(len(is_right)), is_right.astype(int))
-    return {"precision": float(is_right.mean()), "precision_interval": [1 - most_error, 1 - least_error]}
+def _balanced_error(right: np.ndarray, labelled: np.ndarray, predicted: np.ndarray) -> float:
+    """Over the classes that have labels."""
+    return float(1 - np.mean(right[labelled > 0] / labelled[labelled > 0]))
 
 
-def _shortest_between(low: float, high: float) -> float:
-    """A number above `low` and at most `high`, with few decimals."""
-    candidates = (math.floor(high * 10**decimals) / 10**decimals for decimals in range(2, DECIMALS))
-    return next((candidate for candidate in candidates if low < candidate <= high), float(high))
+def _macro_f1(right: np.ndarray, labelled: np.ndarray, predicted: np.ndarray) -> float:
+    """Over the classes that are labelled or predicted, as in scikit-learn."""
+    totals = labelled + predicted
+    return float(np.mean(2 * right[totals > 0] / totals[totals > 0]))

@@ -17,9 +17,10 @@ from ivvae_tf.core.errors import InputError, check_seed
 from ivvae_tf.core.kl_terms import KLTerms, class_kl, decompose
 from ivvae_tf.core.latents import ClassHead, head_key
 from ivvae_tf.core.posterior import Posterior
-from ivvae_tf.data.labels import as_labels
-from ivvae_tf.evaluation.classes import class_scores, confidence_needed
+from ivvae_tf.data.labels import as_groups, as_labels
+from ivvae_tf.evaluation.classes import class_scores
 from ivvae_tf.evaluation.factors import factor_scores
+from ivvae_tf.evaluation.thresholds import Outcomes, confidence_needed
 from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.predicting import predict
 from ivvae_tf.vae.reading import Reader
@@ -41,6 +42,7 @@ def evaluate(
     *,
     match_classes: bool = False,
     validation_data: tuple[Any, Any] | None = None,
+    groups: Any = None,
     seed: int = 0,
 ) -> Scores:
     """The scores that a run stores under `test` in `metrics.json`. `docs/metrics.md` defines each.
@@ -54,9 +56,11 @@ def evaluate(
         match_classes: first match the model's classes to the labels, for a model trained without any.
         validation_data: other (images, labels) that training has not seen. The thresholds of `confidence_needed` are
             chosen on them, and without them there are none. They may be those that `model.calibrate` was given.
+        groups: a name or a number [N] that related images share. The intervals then allow for that.
         seed: of all sampling.
     """
     ids = as_labels(labels, model.latents.heads, len(images))
+    groups = as_groups(groups, len(images))
     posterior, elbo_terms = _encode(model, images, check_seed(seed))
     scores: Scores = {"images": len(images), "elbo": 0.0}
     scores |= {name: float(values.mean(dtype=float)) for name, values in elbo_terms.items()}
@@ -66,23 +70,26 @@ def evaluate(
 
     probs = [head.numpy() for head in posterior.class_probs]
     style = posterior.style(posterior.likeliest_classes)
-    mean, stddev = style.loc.numpy(), style.scale.numpy()
+    mean = style.loc.numpy()
+    stddev = style.scale.numpy()
     # Burda et al. (2016) call a dimension active if its mean varies this much between images.
     scores["active_dimensions"] = int((mean.var(0) > 0.01).sum())
     scores["class_effect"] = _class_effect(model, mean, [head.numpy() for head in posterior.likeliest_classes])
     calibrated = [head.numpy() for head in model.calibrated_probs(posterior)]
-    other_ids, other_probs = ids[:0], [head[:0] for head in calibrated]
+    other_ids = ids[:0]
+    other_probs = [head[:0] for head in calibrated]
     if validation_data is not None and not match_classes:
         others = Reader(model).read(validation_data[0])
         other_ids = as_labels(validation_data[1], model.latents.heads, len(others))
         other_probs = predict(model, others, with_novelty=False).probs
     by_head = {}
     for index, (head, own) in enumerate(zip(model.latents.heads, ids.T, strict=True)):
-        by_head[head] = class_scores(own, calibrated[index], match_classes)
-        by_head[head] |= _information(own, probs[index], mean, stddev, seed)
-        needed = confidence_needed(own, calibrated[index], other_ids[:, index], other_probs[index])
-        by_head[head]["confidence_needed"] = needed
-    scores |= _merge_heads(by_head) | {"classes_matched": match_classes}
+        by_head[head] = class_scores(own, calibrated[index], match_classes, groups)
+        by_head[head] |= _information(own, probs[index], mean, stddev, groups, seed)
+        by_head[head]["confidence_needed"] = confidence_needed(
+            Outcomes.measure(own, calibrated[index], groups), Outcomes.measure(other_ids[:, index], other_probs[index])
+        )
+    scores |= merge_heads(by_head) | {"classes_matched": match_classes}
     if style_factors:
         scores |= factor_scores(model.latents, ids, style_factors, probs, mean, stddev, seed)
     return scores
@@ -144,7 +151,9 @@ def _class_effect(model: IVVAE, style: np.ndarray, classes: list[np.ndarray]) ->
     return float(np.sqrt(by_class / max(by_style, _ONE_GREY_LEVEL**2)))
 
 
-def _information(labels: np.ndarray, probs: np.ndarray, mean: np.ndarray, stddev: np.ndarray, seed: int) -> Scores:
+def _information(
+    labels: np.ndarray, probs: np.ndarray, mean: np.ndarray, stddev: np.ndarray, groups: np.ndarray, seed: int
+) -> Scores:
     scores: Scores = {}
     known = labels >= 0
     if len(np.unique(labels[known])) > 1:
@@ -152,12 +161,12 @@ def _information(labels: np.ndarray, probs: np.ndarray, mean: np.ndarray, stddev
             labels[known], mean[known], stddev[known], [probs[known]], seed
         ).matrix[0]
         scores["mi_class_label"], scores["mi_style_label"] = float(of_class), float(sum(of_style))
-        scores["leakage"] = metrics.leakage(labels, mean, seed)
+        scores["leakage"] = metrics.leakage(labels, mean, seed, groups)
         scores["leakage_chance"] = float(np.bincount(labels[known]).max() / known.sum())
     return scores
 
 
-def _merge_heads(by_head: Mapping[ClassHead, Scores]) -> Scores:
+def merge_heads(by_head: Mapping[ClassHead, Scores]) -> Scores:
     """Each head's scores under its own keys. The plain key of a number holds the mean over heads."""
     numbers = dict.fromkeys(name for own in by_head.values() for name in own if isinstance(own[name], float))
     means = {name: float(np.mean([own[name] for own in by_head.values() if name in own])) for name in numbers}

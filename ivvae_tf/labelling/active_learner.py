@@ -141,7 +141,7 @@ class ActiveLearner:
         return rows[np.argsort(-fit.probs[rows, class_id], kind="stable")[:_GRID_SIZE]]
 
     def _likely_errors(self, state: State, labels: np.ndarray) -> Offer:
-        errors = find_label_errors(self._probe.space, labels, len(labels), self._table.held_out)
+        errors = find_label_errors(self._probe.space, labels, len(labels), self._table.held_out, self._probe.groups)
         confirmed = [path for path, label in state.notes.confirmed.items() if state.labels.get(path) == label]
         shown = np.flatnonzero((errors.doubt > 0.5) & ~self._marked(confirmed)[errors.rows])[:_REVIEW_CARDS]
         return Offer(errors.rows[shown].tolist(), errors.classes[shown].tolist())

@@ -4,12 +4,15 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy import optimize, stats
+import pandas as pd
+from scipy import optimize
 from sklearn.metrics import confusion_matrix, mutual_info_score
+from sklearn.model_selection import GroupShuffleSplit
 from sklearn.neighbors import KNeighborsClassifier
 
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.metrics import arrays
+from ivvae_tf.metrics.intervals import share_interval
 
 _NEIGHBOURS = 15
 
@@ -20,11 +23,13 @@ def error(labels: Any, predicted: Any) -> float:
     return float(np.mean(labels != predicted))
 
 
-def error_interval(labels: Any, predicted: Any) -> tuple[float, float]:
-    """Wilson's 95% interval of `error`."""
+def error_interval(labels: Any, predicted: Any, groups: Any = None) -> tuple[float, float]:
+    """Wilson's 95% interval of `error`. With the `groups` [N] of related images, a bootstrap over those widens it."""
+    is_labelled = _ids("labels", labels) >= 0
+    if groups is not None:
+        groups = arrays.columns("groups", pd.factorize(np.asarray(groups))[0], len(is_labelled))[is_labelled, 0]
     labels, predicted = _labelled(labels, predicted)
-    low, high = stats.binomtest(int(np.sum(labels != predicted)), len(labels)).proportion_ci(method="wilson")
-    return float(low), float(high)
+    return share_interval(labels != predicted, groups)
 
 
 def confusion(labels: Any, predicted: Any, classes: int) -> np.ndarray:
@@ -43,15 +48,20 @@ def match_classes(labels: Any, predicted: Any, classes: int) -> np.ndarray:
     return optimize.linear_sum_assignment(confusion(labels, predicted, classes).T, maximize=True)[1]
 
 
-def leakage(labels: Any, style_mean: Any, seed: int = 0) -> float:
+def leakage(labels: Any, style_mean: Any, seed: int = 0, groups: np.ndarray | None = None) -> float:
     """The accuracy with which 15 nearest neighbours guess the class [N] from the style alone, [N, J].
 
     Four fifths of the labelled images are the neighbours and the rest are asked. Chance is the ideal.
+    Related images, which share a number in `groups` [N], are not each other's neighbours.
     """
     labels = _ids("labels", labels)
     style = arrays.columns("style_mean", style_mean, len(labels))[labels >= 0]
+    known, asked = arrays.held_out(len(style), seed)
+    if groups is not None and 1 < len(np.unique(groups[labels >= 0])) < len(style):
+        known, asked = next(
+            GroupShuffleSplit(1, test_size=0.2, random_state=seed).split(style, groups=groups[labels >= 0])
+        )
     labels = labels[labels >= 0]
-    known, asked = arrays.held_out(len(labels), seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
         neighbours = KNeighborsClassifier(min(_NEIGHBOURS, len(known))).fit(style[known], labels[known])

@@ -76,4 +76,9 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
 
 def is_table(key: str, value: Any) -> bool:
     # A table of style vectors or of shares is one value: merging two would give a third.
-    return isinstance(value, Mapping) and key.rpartition(".")[2] not in ("style", "class_prior", "views")
+    return isinstance(value, Mapping) and key.rpartition(".")[2] not in (
+        "style",
+        "class_prior",
+        "class_weight",
+        "views",
+    )

@@ -14,14 +14,18 @@ _COMPONENTS = 128
 _IMAGES_A_CENTROID = 3
 
 
-def fit_centroids(space: FeatureSpace, most: int) -> list[np.ndarray]:
+def fit_centroids(space: FeatureSpace, groups: np.ndarray, most: int) -> list[np.ndarray]:
     """For each of two random halves of the images, up to `most` centroids [K, F] of their features.
 
     A training image has drawn its own half's centroids toward itself, so the other half's give its fair distance.
+    Related images, which share a number in `groups` [N], lie in one half.
     """
-    rows = np.random.default_rng(0).permutation(len(space.points))[:_MAX_CLUSTERED]
+    generator = np.random.default_rng(0)
+    rows = generator.permutation(len(space.points))[:_MAX_CLUSTERED]
+    first_groups = generator.permutation(np.unique(groups[rows]))[::2]
+    is_first = np.isin(groups[rows], first_groups)
     centroids = []
-    for half in filter(len, np.array_split(rows, 2)):
+    for half in filter(len, (rows[is_first], rows[~is_first])):
         count = int(np.clip(len(half) // _IMAGES_A_CENTROID, 1, most))
         # k-means is slow on thousands of columns.
         cluster_ids = _k_means(space.points[half, :_COMPONENTS], count, seed=0).labels_

@@ -1,20 +1,34 @@
 """Folds for cross-validation that keep related images together."""
 
+import warnings
+
 import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
 
 NO_FOLD = -1
 
 
-def assign_folds(labels: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """Each image's fold [N], from its class id [N] and its group [N]. The folds are stratified by class.
+def assign_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
+    """Each image's fold [N], from its class id [N] and its group [N]. There are up to `count`, stratified by class.
 
-    An image without a label is in `NO_FOLD`. So is a class's only group, which nothing else could predict.
+    An image without a label is in `NO_FOLD`. So are the labels of a class with one group, which nothing could predict.
     """
-    rows = np.flatnonzero(labels >= 0)
-    units, unit_of_row = np.unique(np.stack([labels[rows], groups[rows]], 1), axis=0, return_inverse=True)
-    unit_classes = units[:, 0]
-    rank_in_class = np.arange(len(units)) - np.searchsorted(unit_classes, unit_classes)
-    has_others = np.bincount(unit_classes)[unit_classes] > 1
     folds = np.full(len(labels), NO_FOLD)
-    folds[rows] = np.where(has_others, rank_in_class % count, NO_FOLD)[unit_of_row.ravel()]
+    rows = np.flatnonzero(has_other_groups(labels, groups))
+    if not len(rows):
+        return folds
+    count = min(count, len(np.unique(groups[rows])), np.bincount(labels[rows]).max())
+    # The splitter takes groups of equal make-up in the order of their numbers.
+    shuffled_groups = np.random.default_rng(seed).permutation(groups.max() + 1)[groups[rows]]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        for fold, (_, members) in enumerate(StratifiedGroupKFold(count).split(rows, labels[rows], shuffled_groups)):
+            folds[rows[members]] = fold
     return folds
+
+
+def has_other_groups(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Bool [N]: whether the image has a label, and another group has that label too."""
+    is_labelled = labels >= 0
+    class_and_group = np.unique(np.stack([labels[is_labelled], groups[is_labelled]], 1), axis=0)
+    classes, group_counts = np.unique(class_and_group[:, 0], return_counts=True)
+    return np.isin(labels, classes[group_counts > 1])

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse.linalg
 
 from ivvae_tf.core.errors import InputError, check_choice, check_number
 from ivvae_tf.probe.domains import centre_by_site, labels_cover_sites
+from ivvae_tf.probe.folds import has_other_groups
 from ivvae_tf.probe.pooled import Fusion, PooledFeatures
 from ivvae_tf.probe.space import FeatureSpace, NeighbourGraph, principal_axes
 
@@ -26,10 +28,11 @@ _MIN_SPREAD = 0.01
 
 
 class _Regression(NamedTuple):
-    """One head's kernel regression: `kernels` [V + 1, K, K] of each view and of the ridge, and `targets` [K, C]."""
+    """One head's: `kernels` [V + 1, K, K] of each view and of the ridge, `targets` [K, C], `groups` [K]."""
 
     kernels: np.ndarray
     targets: np.ndarray
+    groups: np.ndarray
 
 
 def fit_fusion(
@@ -50,8 +53,7 @@ def fit_fusion(
     """
     if view_shares is not None:
         check_view_shares(view_shares, features.views)
-    labels = _one_label_a_group(labels, groups)
-    labelled = np.unique(np.concatenate([_predictable_rows(class_ids) for class_ids in labels.T]))
+    labelled = np.unique(np.concatenate([_predictable_rows(class_ids, groups) for class_ids in labels.T]))
     others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(features)), labelled))
     rows = np.concatenate([labelled, others[: max(_SAMPLE_SIZE - len(labelled), _SAMPLE_SIZE // 2)]])
     sample = features.take(rows).to_array()
@@ -64,7 +66,7 @@ def fit_fusion(
         if (sites >= 0).any() and not labels_cover_sites(FeatureSpace.build(points[:, 0]), sites[rows], sample_labels):
             points = centre_by_site(points, sites[rows])
         prior = [view.prior for view in features.views.values()]
-        shares = fit_view_shares(list(points.swapaxes(0, 1)), sample_labels, prior)
+        shares = fit_view_shares(list(points.swapaxes(0, 1)), sample_labels, prior, groups[rows])
         view_shares = dict(zip(features.views, shares.round(2).tolist(), strict=True))
     return _fusion_with_shares(features, sample, view_shares)
 
@@ -77,18 +79,25 @@ def check_view_shares(view_shares: Mapping[str, float], names: Mapping[str, obje
         raise InputError(f"model.views needs a share above 0 for one of: {', '.join(names)}.")
 
 
-def fit_view_shares(points: Sequence[np.ndarray], labels: np.ndarray, prior: Sequence[float]) -> np.ndarray:
-    """Each view's share [V], from its centred `points` [N, D], labels [N, heads] and `prior` shares to lean toward."""
+def fit_view_shares(
+    points: Sequence[np.ndarray], labels: np.ndarray, prior: Sequence[float], groups: np.ndarray
+) -> np.ndarray:
+    """Each view's share [V], from its centred `points` [N, D], labels [N, heads] and `prior` shares to lean toward.
+
+    A related image would give another's class away in any view, so each of the `groups` [N] is left out whole.
+    """
     prior_shares = np.array(prior) / sum(prior)
     smoothed = [_smooth(view) for view in points]
     regressions = []
     for class_ids in labels.T:
-        rows = _predictable_rows(class_ids)
+        rows = _predictable_rows(class_ids, groups)
         seen = np.unique(class_ids[rows])
         if len(seen) > 1:
             kernels = [view[rows].astype(float) @ view[rows].astype(float).T for view in smoothed]
             targets = (class_ids[rows, None] == seen).astype(float)
-            regressions.append(_Regression(np.array([*kernels, np.eye(len(rows))]), targets - targets.mean(0)))
+            regressions.append(
+                _Regression(np.array([*kernels, np.eye(len(rows))]), targets - targets.mean(0), groups[rows])
+            )
     if not regressions:
         return np.eye(len(prior_shares))[prior_shares.argmax()]
 
@@ -108,19 +117,23 @@ def fit_view_shares(points: Sequence[np.ndarray], labels: np.ndarray, prior: Seq
     return shares / shares.sum()
 
 
-def leave_one_out_cost(kernel: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
-    """K/2 times the log of a kernel regression's leave-one-out squared error, and its gradient [K, K] by the kernel.
+def leave_one_out_cost(kernel: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> tuple[float, np.ndarray]:
+    """G/2 times the log of a kernel regression's squared error, with each of G groups left out in turn.
 
-    The `kernel` [K, K] includes the ridge. `targets` are [K, C].
+    Also its gradient [K, K] by the `kernel` [K, K], which includes the ridge. `targets` are [K, C], and `groups` [K].
     """
+    is_same_group = groups[:, None] == groups
     inverse = np.linalg.inv(kernel)
-    diagonal = np.diag(inverse)
     coefficients = inverse @ targets
-    errors = coefficients / diagonal[:, None]
+    # The inverse of each group's block turns its coefficients into its errors without it.
+    blocks = scipy.sparse.linalg.splu(scipy.sparse.csc_array(inverse * is_same_group))
+    errors = blocks.solve(coefficients)
+    pulled_back = blocks.solve(errors)
     total = np.sum(errors**2)
-    through_diagonal = (inverse * (np.sum(errors**2, 1) / diagonal)) @ inverse
-    through_coefficients = inverse @ (errors / diagonal[:, None]) @ coefficients.T
-    return len(targets) * np.log(total) / 2, len(targets) / total * (through_diagonal - through_coefficients)
+    through_blocks = inverse @ ((pulled_back @ errors.T) * is_same_group) @ inverse
+    through_coefficients = inverse @ pulled_back @ coefficients.T
+    group_count = len(np.unique(groups))
+    return group_count * np.log(total) / 2, group_count / total * (through_blocks - through_coefficients)
 
 
 def _penalised_cost(
@@ -133,9 +146,9 @@ def _penalised_cost(
     ridge_gap = log_weights[-1] - np.log(total) - _PRIOR_LOG_RIDGE
     cost = ridge_gap**2 - prior @ np.log(shares)
     gradient = np.append(shares - prior - 2 * ridge_gap * shares, 2 * ridge_gap)
-    for kernels, targets in regressions:
+    for kernels, targets, groups in regressions:
         # The 1 is the kernel of the bias.
-        head_cost, by_kernel = leave_one_out_cost(np.tensordot(weights, kernels, 1) + 1, targets)
+        head_cost, by_kernel = leave_one_out_cost(np.tensordot(weights, kernels, 1) + 1, targets, groups)
         cost += head_cost
         gradient += np.tensordot(kernels, by_kernel, 2) * weights
     return cost, gradient
@@ -166,20 +179,10 @@ def _smooth(points: np.ndarray) -> np.ndarray:
     return smoothed / (np.sqrt(np.mean(np.sum(smoothed**2, 1))) + 1e-12)
 
 
-def _one_label_a_group(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """A related image would give another's class away in any view."""
-    rows = np.flatnonzero((labels >= 0).any(1))
-    _, firsts = np.unique(groups[rows], return_index=True)
-    thinned = labels.copy()
-    thinned[np.delete(rows, firsts)] = -1
-    return thinned
-
-
-def _predictable_rows(class_ids: np.ndarray) -> np.ndarray:
-    """Up to `_MAX_LABELS` of the labelled rows, each with another of its class to be predicted from."""
-    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(class_ids >= 0))
-    classes, counts = np.unique(class_ids[shuffled], return_counts=True)
-    classes = classes[counts > 1]
+def _predictable_rows(class_ids: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Up to `_MAX_LABELS` of the labelled rows, each with another group of its class to be predicted from."""
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(has_other_groups(class_ids, groups)))
+    classes = np.unique(class_ids[shuffled])
     per_class = max(_MAX_LABELS // max(len(classes), 1), 4)
     chosen = [shuffled[class_ids[shuffled] == class_id][:per_class] for class_id in classes]
     return np.sort(np.concatenate([shuffled[:0], *chosen])[:_MAX_LABELS])

@@ -106,7 +106,7 @@ class Probe:
     ) -> Self:
         """On features [N, F] that need no fusion. `sites` are ids [N] among `site_count`, with -1 for unknown."""
         if groups is None:
-            groups = np.random.default_rng(0).permutation(len(labels))
+            groups = np.arange(len(labels))
         correction = None
         if sites is not None and site_count:
             correction = DomainCorrection.fit(features, sites, site_count, labels)
@@ -127,6 +127,11 @@ class Probe:
             classifiers.append(propagation.fit_classifier(self.space, class_ids, size))
         return classifiers
 
+    def logits(self, fused: np.ndarray, sites: np.ndarray) -> list[np.ndarray]:
+        """Each head's [N, C] for other images, from their fused features [N, F] and site ids [N]."""
+        features = self.domain_correction.apply(fused, sites) if self.domain_correction else fused
+        return [classifier.logits(features) for classifier in self.classifiers]
+
     @functools.cached_property
     def probs(self) -> list[np.ndarray]:
         """Each head's probabilities [N, C] of the probe's own images."""
@@ -144,7 +149,7 @@ class Probe:
         return [self.cross_validate(head, _CALIBRATION_FOLDS) for head in range(len(self.class_sizes))]
 
     def cross_validate(self, head: int, fold_count: int) -> CrossValidated:
-        """Hides each fold's labels in turn. Its images stay, as unlabelled ones."""
+        """Hides each fold's labels in turn. Its images stay, as unlabelled ones. Related images share a fold."""
         class_ids = self.labels[:, head]
         folds = assign_folds(class_ids, self.groups, fold_count)
         rows = np.flatnonzero(folds != NO_FOLD)
@@ -162,4 +167,4 @@ class Probe:
 
     def centroids(self, most: int) -> list[np.ndarray]:
         """Two sets [K, F]. An image's distance from the nearest centroid is its out-of-distribution score."""
-        return clusters.fit_centroids(self.space, most)
+        return clusters.fit_centroids(self.space, self.groups, most)

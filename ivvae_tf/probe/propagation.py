@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from ivvae_tf.probe.folds import has_other_groups
 from ivvae_tf.probe.space import FeatureSpace, NeighbourGraph, with_bias_column
 
 # The logit of a class that no label shows.
@@ -92,9 +93,12 @@ def complete_labels(space: FeatureSpace, labels: np.ndarray) -> np.ndarray:
     return np.where(labels >= 0, labels, pseudo_labels)
 
 
-def leave_one_out_scores(space: FeatureSpace, rows: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
+def leave_one_out_scores(
+    space: FeatureSpace, rows: np.ndarray, class_ids: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
     """For the labelled `rows` [K], in ascending order, what the regression says of each without its label; [K, C].
 
+    The labels of related images, which share a number in `groups` [K], are left out together.
     This stops before the pseudo-labels, since they would spread a wrong label. One fit gives every row exactly.
     """
     inputs = _smoothed_inputs(space, rows).astype(float)
@@ -103,10 +107,30 @@ def leave_one_out_scores(space: FeatureSpace, rows: np.ndarray, class_ids: np.nd
     # Classes weigh alike, or every label of a rare class would look wrong.
     weighted = inputs * (class_sizes.mean() / class_sizes[class_ids])[:, None]
     ridge = _ridge(space, _LEAVE_ONE_OUT_RIDGE, _LEAVE_ONE_OUT_BIAS_RIDGE)
-    influence = weighted @ np.linalg.inv(weighted.T @ inputs + ridge)
+    system = weighted.T @ inputs + ridge
+    influence = weighted @ np.linalg.inv(system)
     leverage = (inputs * influence).sum(1, keepdims=True)
     fitted = inputs @ (influence.T @ targets)
-    return (fitted - leverage * targets) / (1 - leverage)
+    scores = (fitted - leverage * targets) / (1 - leverage)
+
+    for members in [] if groups is None else _shared_groups(class_ids, groups):
+        if len(members) <= len(system):
+            leverages = inputs[members] @ influence[members].T
+            without = fitted[members] - leverages @ targets[members]
+            scores[members] = np.linalg.solve(np.eye(len(members)) - leverages, without)
+        else:
+            others = np.delete(np.arange(len(rows)), members)
+            smaller_system = system - weighted[members].T @ inputs[members]
+            scores[members] = inputs[members] @ np.linalg.solve(smaller_system, weighted[others].T @ targets[others])
+    return scores
+
+
+def _shared_groups(class_ids: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:
+    """The positions of each group of several labels. A class's only group stays, as nothing else could predict it."""
+    positions = np.flatnonzero(has_other_groups(class_ids, groups))
+    positions = positions[np.argsort(groups[positions], kind="stable")]
+    by_group = np.split(positions, np.flatnonzero(np.diff(groups[positions])) + 1)
+    return [members for members in by_group if len(members) > 1]
 
 
 def _fit_on_points(space: FeatureSpace, labels: np.ndarray, classes: int) -> LinearClassifier:

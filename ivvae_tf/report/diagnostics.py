@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ivvae_tf.report import sites
+from ivvae_tf.report import review, sites
 from ivvae_tf.report.heads import MIN_LABELS_FOR_LEAKAGE, HeadScores, scores_by_head, whole_percent
 
 # Below this many nats, the style tells images apart hardly at all.
@@ -22,6 +22,8 @@ _MIN_CLASS_EFFECT = 0.1
 _MIN_RELATIVE_SWAP = 0.6
 # The independent classifier must beat chance by this much on real photos.
 _MIN_REAL_ACCURACY_GAIN = 0.15
+_LOW_RECALL = 0.5
+_MIN_IMAGES_FOR_RECALL = 3
 _MAX_NAMES = 10
 
 # By `swap_judge`, what measured the swap.
@@ -55,9 +57,11 @@ def warnings_of(metrics: Mapping[str, Any]) -> list[str]:
     warnings = list(metrics.get("notices") or ())
     warnings += (metrics.get("data") or {}).get("warnings", ())
     warnings += _arbitrary_names(scores)
-    for check in (_high_error, _beaten_by_baseline, _never_predicted):
+    for check in (_high_error, _beaten_by_baseline, _never_predicted, _missed_classes, _untested_classes):
         for head in heads:
             warnings += check(head)
+    for head in heads:
+        warnings += review.warnings_of(head, bool(metrics.get("backbone")))
     warnings += sites.warnings_of(metrics)
     warnings += _unused_style(scores)
     for check in (_class_ignored, _poor_drawings, _poor_counterfactuals, _class_in_style):
@@ -70,10 +74,28 @@ def verdict(metrics: Mapping[str, Any]) -> list[str]:
     """A few sentences on what the run has shown. It claims nothing that was not measured."""
     heads = scores_by_head(metrics)
     sentences = list(map(_describe_error, heads))
-    sentences += sites.verdict(metrics)
+    sentences += describe_cross_validation(metrics)
     for head in heads:
+        sentences += review.describe(head)
+    sentences += sites.verdict(metrics)
+    for head in () if metrics.get("classifier_only") else heads:
         sentences += [_describe_drawings(head), _describe_counterfactuals(head), describe_class_in_style(head)]
     return [sentence for sentence in sentences if sentence]
+
+
+def describe_cross_validation(metrics: Mapping[str, Any]) -> list[str]:
+    sentences = []
+    for head in scores_by_head(metrics, "cross_validation") if "cross_validation" in metrics else ():
+        if head.labelled:
+            low, high = head.get("error_interval")
+            sentences.append(
+                f"In {head.scores['folds']}-fold cross-validation by group, the classifier{head.of_head} is wrong "
+                f"about {head.get('error'):.1%} of {head.labelled:,} labels (95% interval {low:.1%} to {high:.1%}), "
+                f"with a balanced error of {head.get('balanced_error'):.1%}."
+            )
+        else:
+            sentences.append(f"No class{head.of_head} has labels from two groups, so nothing could be cross-validated.")
+    return sentences
 
 
 def decoder_faults(heads: Sequence[HeadScores]) -> list[str]:
@@ -111,9 +133,11 @@ def _describe_error(head: HeadScores) -> str:
     if head.get("error") is None:
         return f"The error{head.of_head} is not measured."
     low, high = head.get("error_interval")
+    tested = np.count_nonzero(head.confusion.sum(1))
+    extent = f", which show only {tested} of the {head.head.size} classes" if tested < head.head.size else ""
     return (
         f"The classifier{head.of_head} is wrong about {head.get('error'):.1%} of {head.labelled:,} test images "
-        f"(95% interval {low:.1%} to {high:.1%})."
+        f"(95% interval {low:.1%} to {high:.1%}){extent}."
     )
 
 
@@ -198,6 +222,31 @@ def _never_predicted(head: HeadScores) -> Iterator[str]:
     missing = [repr(head.head.class_names[index]) for index in np.flatnonzero(is_expected & np.equal(counts, 0))]
     if missing:
         yield f"Classes{head.of_head} that are never predicted: {_join(missing)}. Train longer, or label more of them."
+
+
+def _missed_classes(head: HeadScores) -> Iterator[str]:
+    if not head.labelled:
+        return
+    images = head.confusion.sum(1)
+    found = np.diag(head.confusion)
+    missed = []
+    for class_id in np.argsort(found / np.maximum(images, 1), kind="stable"):
+        if images[class_id] >= _MIN_IMAGES_FOR_RECALL and found[class_id] < _LOW_RECALL * images[class_id]:
+            missed.append(f"{head.head.class_names[class_id]!r} ({found[class_id]} of {images[class_id]})")
+    if missed:
+        yield (
+            f"These classes{head.of_head} have a recall under {_LOW_RECALL:.0%}, so most of their test images are "
+            f"missed: {_join(missed)}. Label more of them, raise their --class_weight, and heed needs_review."
+        )
+
+
+def _untested_classes(head: HeadScores) -> Iterator[str]:
+    untested = [repr(head.head.class_names[index]) for index in np.flatnonzero(head.confusion.sum(1) == 0)]
+    if head.labelled and untested:
+        yield (
+            f"The error{head.of_head} covers only {head.head.size - len(untested)} of the {head.head.size} classes. No "
+            f"test image has the label {_join(untested)}. Label more, or cross-validate with --folds."
+        )
 
 
 def _unused_style(scores: Mapping[str, Any]) -> Iterator[str]:

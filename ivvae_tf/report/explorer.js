@@ -1,5 +1,4 @@
-"use strict";
-const byId = (id) => document.getElementById(id);
+
 const data = JSON.parse(byId("explorer-data").textContent);
 const sheets = data.images.map(({ sheet }) => {
   const image = new Image();

@@ -36,6 +36,7 @@ class ClassRow(NamedTuple):
     images: int
     precision: str
     recall: str
+    recall_interval: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,11 +114,13 @@ class HeadScores:
         labelled_or_predicted = images + self.confusion.sum(0)
         f1 = 2 * np.diag(self.confusion) / np.maximum(labelled_or_predicted, 1)
         f1[labelled_or_predicted == 0] = np.inf
+        intervals = self.get("class_recall_interval") or [None] * self.head.size
         rows = []
         for class_id in np.argsort(f1, kind="stable"):
-            precision = _percent(self.get("class_precision")[class_id])
-            recall = _percent(self.get("class_recall")[class_id])
-            rows.append(ClassRow(self.head.class_names[class_id], int(images[class_id]), precision, recall))
+            precision = percent(self.get("class_precision")[class_id])
+            recall = percent(self.get("class_recall")[class_id])
+            interval = " to ".join(map(percent, intervals[class_id] or ()))
+            rows.append(ClassRow(self.head.class_names[class_id], int(images[class_id]), precision, recall, interval))
         return rows
 
     def describe_confidence(self) -> list[str]:
@@ -128,8 +131,8 @@ class HeadScores:
             return []
         is_calibrated = self.temperature != 1
         mean = (
-            f"On the test images the mean confidence is {_percent(self.get('mean_confidence'))}, and "
-            f"{_percent(1 - self.get('error'))} of the predictions are right."
+            f"On the test images the mean confidence is {percent(self.get('mean_confidence'))}, and "
+            f"{percent(1 - self.get('error'))} of the predictions are right."
         )
         if sum(counts.values()) < FEWEST_LABELS:
             start = "There" if is_calibrated else "The confidence is not calibrated, and there"
@@ -148,9 +151,9 @@ class HeadScores:
         ]
 
 
-def scores_by_head(metrics: Mapping[str, Any]) -> list[HeadScores]:
-    """Each head of a `metrics.json`."""
-    scores = metrics["test"]
+def scores_by_head(metrics: Mapping[str, Any], part: str = "test") -> list[HeadScores]:
+    """Each head of a `metrics.json`. `part` may also be "cross_validation"."""
+    scores = metrics[part]
     heads = Latents.parse(metrics.get("class_names") or _numbered_classes(scores), style=1).heads
     temperatures = metrics.get("calibration") or [1.0] * len(heads)
     is_only = len(heads) == 1
@@ -177,7 +180,7 @@ def whole_percent(share: float) -> str:
     return f"{min(share, 0.99):.0%}" if share < 1 else "100%"
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     if share is None:
         return "n/a"
     return f"{min(share, 0.999):.1%}" if share < 1 else "100.0%"
@@ -196,7 +199,7 @@ def _numbered_classes(scores: Mapping[str, Any]) -> dict[str, list[str]]:
 def _describe_threshold(threshold: Mapping[str, Any]) -> str:
     start = f"For {threshold['target']:.0%} accuracy of the accepted predictions"
     if threshold["chosen_on"] < threshold["fewest"]:
-        return f"{start}, no threshold: it takes {threshold['fewest']} such labels to find one."
+        return f"{start}, no threshold: it takes {threshold['fewest']} such labels, of unrelated images, to find one."
     if threshold["confidence"] is None:
         return f"{start}, no threshold: those labels show it at no confidence."
     start += f", take a confidence of {threshold['confidence']:g} or more."
@@ -204,8 +207,8 @@ def _describe_threshold(threshold: Mapping[str, Any]) -> str:
     if not accepted:
         return f"{start} No labelled test image reaches it."
     labelled = threshold["labelled"]
-    low, high = map(_percent, threshold["precision_interval"])
+    low, high = map(percent, threshold["precision_interval"])
     return (
         f"{start} {accepted:,} of {labelled:,} test images reach it ({whole_percent(accepted / labelled)}), and "
-        f"{_percent(threshold['precision'])} of those are right (95% interval {low} to {high})."
+        f"{percent(threshold['precision'])} of those are right (95% interval {low} to {high})."
     )

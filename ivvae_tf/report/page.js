@@ -1,3 +1,5 @@
+"use strict";
+const byId = (id) => document.getElementById(id);
 
 // Inside a notebook the page has no folder, so a link to a file beside it would lead nowhere.
 const isInNotebook = location.protocol === "about:";

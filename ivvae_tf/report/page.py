@@ -7,7 +7,7 @@ import jinja2
 import numpy as np
 
 from ivvae_tf.evaluation import catalogue
-from ivvae_tf.report import curves, diagnostics, embedding, explorer, sites
+from ivvae_tf.report import curves, diagnostics, embedding, explorer, review, sites
 from ivvae_tf.report.captions import Picture
 from ivvae_tf.report.commands import Commands
 from ivvae_tf.report.galleries import Gallery
@@ -66,13 +66,14 @@ def render(
         verdict=diagnostics.verdict(metrics),
         warnings=diagnostics.warnings_of(metrics),
         heads=heads,
+        review=review,
         no_error=NO_ERROR,
         test_predictions=_TEST_PREDICTIONS,
         sites=sites.table_rows(metrics),
         reliance=sites.describe_reliance(metrics) if "sites" in metrics else "",
         image_map=image_map,
         galleries=galleries,
-        explorer=explorer.explorer_data(model, images, labels, learnt or {}),
+        explorer=None if model.classifier_only else explorer.explorer_data(model, images, labels, learnt or {}),
         decoder_faults=diagnostics.decoder_faults(heads) if metrics.get("backbone") else [],
         pictures=pictures,
         groups={name: rows for name, rows in groups.items() if rows},

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ivvae_tf.evaluation import catalogue
-from ivvae_tf.report import diagnostics, sites
+from ivvae_tf.report import diagnostics, review, sites
 from ivvae_tf.report.heads import NO_ERROR, HeadScores, ScoreRow, score_rows, scores_by_head
 
 _MAX_TABLE_ROWS = 12
@@ -26,6 +26,7 @@ def summary(metrics: Mapping[str, Any]) -> str:
         lines.append(f"  The model is that of epoch {metrics['kept_epoch']}, which did best on validation.")
     for head in heads:
         lines += _classifier_lines(head)
+    lines += diagnostics.describe_cross_validation(metrics)
     lines += _site_lines(metrics)
     headlines = []
     for group in catalogue.GROUPS.values():
@@ -43,7 +44,10 @@ def _heading(metrics: Mapping[str, Any], heads: Sequence[HeadScores]) -> str:
     words = f"Scores of {images:,} {'held-out' if metrics['held_out'] else 'test'} images"
     if 0 < labelled < images:
         words += f" ({labelled:,} with a label)"
-    words += f", after {metrics['train_seconds']:.0f} s of training with the {metrics['recipe']} recipe"
+    if metrics.get("classifier_only"):
+        words += ", by a linear probe"
+    else:
+        words += f", after {metrics['train_seconds']:.0f} s of training with the {metrics['recipe']} recipe"
     if metrics.get("backbone"):
         words += f" on the {metrics['backbone']} backbone"
     if metrics.get("views"):
@@ -68,10 +72,12 @@ def _classifier_lines(head: HeadScores) -> Iterator[str]:
     extent = f"the weakest {_MAX_TABLE_ROWS} of {len(rows)}" if len(rows) > _MAX_TABLE_ROWS else "weakest first"
     yield f"Classes{head.of_head}, {extent}:"
     # Names come last, where characters of any width leave the columns straight.
-    yield "  Precision  Recall  Images  Class"
+    yield f"  Precision  Recall{'95% interval':>18}  Images  Class"
     for row in rows[:_MAX_TABLE_ROWS]:
-        yield f"  {row.precision:>9}{row.recall:>8}{row.images:>8,}  {_printable(row.name)}"
+        yield f"  {row.precision:>9}{row.recall:>8}{row.recall_interval:>18}{row.images:>8,}  {_printable(row.name)}"
 
+    for sentence in review.describe(head):
+        yield from (f"Pass or review{head.of_head}:", f"  {sentence}")
     sentences = head.describe_confidence()
     if sentences:
         yield f"Confidence thresholds{head.of_head}:"

@@ -41,7 +41,7 @@ def describe_data(
     log.info(_describe_backbone(config, extractor, was_automatic))
     for notice in plan.folder.read_record()["notices"] if plan.manifest else ():
         warnings.warn(notice, stacklevel=2)
-    if config.preset == AUTO_PRESET:
+    if config.preset == AUTO_PRESET and not config.model.classifier_only:
         log.info(_describe_derived_settings(config))
     if plan.changes:
         log.info(plan.describe_changes())
@@ -51,6 +51,8 @@ def describe_training(plan: Plan, config: Config, table: ImageTable, model: IVVA
     """What is about to train. With a backbone the classifier is ready, so its error need not wait for the decoder."""
     if model.extractor and model.extractor.fusion.view_shares:
         log.info(f"Views: {report.describe_fusion_weights(model.extractor.fusion.view_shares)}.")
+    if config.model.classifier_only:
+        return
     train = table.in_split(TRAIN)
     labelled = int((train.training_labels >= 0).any(1).sum())
     parameters = sum(math.prod(weight.shape) for weight in model.trainable_weights)
@@ -67,7 +69,7 @@ def describe_training(plan: Plan, config: Config, table: ImageTable, model: IVVA
 def _describe_backbone(config: Config, extractor: FeatureExtractor | None, was_automatic: bool) -> str:
     if extractor is None:
         return f"Backbone: none, {automatic.why_no_backbone(config)}." if was_automatic else "Backbone: none."
-    purpose = ", for photographs" if was_automatic else ""
+    purpose = ", for photographs" if was_automatic and not config.model.classifier_only else ""
     mirrored = ", averaged over mirror images" if extractor.flips else ""
     return f"Backbone: {extractor.name}{purpose}{mirrored}."
 

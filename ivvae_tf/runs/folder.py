@@ -25,6 +25,7 @@ from ivvae_tf.data.tables.table_files import with_row_names
 from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.migrate import old_settings
 from ivvae_tf.runs.migrate.old_settings import FORMAT_VERSION
+from ivvae_tf.serving import FILE_FORMATS
 
 if TYPE_CHECKING:
     from ivvae_tf.vae import IVVAE
@@ -52,9 +53,9 @@ class RunDir:
     def model_file(self) -> Path:
         return self.path / "model.keras"
 
-    @property
-    def litert_file(self) -> Path:
-        return self.path / "classifier.tflite"
+    def export_file(self, format: str) -> Path:
+        """Where an export of one file lies by default."""
+        return self.path / f"classifier{FILE_FORMATS[format].suffix}"
 
     @property
     def metrics_file(self) -> Path:
@@ -121,12 +122,19 @@ class RunDir:
             self.test_predictions_file,
             self.audit_file,
             self.figures_folder,
-            self.litert_file,
+            *map(self.export_file, FILE_FORMATS),
             self.history_file,
             self.images_file,
             self.config_file,
             self._record_file,
         ]
+
+    def written_results(self) -> list[Path]:
+        """The single files of `result_files` that exist, relative to this folder and in that order."""
+        written = []
+        for path in self.result_files:
+            written += sorted(filter(Path.is_file, [path, *path.rglob("*")]))
+        return [file.relative_to(self.path) for file in written]
 
     @property
     def training_files(self) -> list[Path]:
@@ -172,7 +180,7 @@ class RunDir:
         """Starts a run here. The config comes last, as it marks the folder as a run's."""
         if not self.is_free:
             raise InputError(f"Another process has begun a run in {self.path}. Give the command again.")
-        record = {"finished_epochs": 0, "versions": {}, "notices": [], **facts}
+        record = {"finished_epochs": 0, "notices": [], **facts}
         _write_json(self._record_file, record)
         self.write_manifest(manifest, record)
         self.write_config(config, frames)
@@ -225,13 +233,6 @@ class RunDir:
     def mark_finished(self, epochs: int) -> None:
         _write_json(self._record_file, self._read_json(self._record_file) | {"finished_epochs": epochs})
 
-    def reserve_export(self, epochs: int) -> Path:
-        """The folder for the export of that many epochs. It stays the same however often the run is restarted."""
-        record = self._read_json(self._record_file)
-        version = record["versions"].setdefault(str(epochs), next_version(self.serving_folder).name)
-        _write_json(self._record_file, record)
-        return self.serving_folder / version
-
     def read_config(self) -> Config:
         stored = read_toml(self._existing(self.config_file))
         return Config.parse(old_settings.upgrade_run_settings(stored, self.read_record()["format_version"]))
@@ -262,12 +263,16 @@ class RunDir:
         """Each logged value by epoch, NaN where the epoch had no example for it."""
         with self._existing(self.history_file).open(encoding="utf-8-sig", newline="") as file:
             try:
-                rows = list(csv.DictReader(file))
-                return {
-                    key: [float("nan" if row[key] == "" else row[key]) for row in rows] for key in ["seconds", *rows[0]]
-                }
+                reader = csv.DictReader(file)
+                rows = list(reader)
+                names = ["seconds", *(reader.fieldnames or ["epoch"])]
+                return {name: [float("nan" if row[name] == "" else row[name]) for row in rows] for name in names}
             except (TypeError, ValueError, LookupError) as error:
                 raise InputError(f"{self.history_file} is not as the run wrote it: {error}.") from error
+
+    def write_empty_history(self) -> None:
+        """For a run that takes no step."""
+        files.write_table(self.history_file, pd.DataFrame(columns=["epoch", "step", "seconds"]))
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         _write_json(self.metrics_file, metrics)
@@ -301,14 +306,3 @@ class RunDir:
 
 def _write_json(file: Path, content: Mapping[str, Any]) -> None:
     files.write_text(file, json.dumps({**content, "format_version": FORMAT_VERSION}, indent=2) + "\n")
-
-
-def next_version(base: Path) -> Path:
-    versions = [int(folder.name) for folder in base.glob("*") if folder.name.isdecimal()]
-    return base / str(max(versions, default=0) + 1)
-
-
-def export_whole(model: IVVAE, version: Path) -> None:
-    """Exports so that a server which watches the folder above sees the version only when it is complete."""
-    with files.replacing(version) as partial:
-        model.export(partial)

@@ -57,6 +57,10 @@ class Manifest:
             "held_out": _as_marks(table.held_out),
             "copy_group": "" if table.duplicates is None else table.duplicates.astype(str),
         }
+        if table.groups is not None:
+            columns["group"] = table.groups.astype(str)
+        if table.redrawn is not None:
+            columns["redrawn"] = _as_marks(table.redrawn)
         if table.sites is not None:
             columns["site"] = table.sites
         for factor, ids in table.factors.items():
@@ -84,9 +88,9 @@ class Manifest:
         """As users get it, with booleans, numbers and missing values in place of text."""
         frame = self.rows.drop(columns=_PIXEL_DIGEST, errors="ignore")
         frame = frame.mask(frame == "")
-        for name in ("held_out", *self._columns("learnt")):
+        for name in ("held_out", *self._columns("redrawn"), *self._columns("learnt")):
             frame[name] = self._marked(name)
-        for name in ("copy_group", *self._columns("factor")):
+        for name in ("copy_group", *self._columns("group"), *self._columns("factor")):
             frame[name] = pd.to_numeric(self.rows[name])
         return frame
 
@@ -137,8 +141,8 @@ class Manifest:
         other = Manifest.from_table(table)
         before = self._annotations()
         after = other._annotations()
-        if before == after:
-            return [] if self.facts["value_names"] == other.facts["value_names"] else ["other class names"]
+        if before == after and self.facts["value_names"] == other.facts["value_names"]:
+            return []
 
         counts = collections.Counter[str]()
         # A file that has changed is compared with what it was.
@@ -168,6 +172,8 @@ class Manifest:
             factors={name: self._class_ids(name) for name in self.facts["value_names"]},
             measured={name.removeprefix("factor_"): self._numbers(name) for name in self._columns("factor")},
             duplicates=duplicates.astype(int) if duplicates[0] else None,
+            groups=self.rows["group"].to_numpy(int) if "group" in self.rows else None,
+            redrawn=self._marked("redrawn") if "redrawn" in self.rows else None,
             group_names=None,
             sites=self.rows["site"].to_numpy() if "site" in self.rows else None,
         )

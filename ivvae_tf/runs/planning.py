@@ -12,7 +12,7 @@ from ivvae_tf import backbones
 from ivvae_tf.backbones import pretrained_files
 from ivvae_tf.config import sources
 from ivvae_tf.config.resolve import resolve, with_absolute_paths
-from ivvae_tf.config.schema import IN_MEMORY, Settings, deciding_settings, flatten
+from ivvae_tf.config.schema import IN_MEMORY, Config, Settings, deciding_settings, flatten
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.holdout import assign_splits
@@ -162,6 +162,8 @@ def _resume_or_add_version(request: Request, workdir: Workdir, manifest: Manifes
     if not isinstance(request.source, Dataset):
         table = inherit_split(table, request.options, manifest, run.read_config().data.holdout)
     changes = manifest.changes_to(table) + _other_changes(request, run)
+    if not changes and _grouping(request.config) != _grouping(run.read_config()):
+        changes = ["other groups"]
     if not changes and "unverified" in manifest.facts:
         changes = ["other images or labels"]
     if not changes:
@@ -174,6 +176,10 @@ def _other_changes(request: Request, run: RunDir) -> list[str]:
     recorded = run.read_record().get("backbone_digest")
     present = local_backbone_digest(request.config.model.backbone)
     return ["other weights of the backbone"] if recorded and present and recorded != present else []
+
+
+def _grouping(config: Config) -> tuple[str | None, ...]:
+    return config.data.group_column, config.data.group_pattern
 
 
 def _latest(workdir: Workdir) -> RunDir:

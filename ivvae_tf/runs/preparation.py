@@ -18,6 +18,7 @@ from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.migrate import old_folder
 from ivvae_tf.runs.planning import Plan, asked_keys, local_backbone_digest
 from ivvae_tf.runs.request import Request, reading_options
+from ivvae_tf.runs.results.calibration import class_weights
 from ivvae_tf.training.building import build_model
 from ivvae_tf.training.run_batches import style_targets
 from ivvae_tf.vae import IVVAE
@@ -55,6 +56,7 @@ def load_extractor(request: Request, plan: Plan, config: Config) -> FeatureExtra
 def check_model_settings(config: Config, table: ImageTable, extractor: FeatureExtractor | None) -> None:
     """Raises for whatever is wrong with the settings, before features are computed or the folder is made."""
     style_targets(table, config)
+    class_weights(config, table)
     if extractor:
         build_model(config, table, extractor)
 

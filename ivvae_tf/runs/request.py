@@ -16,7 +16,7 @@ from ivvae_tf.config.resolve import resolve, with_absolute_paths
 from ivvae_tf.config.schema import IN_MEMORY, MOVABLE_KEYS, Config, Settings, flatten
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset, loading
-from ivvae_tf.data.holdout import find_duplicates
+from ivvae_tf.data.grouping import find_groups
 from ivvae_tf.data.images import image_files, listing
 from ivvae_tf.data.options import DataOptions, Options
 from ivvae_tf.data.reading import read_images
@@ -90,7 +90,8 @@ class Request:
     def table(self) -> ImageTable:
         """The data as today's rules read them, with the splits that their source gives."""
         if not isinstance(self.source, Dataset):
-            return find_duplicates(read_images(loading.records_of(self.source, self.options), self.options))
+            table = read_images(loading.records_of(self.source, self.options), self.options)
+            return find_groups(table, self.options)
         if self.options.labels or self.options.factors:
             raise InputError("A loaded Dataset has its labels and factors already. Give further ones to data.load.")
         return self.source.table

@@ -21,17 +21,20 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.config import sources
 from ivvae_tf.config.schema import IN_MEMORY, Config
 from ivvae_tf.core import plugins
+from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.figures.pictures import ClassChoice
 from ivvae_tf.probe.probe import Probe
-from ivvae_tf.runs.folder import RunDir, export_whole, next_version
+from ivvae_tf.report.review import too_few_labels
+from ivvae_tf.runs import saved_models
+from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.migrate import old_data, old_folder
 from ivvae_tf.runs.planning import restore_table
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results import drawing, output_files, redrawn_files, replaceable
+from ivvae_tf.runs.results import calibration, drawing, output_files, redrawn_files
 from ivvae_tf.runs.workdir import Workdir
 from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.predicting import classifier_features, predict, with_predictions
@@ -146,26 +149,33 @@ class Run:
     def images(self) -> pd.DataFrame:
         """A row for each of the run's images, read from the run itself: it needs neither the files nor their labels.
 
-        The columns are `path`, `digest`, `split`, `held_out`, `copy_group`, any `site`, `label`, and `learnt`, which
-        says whether training saw that label. Each of several heads has its own last two, and a known factor has
-        `factor_NAME`.
+        The columns are `path`, `digest`, `split`, `held_out`, `copy_group`, the `group` of related images, any
+        `site`, `label`, and `learnt`, which says whether training saw that label. Each of several heads has its own
+        last two, and a known factor has `factor_NAME`.
         """
         return self._manifest.to_frame()
 
-    def predict(self, images: Any, sites: Any = None) -> pd.DataFrame:
-        """A row for each image: its `path`, `class`, `confidence`, `novelty`, style, and `p_CLASS` for each class.
+    def predict(self, images: Any, sites: Any = None, *, min_recall: float | None = None) -> pd.DataFrame:
+        """A row for each image: its `path`, `class`, `confidence`, `novelty`, style, `p_CLASS`es and `needs_review`.
 
         Args:
             images: a file, a folder, or a list of them; or images [N, H, W, C], whose `path` is their position.
             sites: for a run with sites, the name of one for all the images or for each, where None is unknown. An
                 unknown site is inferred from the image. The last column has the `site` that was used.
+            min_recall: at least this share of each class's new images get their class or `needs_review`. By default
+                the run's own, which is 0.9 unless it was given another.
         """
-        return pd.concat(self.predict_in_parts(images, sites), ignore_index=True)
+        return pd.concat(self.predict_in_parts(images, sites, min_recall=min_recall), ignore_index=True)
 
-    def predict_in_parts(self, images: Any, sites: Any = None) -> Iterator[pd.DataFrame]:
+    def predict_in_parts(
+        self, images: Any, sites: Any = None, *, min_recall: float | None = None
+    ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, a few hundred at a time, so that any number of files fits in memory."""
+        decision = self._decision(min_recall)
         for names, predictions in file_predictions.predict_in_parts(self.model, images, self.data_folder, sites):
-            yield predictions.to_frame(self.model.latents, names, self.model.sites)
+            yield dataclasses.replace(predictions, decision=decision).to_frame(
+                self.model.latents, names, self.model.sites
+            )
 
     def embed(self, images: Any, sites: Any = None) -> np.ndarray:
         """The features that the classifier reads, float32 [N, F], with any site's effect taken out.
@@ -180,8 +190,9 @@ class Run:
         """A row for each of the run's images, in the order of `images`. A run on your own images has it as `audit.csv`.
 
         The columns are `path`, `split`, `label`, the predicted `class`, its `confidence`, the `doubt` of a training
-        label, `novelty`, `copy_group` and `far_from_labels`. With sites there are `site` and `site_inferred` too.
-        Each of several heads has its own `label_HEAD`, `class_HEAD`, `confidence_HEAD` and `doubt_HEAD`.
+        label, `novelty`, `needs_review`, `copy_group`, `group` and `far_from_labels`. With sites there are `site` and
+        `site_inferred` too. Each of several heads has its own `label_HEAD`, `class_HEAD`, `confidence_HEAD` and
+        `doubt_HEAD`.
         """
         return audit.audit_frame(self._predicted_table, self._audit_probe, self.model.latents)
 
@@ -296,33 +307,50 @@ class Run:
         return drawing.FIGURES[figure](subject)
 
     def evaluate(self) -> dict[str, Any]:
-        """Writes the scores, the figures and the report again, and returns the `metrics`."""
+        """Writes the scores, the figures and the report again, and returns the `metrics`.
+
+        A run of format 3 or older also gets its `needs_review` fitted.
+        """
         table = self._table
+        probe = self._training_probe()
         with self._folder.locked():
+            if not self.model.decision.margins:
+                calibration.fit_review(self._config, self.model, table, probe)
+                self._folder.write_model(self.model)
             history = self._folder.read_history()
-            output_files.write_results(self._folder, self._config, self.model, table, self._training_probe(), history)
+            output_files.write_results(self._folder, self._config, self.model, table, probe, history)
             self._workdir.publish(self._version)
         return self.metrics
 
-    def export(self, output: str | Path | None = None, format: str = "tf_saved_model") -> Path:
+    def export(
+        self,
+        output: str | Path | None = None,
+        format: str = serving.SAVED_MODEL,
+        *,
+        min_recall: float | None = None,
+        int8: bool = False,
+    ) -> Path:
         """Writes the model for serving, and returns its path.
 
         Args:
-            output: the folder of numbered SavedModels, or the `.tflite` file. By default it lies in the run's folder.
-            format: "tf_saved_model" for the next version with all signatures, or "litert" for the classifier.
+            output: the folder of numbered SavedModels, or the `.onnx` or `.tflite` file. By default it lies in the
+                run's folder.
+            format: "tf_saved_model" for the next version with all signatures, "onnx" for `serving_default` in one
+                file, or "litert" for the classifier.
+            min_recall: as for `predict`.
+            int8: store the weights of an ONNX or LiteRT file as 8-bit integers.
         """
-        check_choice("format", format, serving.FORMATS)
-        model = self.model
-        if format == "litert":
-            file = Path(output).expanduser() if output else RunDir(self.workdir).litert_file
-            replaceable.check_litert(file)
-            model.export(file, format)
-            return file
-        # In the run's own folder, a training process would take the unfinished export for a leftover.
-        with contextlib.nullcontext() if output else self._folder.locked():
-            version = next_version(Path(output).expanduser() if output else self._folder.serving_folder)
-            export_whole(model, version)
-        return version
+        serving.check_format(format, int8)
+        with _deciding_by(self.model, self._decision(min_recall)):
+            if output:
+                return self._export_to(Path(output).expanduser(), format, int8)
+            # In the run's own folder, a training process would take the unfinished export for a leftover.
+            with self._folder.locked():
+                if format == serving.SAVED_MODEL:
+                    return self._export_to(self._folder.serving_folder, format, int8)
+                file = self._export_to(self._folder.export_file(format), format, int8)
+                self._workdir.publish(self._version)
+                return self.workdir / file.name
 
     def summary(self) -> str:
         """The main scores, the warnings, and where the files are."""
@@ -337,6 +365,28 @@ class Run:
         # A frame keeps the page's styles and script apart from the notebook's.
         page = html.escape(self._folder.report_file.read_text(encoding="utf-8"))
         return f'<iframe title="Report" sandbox="allow-scripts" width="100%" height="800" srcdoc="{page}"></iframe>'
+
+    def _decision(self, min_recall: float | None) -> Decision:
+        """The model's own, with that `min_recall`. It warns of a promise that the labels cannot keep."""
+        decision = self.model.decision.with_min_recall(min_recall)
+        if min_recall and not decision.margins:
+            raise InputError(
+                f"{self.workdir} was stored before min_recall existed. Run evaluate on it once, to fit needs_review."
+            )
+        for index, head in enumerate(self.model.latents.heads if min_recall else ()):
+            counts = [margins.groups for margins in decision.margins[index]]
+            of_head = f" of {head.name}" if len(self.model.latents.heads) > 1 else ""
+            for warning in too_few_labels(
+                head.class_names, counts, decision.min_recall, of_head, bool(self.model.extractor)
+            ):
+                warnings.warn(warning, stacklevel=3)
+        return decision
+
+    def _export_to(self, output: Path, format: str, int8: bool) -> Path:
+        if format == serving.SAVED_MODEL:
+            return saved_models.export_next(self.model, output)
+        self.model.export(output, format, int8)
+        return output
 
     def _loaders(self, images: Any) -> list[photo_inputs.PhotoLoader]:
         return photo_inputs.loaders_for(self.model, images, self.data_folder)
@@ -417,3 +467,13 @@ class Run:
             return None
         features = classifier_features(self.model, ImageBatch.from_table(train))
         return Probe.from_features(features, train.training_labels, train.class_sizes, train.fold_groups)
+
+
+@contextlib.contextmanager
+def _deciding_by(model: IVVAE, decision: Decision) -> Iterator[None]:
+    own_decision = model.decision
+    model.decision = decision
+    try:
+        yield
+    finally:
+        model.decision = own_decision

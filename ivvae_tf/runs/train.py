@@ -17,12 +17,11 @@ from ivvae_tf.data import Dataset
 from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.probe.probe import Probe
-from ivvae_tf.runs import announcements, preparation
-from ivvae_tf.runs.folder import export_whole
+from ivvae_tf.runs import announcements, preparation, saved_models
 from ivvae_tf.runs.planning import Plan, plan_run
 from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.results.calibration import calibrate
-from ivvae_tf.runs.results.output_files import write_results
+from ivvae_tf.runs.results.output_files import History, write_results
 from ivvae_tf.runs.run import Run
 from ivvae_tf.training.building import build_model
 from ivvae_tf.training.devices import Devices
@@ -99,10 +98,13 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
             if devices.is_chief:
                 preparation.record_run(request, plan, config, table, model)
             announcements.describe_training(plan, config, table, model)
-            trainer = Trainer(config, plan.folder, devices)
-            model = trainer.fit(model, table)
+            history: History = {"seconds": []}
+            if not config.model.classifier_only:
+                trainer = Trainer(config, plan.folder, devices)
+                model = trainer.fit(model, table)
+                history = trainer.history
             if devices.is_chief:
-                _finish(plan, config, table, probe, model, trainer.history)
+                _finish(plan, config, table, probe, model, history)
             # A cluster falls apart when its first worker leaves.
             devices.any(False)
     return Run(plan.workdir, plan.version, request, model, table) if devices.is_chief else None
@@ -114,18 +116,17 @@ def _finish(
     table: ImageTable,
     probe: Probe | None,
     model: IVVAE,
-    history: Mapping[str, Sequence[float]],
+    history: History,
 ) -> None:
-    log.info("Scoring, drawing and exporting.")
+    log.info("Scoring and exporting." if config.model.classifier_only else "Scoring, drawing and exporting.")
     folder = plan.folder
-    if config.evaluation.calibrate:
-        calibrate(model, table, probe)
+    if not history["seconds"]:
+        folder.write_empty_history()
+    calibrate(config, model, table, probe)
     folder.write_model(model)
     write_results(folder, config, model, table, probe, history)
-    # A run that was killed just after its export must not publish the same model twice.
-    export = folder.reserve_export(config.training.epochs)
-    if not export.exists():
-        export_whole(model, export)
+    origin = f"Version {plan.version}, after {config.training.epochs} epochs.\n"
+    saved_models.export_once(model, folder.serving_folder, origin)
     folder.mark_finished(config.training.epochs)
     plan.workdir.publish(plan.version)
 

@@ -67,12 +67,14 @@ class Workdir:
         version = self.version(number)
         if version == self.root or number != self.newest_finished():
             return
-        for source, target in zip(version.result_files, self.root.result_files, strict=True):
-            if source.is_dir() or not source.exists():
-                files.remove(target)
-            if source.exists():
-                with files.replacing(target) as partial:
-                    _copy_one(source, partial)
+        shown = version.written_results()
+        # A file that no version wrote is the user's, and stays.
+        for other in map(self.version, self.numbers()):
+            for name in set(other.written_results()) - set(shown):
+                files.remove(self.path / name)
+        for name in shown:
+            with files.replacing(self.path / name) as partial:
+                shutil.copyfile(version.path / name, partial)
 
     def _subfolder(self, number: int) -> RunDir:
         return RunDir(self.path / VERSIONS_FOLDER / str(number))
@@ -84,12 +86,7 @@ class Workdir:
 
 def _copy(paths: Iterable[Path], folder: Path) -> None:
     for path in paths:
-        if path.exists():
-            _copy_one(path, folder / path.name)
-
-
-def _copy_one(source: Path, target: Path) -> None:
-    if source.is_dir():
-        shutil.copytree(source, target, copy_function=shutil.copyfile)
-    else:
-        shutil.copyfile(source, target)
+        if path.is_dir():
+            shutil.copytree(path, folder / path.name, copy_function=shutil.copyfile)
+        elif path.exists():
+            shutil.copyfile(path, folder / path.name)

@@ -22,11 +22,6 @@ class FileFormat(NamedTuple):
     module: str
     suffix: str
 
-    @property
-    def default_name(self) -> str:
-        """The file's name in a run's folder."""
-        return f"classifier{self.suffix}"
-
 
 SAVED_MODEL = "tf_saved_model"
 FILE_FORMATS = {

@@ -54,15 +54,15 @@ def build_signatures(model: Servable) -> dict[str, Signature]:
     def signature(handler: Callable[[Servable, Tensors], Answer], inputs: Specs) -> Signature:
         return trace(functools.partial(validation.respond, functools.partial(handler, model), inputs), inputs)
 
-    signatures = {
-        "serving_default": signature(_encode, images),
-        "generate": signature(_generate, class_ids | styles),
-        "reconstruct": signature(_reconstruct, images | class_ids),
-        "sample": signature(_sample, class_ids | seed),
-    }
+    signatures = {"serving_default": signature(_encode, images)}
     if model.sites:
         signatures["encode_at_site"] = signature(_encode, images | site)
-        signatures["reconstruct_as_site"] = signature(_reconstruct, images | class_ids | site)
+    if not model.classifier_only:
+        signatures["generate"] = signature(_generate, class_ids | styles)
+        signatures["reconstruct"] = signature(_reconstruct, images | class_ids)
+        signatures["sample"] = signature(_sample, class_ids | seed)
+        if model.sites:
+            signatures["reconstruct_as_site"] = signature(_reconstruct, images | class_ids | site)
     if image_bytes.can_read_files(model.image_shape, model.pixel_range):
         signatures["encode_bytes"] = signature(_encode, files)
         if model.sites:
@@ -85,6 +85,7 @@ def _encode(model: Servable, request: Tensors) -> Answer:
     posterior = model.posterior(observed)
     outputs = _class_outputs(model, posterior) | _style_outputs(model.latents, posterior)
     outputs["novelty"] = model.novelty_of(observed, posterior)
+    outputs["needs_review"] = model.review_flags(posterior, outputs["novelty"])
     if model.sites:
         (site_probs,) = model.site_code(observed)
         outputs["site_probs"] = site_probs

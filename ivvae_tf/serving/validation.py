@@ -134,6 +134,8 @@ def _blank_value(key: str, dtype: tf.DType) -> str | float:
     """A value that no answer has, and that passes no threshold. NaN would make the REST reply invalid JSON."""
     if dtype == tf.string:
         return ""
+    if key == "needs_review":
+        return True
     if key == "novelty":
         return dtype.max
     if key == "images" or dtype.is_integer:

@@ -27,6 +27,11 @@ def define_run(own_flags: flags.FlagValues) -> None:
     flags.DEFINE_bool("trust_code", False, "Import the modules of your own that the run's settings name.", own_flags)
 
 
+def define_min_recall(own_flags: flags.FlagValues, default: str = "Default: the run's own.") -> None:
+    meaning = "At least this share of each class's new images get their class or needs_review."
+    flags.DEFINE_float("min_recall", None, f"{meaning} {default}", flag_values=own_flags)
+
+
 def define_moved_data(own_flags: flags.FlagValues) -> None:
     flags.DEFINE_string("dataset", None, "The dataset, if it is no longer where the settings say.", own_flags)
     flags.DEFINE_multi_string(

@@ -77,7 +77,7 @@ def labels_used(table: ImageTable, config: Config) -> dict[str, int]:
 
 def _validation_sample(table: ImageTable, config: Config) -> tuple[ImageTable, np.ndarray]:
     """The images that each epoch ends on, and those of their labels [N, heads] that the run may see."""
-    validation = table.in_split(VALIDATION)
+    validation = table.evaluated(VALIDATION)
     sample = validation.take(_shuffled_rows(validation)[: config.training.validation_images])
     sees_labels = config.training.validation_labels and (table.training_labels >= 0).any()
     return sample, sample.labels if sees_labels else np.full_like(sample.labels, UNLABELLED)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ivvae_tf import objectives, presets
 from ivvae_tf.config.resolve import resolve
 from ivvae_tf.config.schema import IN_MEMORY, Config, Settings
@@ -16,6 +14,7 @@ from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.probe.probe import Probe
+from ivvae_tf.vae.autoencoder import LabelShares
 
 # Settings that a run turns into the feature extractor.
 _EXTRACTOR_SETTINGS = ("backbone", "backbone_size", "backbone_precision", "views")
@@ -114,9 +113,9 @@ def _class_prior(prior: Any, table: ImageTable) -> Any:
     return prior
 
 
-def _label_counts(table: ImageTable) -> dict[str, np.ndarray]:
+def _label_counts(table: ImageTable) -> LabelShares:
     """By head, with one more of each class, so that none has a prior of 0."""
-    counts = {}
+    counts = LabelShares()
     for (head, names), class_ids in zip(table.class_names.items(), table.training_labels.T, strict=True):
         counts[head] = class_counts(class_ids, len(names)) + 1
     return counts

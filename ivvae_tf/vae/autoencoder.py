@@ -15,6 +15,7 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import as_floats, preprocess
 from ivvae_tf.config.model import ModelSettings
 from ivvae_tf.core import schedules
+from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.errors import InputError, check_seed
 from ivvae_tf.core.latents import Classes, Latents, Style
 from ivvae_tf.core.posterior import Posterior
@@ -36,6 +37,10 @@ from ivvae_tf.vae.weighting import Weighting
 _NAMES_OF_SETTINGS = frozenset(ModelSettings.model_fields)
 # Keeps the novelty of a blank image finite.
 _VARIANCE_FLOOR = 1e-4
+
+
+class LabelShares(dict[str, np.ndarray]):
+    """A `class_prior` by head that only counts the labels. Unlike a known prior, it does not move the decision."""
 
 
 class Autoencoder(keras.Model):
@@ -75,6 +80,8 @@ class Autoencoder(keras.Model):
         self.image_shape = checked_shape(image_shape)
         self.latents = Latents.parse(classes, style, class_prior)
         self.calibration = (1.0,) * len(self.latents.heads)
+        self.decision = Decision()
+        self.prior_is_known = class_prior is not None and not isinstance(class_prior, LabelShares)
         self.precision = precision
         # Keras draws its own seeds from Python's generator too, which `keras.utils.set_random_seed` sets.
         self.seed = check_seed(random.randrange(2**31) if seed is None else seed)
@@ -245,8 +252,26 @@ class Autoencoder(keras.Model):
 
     def calibrated_probs(self, posterior: Posterior) -> list[tf.Tensor]:
         """Each head's class probabilities [B, C], as users get them."""
-        pairs = zip(posterior.class_logits, self.calibration, strict=True)
-        return [tf.nn.softmax(logits / temperature) for logits, temperature in pairs]
+        return [tf.nn.softmax(logits) for logits in self._calibrated_logits(posterior)]
+
+    def review_flags(self, posterior: Posterior, novelty: tf.Tensor) -> tf.Tensor:
+        """`needs_review`, bool [B], as `Decision.needs_review` gives it for arrays."""
+        limit = self.decision.novelty_limit
+        flags = novelty > (novelty.dtype.max if limit is None else limit)
+        for head, logits in enumerate(self._calibrated_logits(posterior)):
+            class_count = logits.shape[1]
+            margins = logits - tf.reduce_max(logits, 1, keepdims=True)
+            # No margin is above 0, and some runtimes dislike an infinite constant.
+            is_possible = margins >= np.minimum(self.decision.thresholds(head, class_count), 1)
+            is_other = tf.not_equal(tf.argmax(logits, 1, tf.int32)[:, None], tf.range(class_count))
+            flags |= tf.reduce_any(is_possible & is_other, 1)
+        return flags
+
+    def _calibrated_logits(self, posterior: Posterior) -> list[tf.Tensor]:
+        calibrated = []
+        for head, logits in enumerate(posterior.class_logits):
+            calibrated.append(logits / self.calibration[head] + self.decision.head_offsets(head, logits.shape[1]))
+        return calibrated
 
     def propagated(self, images: ImageBatch) -> list[tf.Tensor] | None:
         """With a backbone, each head's logits [B, C] as the linear probe gives them, before any training step."""

@@ -13,7 +13,6 @@ from ivvae_tf.core.latents import ClassHead
 from ivvae_tf.core.posterior import replace_classes
 from ivvae_tf.core.predictions import Code
 from ivvae_tf.data.labels import UNLABELLED, as_labels
-from ivvae_tf.metrics import calibration
 from ivvae_tf.vae.autoencoder import Autoencoder
 from ivvae_tf.vae.predicting import predict
 from ivvae_tf.vae.reading import Reader
@@ -25,13 +24,6 @@ def encode(model: Autoencoder, images: Any) -> Code:
 
 def novelty(model: Autoencoder, images: Any) -> np.ndarray:
     return predict(model, ImageBatch.wrap(images)).novelty
-
-
-def temperatures(model: Autoencoder, images: Any, labels: Any) -> tuple[float, ...]:
-    ids = as_labels(labels, model.latents.heads, len(images))
-    return tuple(
-        map(calibration.temperature, predict(model, ImageBatch.wrap(images), with_novelty=False).logits, ids.T)
-    )
 
 
 def generate(model: Autoencoder, classes: Any, style: Any, seed: int, site: Any) -> np.ndarray:

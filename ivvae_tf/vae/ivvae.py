@@ -1,5 +1,6 @@
 """The IV-VAE as a Keras model."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from ivvae_tf import optimizers, presets, serving
 from ivvae_tf.core import schedules
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.predictions import Code
-from ivvae_tf.data.one_hot import without_one_hot
+from ivvae_tf.data.labels import as_groups, as_labels
 from ivvae_tf.networks.keras_version import refuse_keras_2
 from ivvae_tf.networks.precision import in_float32
 from ivvae_tf.vae import compiled_metrics, inference, step, stored
@@ -21,6 +22,7 @@ from ivvae_tf.vae import epochs as loops
 from ivvae_tf.vae.autoencoder import Autoencoder
 from ivvae_tf.vae.fit_input import FitInput, validation_pair
 from ivvae_tf.vae.pipelines import Examples, refuse_sample_weight
+from ivvae_tf.vae.predicting import predict
 from ivvae_tf.vae.reading import Reader, is_batched
 
 
@@ -48,7 +50,8 @@ class IVVAE(Autoencoder):
         objective: a name in `objectives.OBJECTIVES`, an `objectives.Objective`, or any function from
             (`KLTerms`, step) to a penalty for each example.
         loss_terms: further `losses.LossTerm`s.
-        class_prior: each class's share of the data, [C], or a dict of them by head. Even by default.
+        class_prior: each class's share of the data, [C], or a dict of them by head. If it is given, `fit` also shifts
+            the classifier's odds to it. By default the shares are even, and nothing is shifted.
         backbone: a frozen pretrained network for photos: "dinov2_small", "hf://OWNER/NAME", a folder or a
             Keras model. It brings defaults of its own for the other settings.
         sites: with a backbone, the names of the places where the photos were taken. `adapt` learns their effects.
@@ -189,6 +192,10 @@ class IVVAE(Autoencoder):
         all_callbacks = loops.callback_list(self, callbacks, verbose, training, epochs)
         # Callbacks may change any weight, and some that log need every name from the first epoch on.
         loops.fit(self, training, validation, validated, range(initial_epoch, epochs), all_callbacks, bool(callbacks))
+        if self.prior_is_known and not self.extractor and not is_batched(x):
+            from ivvae_tf.vae import deciding
+
+            deciding.fit_offsets(self, training.examples(1).images)
         return getattr(self, "history", None)
 
     def evaluate(
@@ -322,15 +329,36 @@ class IVVAE(Autoencoder):
         """How unlike the training images each of N images is, [N]. Compare it with that of held-out images."""
         return inference.novelty(self, Reader(self).read(images))
 
-    def calibrate(self, images: Any, labels: Any) -> None:
-        """Fits the confidence to N images and labels that training has not seen. No class changes.
+    def needs_review(self, images: Any, min_recall: float | None = None) -> np.ndarray:
+        """Bool [N]: whether a person should look at each of N images, as it is ambiguous or out of distribution.
+
+        After `calibrate`, at most 1 - `min_recall` of each class's new images get a wrong class without it. By default
+        that is the model's own share, which is 0.9 unless a run or `calibrate` was given another.
+        """
+        predictions = predict(self, Reader(self).read(images))
+        return dataclasses.replace(predictions, decision=self.decision.with_min_recall(min_recall)).needs_review
+
+    def calibrate(self, images: Any, labels: Any, *, groups: Any = None, min_recall: float | None = None) -> None:
+        """Fits the confidence and `needs_review` to N images and labels that training has not seen.
 
         It sets `calibration`, a temperature for each head, which `encode`, `predict`, saved models and exports
-        use. A head with fewer than 30 labels keeps a temperature of 1.
+        use. A head with fewer than 30 labels keeps a temperature of 1. No class changes, unless the model has a known
+        `class_prior` or a run's `class_weight`.
+
+        Args:
+            images: N images.
+            labels: as for `fit`.
+            groups: a name or a number [N] that related images share, such as the shots of one object.
+            min_recall: as for `needs_review`. Exports use it too.
         """
-        labels = without_one_hot(labels, self.latents.heads)
-        self.calibration = tuple(inference.temperatures(self, Reader(self).read(images), labels))
-        self.forget_traces()
+        from ivvae_tf.vae import deciding  # It needs scikit-learn, which is slow to import.
+
+        self.decision = self.decision.with_min_recall(min_recall)
+        read = Reader(self).read(images)
+        class_ids = as_labels(labels, self.latents.heads, len(read))
+        heads = deciding.held_out_labels(self, read, class_ids, as_groups(groups, len(read)))
+        deciding.fit_temperatures(self, heads)
+        deciding.fit_review(self, heads, read)
 
     def generate(self, classes: Any, style: Any = None, seed: int = 0, *, sites: Any = None) -> np.ndarray:
         """Draws images [N, *image_shape].

@@ -36,7 +36,7 @@ def predict(model: Autoencoder, images: ImageBatch, *, with_novelty: bool = True
             columns["sites"] = np.argmax(site_code, 1)
         return columns
 
-    predictions = Predictions(model.calibration, **in_batches(predict_batch, images))
+    predictions = Predictions(model.calibration, model.decision, **in_batches(predict_batch, images))
     if images.features is None:
         return predictions
     return dataclasses.replace(predictions, embeddings=classifier_features(model, images))

@@ -12,6 +12,7 @@ import numpy as np
 
 from ivvae_tf import objectives
 from ivvae_tf.core import muon, plugins, schedules  # noqa: F401  (Keras must know the optimizer to load a model.)
+from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.losses import own_terms
@@ -51,6 +52,8 @@ def config_of(model: Autoencoder) -> dict[str, Any]:
         "precision": model.precision,
         "seed": model.seed,
         "calibration": list(model.calibration),
+        "decision": model.decision.get_config(),
+        "prior_is_known": model.prior_is_known,
         "trainable": model.trainable,
         "frozen": {
             name: [index for index, layer in enumerate(layers) if not layer.trainable]
@@ -75,11 +78,16 @@ def model_of(kind: Callable[..., Model], config: Mapping[str, Any]) -> Model:
         "decoder": network,
     }
     arguments = {key: readers[key](value) if key in readers else value for key, value in config.items()}
-    calibration, frozen = arguments.pop("calibration"), arguments.pop("frozen", {})
+    calibration = arguments.pop("calibration")
+    decision = Decision.from_config(arguments.pop("decision", {}))
+    prior_is_known = arguments.pop("prior_is_known", False)
+    frozen = arguments.pop("frozen", {})
     if isinstance(arguments.get("encoder"), Restored):
         arguments.setdefault("encoder_range", _UNSTATED_ENCODER_RANGE)
     model = kind(**arguments)
     model.calibration = tuple(calibration)
+    model.decision = decision
+    model.prior_is_known = prior_is_known
     for name, indices in frozen.items():
         # A layer passes its flag on to those within it, which come later.
         for index, layer in enumerate(_trained_layers(model)[name]):
@@ -93,6 +101,7 @@ def save_state(model: Autoencoder, store: Any) -> None:
     for name, value in model.weighting.state.items():
         store[name] = np.array(value)
     meaning: dict[str, Any] = {"classes": _class_names(model), "sites": list(model.sites)}
+    meaning["decision"] = model.decision.get_config()
     if not model.encoder_name:
         meaning["encoder_range"] = _encoder_range(model)
     # Keras stores only numbers.
@@ -110,6 +119,7 @@ def load_state(model: Autoencoder, store: Any) -> None:
     if meaning:
         _check_same_names(model, meaning["classes"], meaning["sites"])
     model.calibration = tuple(values.get("calibration", model.calibration))
+    model.decision = Decision.from_config(meaning.get("decision", {}))
     model.weighting.steps.assign(values.get("steps", 0))
     model.assign_weights({name: values[name] for name in model.weighting.restorable if name in values})
 

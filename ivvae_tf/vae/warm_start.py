@@ -15,6 +15,7 @@ from ivvae_tf.probe import continual
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.probe.propagation import LinearClassifier
 from ivvae_tf.vae.autoencoder import Autoencoder
+from ivvae_tf.vae.deciding import fit_offsets
 from ivvae_tf.vae.predicting import classifier_features
 
 # The pixels that the principal components come from take at most 200 MB.
@@ -46,6 +47,8 @@ def adapt(model: Autoencoder, images: ImageBatch, labels: np.ndarray, class_weig
         classifiers = list(probe.classifiers)
     else:
         classifiers = _updated_classifiers(model, images, labels)
+    model.encoder.set_classifiers(classifiers)
+    fit_offsets(model, images)
     for head, class_ids in enumerate(labels.T):
         if class_weights is not None and (class_ids >= 0).any():
             classifiers[head] = classifiers[head].reweighted(class_weights[: len(classifiers[head].bias), head])

@@ -34,7 +34,13 @@ _UNSTATED: dict[int, Settings] = {
         "evaluation": {"redrawings": 0},
     },
     3: {
-        "model": {"backbone_precision": "float32", "pseudo_label_lead": 0.0, "encoder_range": [0.0, 1.0]},
+        "model": {
+            "backbone_precision": "float32",
+            "pseudo_label_lead": 0.0,
+            "encoder_range": [0.0, 1.0],
+            "classifier_only": False,
+        },
+        "decision": {"min_recall": 0.9, "class_weight": {}},
         "training": {"selection": "loss", "jit_compile": True},
     },
 }

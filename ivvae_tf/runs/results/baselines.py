@@ -60,7 +60,7 @@ def _errors(name: str, latents: Latents, test: ImageTable, predicted: Sequence[n
     for head, labels, class_ids in zip(latents.heads, test.labels.T, predicted, strict=True):
         if class_ids is not None and (labels >= 0).any():
             errors[head_key(name, head)] = metrics.error(labels, class_ids)
-            intervals[head_key(f"{name}_interval", head)] = metrics.error_interval(labels, class_ids)
+            intervals[head_key(f"{name}_interval", head)] = metrics.error_interval(labels, class_ids, test.fold_groups)
     if not errors:
         return {}
     return errors | intervals | {name: float(np.mean(list(errors.values())))}

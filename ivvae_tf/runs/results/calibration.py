@@ -1,74 +1,102 @@
-"""Fits a run's confidence and its thresholds to labels that are neither learnt from nor tested on."""
+"""Fits a run's confidence and its decision rule to labels that are neither learnt from nor tested on."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.config.schema import Config
+from ivvae_tf.core.errors import InputError, check_choice, check_number
 from ivvae_tf.core.latents import head_key
+from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.evaluation.classes import confidence_needed
-from ivvae_tf.metrics import calibration
+from ivvae_tf.evaluation.review import review_scores
+from ivvae_tf.evaluation.thresholds import Outcomes, confidence_needed
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.training.run_batches import calibration_sample
-from ivvae_tf.vae import IVVAE
-from ivvae_tf.vae.predicting import predict
+from ivvae_tf.vae import IVVAE, deciding
+from ivvae_tf.vae.deciding import UnseenLabels
 
-# As many as it takes to show an accuracy of 99%.
-_ENOUGH_VALIDATION_LABELS = 100
-# The probe's own scale is about right, and a few dozen labels would move it by chance.
-_PROBE_TEMPERATURE_SPREAD = 0.3
+# With so many groups of every class, validation alone can keep a promise of 99%.
+_ENOUGH_VALIDATION_GROUPS = 100
 
 
-class UnseenLabels(NamedTuple):
-    """One head's `logits` [K, C] for `labels` [K] that had no say in them.
+def calibrate(config: Config, model: IVVAE, table: ImageTable, probe: Probe | None) -> None:
+    """Sets the model's temperatures and its decision rule."""
+    heads = unseen_labels(model, table, probe)
+    if config.evaluation.calibrate:
+        deciding.fit_temperatures(model, heads)
+    deciding.fit_offsets(model, ImageBatch.from_table(table.in_split(TRAIN)), class_weights(config, table))
+    fit_review(config, model, table, probe)
 
-    The last `cross_validated` of them are training labels, and the others are of the validation split.
-    """
 
-    logits: np.ndarray
-    labels: np.ndarray
-    cross_validated: int
+def fit_review(config: Config, model: IVVAE, table: ImageTable, probe: Probe | None) -> None:
+    """Sets when the model asks for a review, which changes no other prediction."""
+    model.decision = model.decision.with_min_recall(config.decision.min_recall)
+    not_tested = table.take(slice(table.rows_of_split(TEST).start))
+    deciding.fit_review(model, unseen_labels(model, table, probe), ImageBatch.from_table(not_tested))
+
+
+def class_weights(config: Config, table: ImageTable) -> list[np.ndarray] | None:
+    """`decision.class_weight` as each head's weights [C], or None if there are none."""
+    given: Mapping[str, Any] = config.decision.class_weight
+    if not given:
+        return None
+    if len(table.class_names) == 1:
+        given = dict.fromkeys(table.class_names, given)
+    weights = {head: np.ones(len(names)) for head, names in table.class_names.items()}
+    for head, by_class in given.items():
+        check_choice("class head in class_weight", head, weights)
+        if not isinstance(by_class, Mapping):
+            raise InputError(f"With several heads, class_weight needs a table of classes for {head!r}.")
+        names = list(table.class_names[head])
+        for name, weight in by_class.items():
+            check_choice("class in class_weight", name, names)
+            weights[head][names.index(name)] = check_number(f"The class_weight of {name!r}", weight, allow_zero=True)
+    return list(weights.values())
 
 
 def unseen_labels(model: IVVAE, table: ImageTable, probe: Probe | None) -> list[UnseenLabels]:
-    """Each head's. Without a probe nothing is cross-validated, since each fold would have to train a network."""
-    sample, sample_labels = calibration_sample(table)
-    sample_logits = [np.zeros((0, size), np.float32) for size in model.latents.class_sizes]
-    if len(sample):
-        sample_logits = list(predict(model, ImageBatch.from_table(sample), with_novelty=False).logits)
-    heads = []
-    for head, (logits, labels) in enumerate(zip(sample_logits, sample_labels.T, strict=True)):
-        unseen = UnseenLabels(logits[labels >= 0], labels[labels >= 0], 0)
-        if probe is not None and len(unseen.labels) < _ENOUGH_VALIDATION_LABELS:
-            rows, more_logits = probe.cross_validated[head]
-            all_labels = np.hstack([unseen.labels, probe.labels[rows, head]])
-            unseen = UnseenLabels(np.vstack([unseen.logits, more_logits]), all_labels, len(rows))
-        heads.append(unseen)
+    """Each head's: those of the validation split and, with a probe, the cross-validated training labels."""
+    sample, labels = calibration_sample(table)
+    heads = deciding.held_out_labels(model, ImageBatch.from_table(sample), labels, sample.fold_groups)
+    for head, held_out in enumerate(heads):
+        if probe is None or _fewest_groups_of_a_class(held_out) >= _ENOUGH_VALIDATION_GROUPS:
+            continue
+        rows, logits = probe.cross_validated[head]
+        is_real = table.is_real[rows]
+        rows = rows[is_real]
+        heads[head] = UnseenLabels(
+            np.vstack([held_out.logits, logits[is_real]]),
+            np.hstack([held_out.labels, probe.labels[rows, head]]),
+            # The two kinds of labels share no group, though a table without groups numbers each of its parts alike.
+            np.hstack([-1 - held_out.groups, probe.groups[rows]]),
+            len(rows),
+        )
     return heads
 
 
-def calibrate(model: IVVAE, table: ImageTable, probe: Probe | None) -> None:
-    """Sets the model's temperatures. A head with too few labels keeps 1."""
-    temperatures = []
-    for unseen in unseen_labels(model, table, probe):
-        spread = _PROBE_TEMPERATURE_SPREAD if unseen.cross_validated else np.inf
-        temperatures.append(calibration.temperature(unseen.logits, unseen.labels, spread))
-    model.calibration = tuple(temperatures)
-
-
-def threshold_scores(model: IVVAE, table: ImageTable, probe: Probe | None, test: ImageTable) -> dict[str, Any]:
-    """Each head's thresholds as they fare on the `test` split, and how many labels of each kind chose them."""
+def decision_scores(model: IVVAE, table: ImageTable, probe: Probe | None, test: ImageTable) -> dict[str, Any]:
+    """How each head's review rule and confidence thresholds fare on the `test` split, and which labels chose them."""
     scores: dict[str, Any] = {}
     for index, unseen in enumerate(unseen_labels(model, table, probe)):
         head = model.latents.heads[index]
-        unseen_probs = special.softmax(unseen.logits / model.calibration[index], 1)
+        labels = test.labels[:, index]
+        unseen_probs = special.softmax(deciding.calibrated_logits(model, index, unseen.logits), 1)
+        scores[head_key("review", head)] = review_scores(test.predicted, index, labels, test.fold_groups)
         scores[head_key("confidence_needed", head)] = confidence_needed(
-            test.labels[:, index], test.predicted.probs[index], unseen.labels, unseen_probs
+            Outcomes.measure(labels, test.predicted.probs[index], test.fold_groups),
+            Outcomes.measure(unseen.labels, unseen_probs, unseen.groups),
         )
         scores[head_key("confidence_labels", head)] = {
             "validation": len(unseen.labels) - unseen.cross_validated,
             "left_out": unseen.cross_validated,
         }
     return scores
+
+
+def _fewest_groups_of_a_class(unseen: UnseenLabels) -> int:
+    class_count = unseen.logits.shape[1]
+    return min(len(np.unique(unseen.groups[unseen.labels == class_id])) for class_id in range(class_count))

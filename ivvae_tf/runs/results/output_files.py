@@ -22,7 +22,8 @@ from ivvae_tf.probe.probe import Probe
 from ivvae_tf.report import galleries, image_map
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.results import class_examples, report_figures
-from ivvae_tf.runs.results.calibration import threshold_scores
+from ivvae_tf.runs.results.calibration import decision_scores
+from ivvae_tf.runs.results.cross_validation import cross_validate
 from ivvae_tf.runs.results.scoring import score_model
 from ivvae_tf.runs.results.site_scores import site_scores
 from ivvae_tf.training.run_batches import labels_used
@@ -42,24 +43,28 @@ def write_results(
     audit_probe = None
     if table.info.is_users_own:
         table = predicted_table()
-        test = table.in_split(TEST)
+        test = table.evaluated(TEST)
         audit_probe = audit.audit_probe(table)
     else:
-        test = with_predictions(model, table.in_split(TEST))
+        test = with_predictions(model, table.evaluated(TEST))
     examples = class_examples.choose(redrawer, table, test, config.evaluation.redrawings)
 
     scores = score_model(config, model, table) | class_examples.scores(examples, latents)
     if not scores["classes_matched"]:
-        scores |= threshold_scores(model, table, probe, test) | _predicted_counts(table, latents)
+        scores |= decision_scores(model, table, probe, test) | _predicted_counts(table, latents)
     metrics = _describe_run(folder, config, model, table, history) | {"test": scores}
+    if config.evaluation.folds:
+        sets_views = "model.views" in folder.read_record()["asked"]
+        metrics["cross_validation"] = cross_validate(config, model, table, config.evaluation.folds, sets_views)
     if audit_probe:
         metrics |= site_scores(table, audit_probe, latents, folder.read_config())
     folder.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
     _write_predictions(folder, model, table, test)
 
+    explain = None if config.model.classifier_only else redrawer.explain
     commands = _commands(folder, config, table)
     shown = [class_examples.gallery(examples, latents, commands)]
-    shown += galleries.for_test_images(latents, test, bool(scores["classes_matched"]), redrawer.explain)
+    shown += galleries.for_test_images(latents, test, bool(scores["classes_matched"]), explain)
     map_data = None
     if audit_probe:
         shown += _label_galleries(table, audit_probe, latents, commands)
@@ -120,6 +125,7 @@ def _describe_run(folder: RunDir, config: Config, model: IVVAE, table: ImageTabl
     return {
         "version": importlib.metadata.version("ivvae-tf"),
         "recipe": config.recipe,
+        "classifier_only": config.model.classifier_only,
         "backbone": model.extractor.name if model.extractor else None,
         "views": dict(model.extractor.fusion.view_shares) if model.extractor else {},
         "train_seconds": round(sum(history["seconds"]), 1),
@@ -136,7 +142,7 @@ def _describe_run(folder: RunDir, config: Config, model: IVVAE, table: ImageTabl
 
 def _kept_epoch(history: History) -> int | None:
     """The epoch of the best checkpoint, if that is not the last."""
-    kept = history.get("kept_epoch", [np.nan])[-1]
+    kept = (history.get("kept_epoch") or [np.nan])[-1]
     return int(kept) if kept < len(history["seconds"]) else None
 
 

@@ -19,6 +19,21 @@ def draw_figures(
     model: IVVAE, table: ImageTable, examples: ImageTable, scores: Mapping[str, Any], history: Mapping[str, Any]
 ) -> Iterator[tuple[str, figures.Figure | figures.Animation]]:
     """Each figure with its file name. `examples` are the test images to show, with their predictions."""
+    if not model.classifier_only:
+        yield from _drawings(model, table, examples)
+    if "information" in scores:
+        yield "information.png", figures.information_matrix(**scores["information"])
+    for head in model.latents.heads:
+        key = head_key("confusion", head)
+        if key in scores:
+            yield f"{key}.png", figures.confusion_matrix(scores[key], head.class_names)
+    if history["seconds"]:
+        yield "learning_curves.png", figures.learning_curves(history)
+
+
+def _drawings(
+    model: IVVAE, table: ImageTable, examples: ImageTable
+) -> Iterator[tuple[str, figures.Figure | figures.Animation]]:
     images = ImageBatch.from_table(examples)[:]
     classes = {head: ids[: pictures.MOST_CLASSES] for head, ids in retrieval.learnt_classes(table).items()}
     if table.features is not None and table.predictions is not None:
@@ -31,10 +46,3 @@ def draw_figures(
     yield "samples.png", figures.samples(model, classes)
     yield "traversals.png", figures.traversals(model, images[:1])
     yield "traversals.gif", figures.animated_traversals(model, images[:5])
-    if "information" in scores:
-        yield "information.png", figures.information_matrix(**scores["information"])
-    for head in model.latents.heads:
-        key = head_key("confusion", head)
-        if key in scores:
-            yield f"{key}.png", figures.confusion_matrix(scores[key], head.class_names)
-    yield "learning_curves.png", figures.learning_curves(history)

@@ -70,7 +70,9 @@ def _test_errors(table: ImageTable, latents: Latents, is_among: np.ndarray) -> d
         if (labels >= 0).any() and (table.learnable_labels[:, index] >= 0).any():
             errors.append(metrics.error(labels, predicted))
             scores[head_key("error", head)] = errors[-1]
-            scores[head_key("error_interval", head)] = list(metrics.error_interval(labels, predicted))
+            scores[head_key("error_interval", head)] = list(
+                metrics.error_interval(labels, predicted, table.fold_groups[rows])
+            )
     scores["test_labels"] = int((table.labels[rows] >= 0).any(1).sum())
     if errors:
         scores["error"] = float(np.mean(errors))

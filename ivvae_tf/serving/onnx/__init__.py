@@ -11,8 +11,7 @@ try:
     from ivvae_tf.serving.onnx.writing import is_own_file, write
 except ModuleNotFoundError as error:
     raise InputError(
-        f"An ONNX export needs the package {error.name}. Install the onnx extra: pip install 'ivvae-tf[onnx]', "
-        "or in a checkout pip install '.[onnx]'."
+        f"An ONNX export needs the package {error.name}. Install the onnx extra: in a clone, pip install '.[onnx]'."
     ) from error
 
 __all__ = ["is_own_file", "write"]
