@@ -6,7 +6,7 @@ ONNX = ["onnx>=1.19,<2", "onnxruntime>=1.22,<2", "tf2onnx>=1.17,<1.18"]
 
 setup(
     name="ivvae-tf",
-    version="0.3.0",
+    version="0.4.0",
     description="Independent Vector VAE: a classifier, a style code and a generator from few labels",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -1,5 +1,7 @@
 """Which labels fit a run's confidence, and which measure it."""
 
+import functools
+
 import numpy as np
 import pytest
 import tiny_backbone
@@ -35,13 +37,13 @@ def noisy(count, labelled, seed):
 
 def fitted(model, table, probe=None):
     """The temperature, the thresholds for 95% precision, and the counts of the labels behind them."""
-    calibration.calibrate(model, table, probe)
-    scores = calibration.threshold_scores(model, table, probe, with_predictions(model, table.in_split(TEST)))
+    calibration.calibrate(default_config(), model, table, probe)
+    scores = calibration.decision_scores(model, table, probe, with_predictions(model, table.in_split(TEST)))
     return model.calibration[0], scores["confidence_needed"][0], scores["confidence_labels"]
 
 
-@pytest.fixture(scope="module")
-def config():
+@functools.cache
+def default_config():
     return prepared(toy_images(90), model={"backbone": "none", "image_shape": [8, 8, 1]})[0]
 
 
@@ -61,14 +63,14 @@ def featured(tmp_path_factory):
     return model, train, Probe.from_features(features, train.labels[:, None], [3])
 
 
-@pytest.mark.parametrize(("validated", "left_out"), [(0, 90), (20, 90), (100, 0)])
-def test_with_a_backbone_test_labels_change_only_the_measured_precision(featured, config, validated, left_out):
+@pytest.mark.parametrize(("validated", "left_out"), [(0, 90), (20, 90), (330, 0)])
+def test_with_a_backbone_test_labels_change_only_the_measured_precision(featured, validated, left_out):
     model, train, probe = featured
-    validation = split_of(noisy(120, validated, 1))
+    validation = split_of(noisy(330, validated, 1))
     table = table_of(train, validation, split_of(noisy(60, 50, 2)), model.extractor)
     scale, needed, counts = fitted(model, table, probe)
     assert counts == {"validation": validated, "left_out": left_out}
-    assert labels_used(table, config) == {"train": 90, "validation": validated}
+    assert labels_used(table, default_config()) == {"train": 90, "validation": validated}
     assert scale != 1 and needed["labelled"] == 50 and needed["precision"] > 0.9
 
     mislabelled = table_of(train, validation, split_of((np.arange(60) + 1) % 3), model.extractor)
@@ -96,10 +98,10 @@ def test_a_prior_holds_the_temperature_near_one_until_the_labels_are_many():
     assert temperature(2 * logits, labels, 0.3) == pytest.approx(2, rel=0.05)
 
 
-def test_the_information_in_the_class_code_is_the_same_calibrated_or_not(config, model):
+def test_the_information_in_the_class_code_is_the_same_calibrated_or_not(model):
     labels = np.arange(60) % 3
     split = split_of(labels, measured={"row": np.float32(labels)})
     model.calibration = (20.0,)
     assert special.softmax(model.posterior(split.images).class_logits[0] / 20, 1).max() < 0.7
-    information = measured_factor_scores(config, model, table_of(split, split, split))["information"]
+    information = measured_factor_scores(default_config(), model, table_of(split, split, split))["information"]
     assert information["normalised"][information["factors"].index("row")][0] > 0.8

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.dummy import DummyClassifier
-from sklearn.metrics import precision_recall_fscore_support
+from sklearn.metrics import f1_score, precision_recall_fscore_support, recall_score
 
-from ivvae_tf.evaluation.classes import class_scores, confidence_needed
+from ivvae_tf.evaluation.classes import class_scores
+from ivvae_tf.evaluation.thresholds import Outcomes, confidence_needed
 
 
 def answers(seed, count=400, classes=5):
@@ -27,6 +28,10 @@ def test_scores_match_scikit_learns(seed, count):
     precision, recall, *_ = precision_recall_fscore_support(true, predicted, labels=range(5), zero_division=np.nan)
     np.testing.assert_allclose(np.array(scores["class_precision"], float), precision)
     np.testing.assert_allclose(np.array(scores["class_recall"], float), recall)
+    assert scores["balanced_error"] == pytest.approx(
+        1 - recall_score(true, predicted, labels=np.unique(true), average="macro")
+    )
+    assert scores["macro_f1"] == pytest.approx(f1_score(true, predicted, average="macro"))
     assert scores["majority_error"] == pytest.approx(1 - DummyClassifier().fit(true, true).score(true, true))
 
 
@@ -37,7 +42,7 @@ def test_a_threshold_is_the_lowest_that_other_labels_allow_and_is_measured_on_th
 
     tested, others = [(labels, probs.round(decimals)) for labels, probs in (answers(seed + 1), answers(seed))]
     (confidence, is_right), (other_confidence, is_other_right) = judged(*tested), judged(*others)
-    for needed in confidence_needed(*tested, *others):
+    for needed in confidence_needed(Outcomes.measure(*tested), Outcomes.measure(*others)):
         kept = [is_other_right[other_confidence >= level] for level in other_confidence]
         if sizes := [len(some) for some in kept if (some.sum() - 1) / len(some) >= needed["target"]]:
             assert (other_confidence >= needed["confidence"]).sum() == max(sizes)
@@ -48,7 +53,8 @@ def test_a_threshold_is_the_lowest_that_other_labels_allow_and_is_measured_on_th
 
 
 def test_thresholds_from_a_hundred_labels_hold_on_new_images_on_average():
-    found = [confidence_needed(*answers(1000, 5000), *answers(seed, 110))[0] for seed in range(60)]
+    tested = Outcomes.measure(*answers(1000, 5000))
+    found = [confidence_needed(tested, Outcomes.measure(*answers(seed, 110)))[0] for seed in range(60)]
     precisions = [needed["precision"] for needed in found if needed["confidence"] is not None]
     assert len(precisions) > 40 and np.mean(precisions) > 0.945
 

@@ -11,6 +11,8 @@ from layouts import fill, labels_of, load, picture, warned, write
 
 from ivvae_tf import data
 from ivvae_tf.data import splits
+from ivvae_tf.data.related.groups import merge_groups
+from ivvae_tf.data.split_names import TEST, TRAIN
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivvae_tf.data.DataWarning")
 FILES = [f"{number}.png" for number in range(200)]
@@ -26,14 +28,16 @@ def reserved(dataset):
     return {path.rpartition("/")[2] for split in dataset.splits.values() for path in split.paths[split.reserved]}
 
 
-def test_more_labels_move_no_image_to_the_other_side(photos):
+def test_more_labels_move_only_the_few_images_that_balance_the_classes(photos):
     side = reserved(load(photos, allow_unlabelled=True))
     assert 25 < len(side) < 55
     for count in (20, 60, 200):
+        assert reserved(load(photos, TABLE[:count], allow_unlabelled=True)) == side
         loaded = load(photos, TABLE[:count])
-        assert reserved(loaded) == side
-        assert set(loaded.test.paths) == side & set(FILES[:count])
-        assert not side & set(loaded.train.paths[loaded.train.labels >= 0])
+        assert np.bincount(loaded.test.labels).tolist() == [count // 10] * 2
+        drawn = TABLE[:count].file.isin(side).groupby(TABLE.label).sum()
+        assert len(reserved(loaded) ^ side) == (drawn - count // 10).abs().sum()
+        assert not reserved(loaded) & set(loaded.train.paths[loaded.train.labels >= 0])
 
 
 def test_moved_renamed_and_copied_files_keep_their_side(photos, tmp_path):
@@ -81,17 +85,19 @@ def test_no_copy_of_a_scored_image_is_trained_on(seed, count, variety, labelled,
     copies = np.unique(generator.integers(max(int(variety * count), 1), size=count), return_inverse=True)[1]
     labels = np.where(generator.random(count) < labelled, generator.integers(3, size=count), -1)
     parts = generator.choice(3, count, p=[0.7, 0.1, 0.2]) * has_splits * (np.arange(count) >= 4)
-    groups = {row: str(generator.integers(count // 3)) for row in range(0, count, 2) if has_groups}
-    digests = generator.integers(256, size=(count, 16), dtype=np.uint8)
-    sides = splits.divide(parts, labels[:, None], digests, copies, groups, 0.2, np.full(count, splits.Side.UNKNOWN))
-    assert set(sides.parts) == {0, 1, 2}
+    groups = merge_groups(copies, generator.integers(count // 2, size=count)) if has_groups else copies
+    draws = generator.random(count)[groups]
+    unknown = np.full(count, splits.Side.UNKNOWN)
+    division = splits.divide(splits.SplitInputs(parts, labels[:, None], copies, groups, draws, unknown), 0.2)
+    assert (division.split == TRAIN).any()
     for group in set(copies):
-        assert len(set(sides.parts[(copies == group) & ~sides.unscored])) <= 1
-    is_scored = (sides.parts > 0) & ~sides.unscored
-    assert not np.isin(copies[is_scored], copies[sides.parts == 0]).any()
+        assert len(set(division.split[(copies == group) & ~division.unscored])) <= 1
+    is_scored = (division.split != TRAIN) & ~division.unscored
+    assert not np.isin(copies[is_scored], copies[division.split == TRAIN]).any()
     if not has_splits:
-        for name in set(groups.values()):
-            assert len({sides.reserved[row] for row, own in groups.items() if own == name}) == 1
+        assert not np.isin(groups[division.held_out], groups[~division.held_out]).any()
+        is_learnt = (division.split == TRAIN) & (labels >= 0)
+        assert not np.isin(groups[(division.split == TEST) & (labels >= 0)], groups[is_learnt]).any()
 
 
 def test_a_class_whose_only_label_is_held_out_lends_it(photos):

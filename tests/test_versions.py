@@ -139,6 +139,53 @@ def test_the_same_command_on_new_data_adds_a_version_which_the_workdir_then_mean
     assert (place().version, place().changes) == (3, ["1 removed image", "1 removed label"])
 
 
+def test_a_new_version_loses_no_file_and_shows_no_stale_one(run):
+    fill(Path("photos"), "top", count=2)
+    train()
+    (run / "figures/mine.png").write_text("mine")
+    for folder in (run, run / "versions/2"):
+        (folder / "classifier.onnx").write_text("of version 2")
+    fill(Path("photos"), "top", count=4)
+    train()
+    assert (run / "figures/mine.png").read_text() == "mine"
+    assert not (run / "classifier.onnx").exists() and (run / "versions/2/classifier.onnx").exists()
+    with pytest.raises(InputError, match="one version of an experiment"):
+        place(run / "versions/2")
+
+
+def test_an_export_between_a_kill_and_its_resuming_is_not_left_as_the_newest(run, monkeypatch):
+    fill(Path("photos"), "top", count=2)
+    with monkeypatch.context() as patch:
+        patch.setattr("ivvae_tf.runs.folder.RunDir.mark_finished", lambda *_: 1 / 0)
+        for _ in range(2):
+            with pytest.raises(ZeroDivisionError):
+                train()
+    assert sorted(folder.name for folder in (run / "serving").iterdir()) == ["1", "2"]
+    (run / "serving/3").mkdir()
+    train()
+    assert (run / "serving/4/assets.extra/origin.txt").read_text().startswith("Version 2,")
+
+
+def test_another_task_does_not_take_over_a_workdir(run):
+    Path("other/photos/top").mkdir(parents=True)
+    shutil.copy("photos/top/000.png", "other/photos/top")
+    fill(Path("other/photos"), "top", "middle", count=20)
+    for name in ("top", "middle", "bottom"):
+        Path("photos", name).rename(f"photos/not {name}")
+    for dataset in ("photos", "other/photos"):
+        request = Request.from_arguments(dataset, epochs=1, set=SETTINGS)
+        assert plan_run(request, None).folder.path.name == "photos-2"
+        with pytest.raises(InputError, match="other images or other classes"):
+            plan_run(request, run)
+
+
+def test_a_run_finds_its_images_after_they_were_tagged(run):
+    expected = Run.open(run, dataset="photos").doubts(5)
+    for file in Path("photos").glob("*/*.png"):
+        tag(file, "five stars")
+    pd.testing.assert_frame_equal(Run.open(run, dataset="photos").doubts(5), expected)
+
+
 def test_an_unfinished_version_is_not_served(run, monkeypatch):
     before = (run / "model.keras").read_bytes()
     fill(Path("photos"), "top", count=2)

@@ -8,8 +8,7 @@ from ivvae_tf.data import class_names
 from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.images import storage
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.records import Records
-from ivvae_tf.data.split_names import NAMES, TEST, TRAIN, VALIDATION
+from ivvae_tf.data.split_names import TEST, TRAIN
 
 _FEWEST_IMAGES = 4
 
@@ -76,57 +75,6 @@ def check_labels(
 def _class_sizes(ids: np.ndarray, names: Sequence[str]) -> dict[str, int]:
     sizes = np.bincount(ids[ids >= 0], minlength=len(names))
     return dict(zip(names, sizes.tolist(), strict=True))
-
-
-def note_copies(
-    records: Records, names: Sequence[str], copies: np.ndarray, parts: np.ndarray, findings: Findings
-) -> None:
-    """Names the copies that have left their given split for other `parts` [N], and those whose labels differ."""
-    in_training = copies[records.parts == TRAIN]
-    repeated = len(in_training) - len(np.unique(in_training))
-    findings.duplicates["train"] = repeated
-    if repeated:
-        findings.notices.append(
-            f"Copies of another training image: {repeated:,}. Copies lie on one side of each split."
-        )
-    for part in (VALIDATION, TEST):
-        split = NAMES[part]
-        is_in_split = records.parts == part
-        leaked = np.flatnonzero(is_in_split & np.isin(copies, copies[records.parts < part]))
-        findings.duplicates[split] = len(leaked)
-        if len(leaked):
-            verb = "are" if len(leaked) > 1 else "is"
-            where = "training" if (parts[leaked] == TRAIN).all() else "training or validation"
-            examples = some((names[row] for row in leaked.tolist()), 10)
-            findings.warnings.append(
-                f"Of {counted(is_in_split.sum(), f'{split} image')}, {len(leaked):,} {verb} also in {where}: "
-                f"{examples}. Such copies would flatter the {split} scores, which leave them out."
-            )
-    for head in records.factors:
-        _warn_of_conflicting_copies(records, head, names, copies, findings)
-
-
-def _warn_of_conflicting_copies(
-    records: Records, head: str, names: Sequence[str], copies: np.ndarray, findings: Findings
-) -> None:
-    ids = records.factors[head]
-    labelled = np.flatnonzero(ids >= 0)
-    # In this order, the copies of one image are neighbours.
-    labelled = labelled[np.argsort(copies[labelled], kind="stable")]
-    firsts = labelled[:-1]
-    seconds = labelled[1:]
-    conflicts = (copies[firsts] == copies[seconds]) & (ids[firsts] != ids[seconds])
-    if not conflicts.any():
-        return
-    labels = records.labels(head)
-    examples = []
-    for first, second in np.column_stack([firsts, seconds])[conflicts][:5]:
-        examples.append(f"{names[first]!r} is {labels[first]!r} but {names[second]!r} is {labels[second]!r}")
-    count = counted(len(np.unique(copies[firsts[conflicts]])), "image")
-    prefix = class_names.head_prefix(head, records.factors)
-    findings.warnings.append(
-        f"{prefix}Copies of {count} have labels that conflict: {'; '.join(examples)}. Correct those."
-    )
 
 
 def _check_trained(

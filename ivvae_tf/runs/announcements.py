@@ -21,7 +21,7 @@ from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.predicting import predict
 
 
-def describe_data(
+def log_data(
     request: Request,
     plan: Plan,
     config: Config,
@@ -37,9 +37,9 @@ def describe_data(
     if reason:
         warnings.warn(reason, stacklevel=2)
     log.info(str(Dataset.from_table(table).description))
-    was_automatic = request.config.model.backbone == "auto" and not plan.manifest
+    was_automatic = request.config.model.backbone == "auto" and not plan.is_resumed
     log.info(_describe_backbone(config, extractor, was_automatic))
-    for notice in plan.folder.read_record()["notices"] if plan.manifest else ():
+    for notice in plan.folder.read_record()["notices"] if plan.is_resumed else ():
         warnings.warn(notice, stacklevel=2)
     if config.preset == AUTO_PRESET and not config.model.classifier_only:
         log.info(_describe_derived_settings(config))
@@ -47,7 +47,7 @@ def describe_data(
         log.info(plan.describe_changes())
 
 
-def describe_training(plan: Plan, config: Config, table: ImageTable, model: IVVAE) -> None:
+def log_training(plan: Plan, config: Config, table: ImageTable, model: IVVAE) -> None:
     """What is about to train. With a backbone the classifier is ready, so its error need not wait for the decoder."""
     if model.extractor and model.extractor.fusion.view_shares:
         log.info(f"Views: {report.describe_fusion_weights(model.extractor.fusion.view_shares)}.")

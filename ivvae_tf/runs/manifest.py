@@ -125,16 +125,25 @@ class Manifest:
         return matches
 
     def shares_images_with(self, table: ImageTable) -> bool:
-        """By content. Unrelated sets often have files of the same names."""
-        if not set(self.rows["digest"]).isdisjoint(_as_hex(table.digests)):
-            return True
-        if table.thumbnails is None or not table.info.folder:
-            return False
-        if _PIXEL_DIGEST in self.rows:
-            return not set(self.rows[_PIXEL_DIGEST]).isdisjoint(_as_hex(pixel_digests(table.thumbnails)))
-        # A manifest without digests of the pixels knows files that have all been tagged by their place alone.
-        is_same_folder = Path(self.facts["folder"] or "").resolve() == table.info.folder.resolve()
-        return is_same_folder and set(self.rows["path"]) <= set(table.names)
+        """Whether the table continues these data: it has half of the images, or in the same folder any of them.
+
+        Images count by their content, since unrelated sets often have files of the same names.
+        """
+        is_same_folder = bool(self.facts["folder"]) and _same_place(Path(self.facts["folder"]), table.info.folder)
+        is_kept = self.rows["digest"].isin(_as_hex(table.digests))
+        if table.info.folder and table.thumbnails is not None:
+            if _PIXEL_DIGEST in self.rows:
+                is_kept |= self.rows[_PIXEL_DIGEST].isin(_as_hex(pixel_digests(table.thumbnails)))
+            elif is_same_folder and self.rows["path"].isin(table.names).all():
+                # An old manifest knows files that have all been tagged by their place alone.
+                return True
+        return bool(is_kept.any() if is_same_folder else is_kept.mean() >= 0.5)
+
+    def shares_classes_with(self, table: ImageTable) -> bool:
+        """Whether the table has any of the labelled classes. Without labels, any classes may follow."""
+        labelled_classes = {name for labels in self._cells("label") for name in labels if name}
+        new_classes = {name for names in table.info.value_names.values() for name in names}
+        return not labelled_classes or not labelled_classes.isdisjoint(new_classes)
 
     def changes_to(self, table: ImageTable) -> list[str]:
         """In words, how other data differ. A file's name and its place in the order do not count."""
@@ -215,7 +224,12 @@ class Manifest:
         same_file = {key: row for row, key in enumerate(zip(table.names, digests, strict=True))}
         same_content = {digest: row for row, digest in enumerate(digests)} if by_digest else {}
         keys = zip(self.rows["path"], self.rows["digest"], strict=True)
-        return np.array([same_file.get((path, digest), same_content.get(digest, -1)) for path, digest in keys])
+        rows = np.array([same_file.get((path, digest), same_content.get(digest, -1)) for path, digest in keys])
+        if by_digest and rows.min() < 0 and _PIXEL_DIGEST in self.rows and table.thumbnails is not None:
+            # A rating or a geotag changes a file, but not its pixels.
+            same_pixels = {digest: row for row, digest in enumerate(_as_hex(pixel_digests(table.thumbnails)))}
+            rows = np.where(rows >= 0, rows, [same_pixels.get(digest, -1) for digest in self.rows[_PIXEL_DIGEST]])
+        return rows
 
     # Columns.
 
@@ -262,6 +276,10 @@ def _count_changes(before: Sequence[_Annotation], after: Sequence[_Annotation]) 
         for field, noun in enumerate(("label", "factor value", "split", "site")):
             counts[f"changed {noun}"] = sum(old[field] != new[field] for old, new in zip(before, after, strict=True))
     return counts
+
+
+def _same_place(folder: Path, other: Path | None) -> bool:
+    return other is not None and folder.resolve() == other.resolve()
 
 
 def _unlabelled_files(folder: Path, paths: Sequence[str]) -> Records:

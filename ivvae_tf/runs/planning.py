@@ -45,6 +45,10 @@ class Plan:
     keeps_split: bool = True
 
     @property
+    def is_resumed(self) -> bool:
+        return self.manifest is not None
+
+    @property
     def folder(self) -> RunDir:
         return self.workdir.version(self.version)
 
@@ -68,6 +72,8 @@ def plan_run(request: Request, workdir: str | Path | None) -> Plan:
         candidates = [candidate for candidate in existing if _has_same_settings(request, candidate)]
     else:
         free = Workdir(Path(workdir).expanduser())
+        if free.root.workdir != free.path:
+            raise InputError(f"{free.path} is one version of an experiment. Train with --workdir={free.root.workdir}.")
         candidates = [] if free.root.is_free else [free]
         for candidate in candidates:
             check_same_settings(request, _latest(candidate))
@@ -86,7 +92,8 @@ def plan_run(request: Request, workdir: str | Path | None) -> Plan:
                 return plan
     if workdir is not None and candidates:
         raise InputError(
-            f"{free.path} holds a run on other images, and a run never overwrites another. Choose another --workdir."
+            f"{free.path} holds a run on other images or other classes, and a run never takes the place of another. "
+            "Choose another --workdir."
         )
     is_loaded = isinstance(request.source, Dataset)
     return Plan(free, 1, request.table if is_loaded else assign_splits(request.table, request.options))
@@ -155,7 +162,8 @@ def _resume_unread(request: Request, workdir: Workdir, manifest: Manifest) -> Pl
 
 
 def _resume_or_add_version(request: Request, workdir: Workdir, manifest: Manifest) -> Plan | None:
-    if not manifest.shares_images_with(request.table):
+    # Another task must not take the place of the model that the workdir serves.
+    if not manifest.shares_images_with(request.table) or not manifest.shares_classes_with(request.table):
         return None
     run = _latest(workdir)
     table = request.table

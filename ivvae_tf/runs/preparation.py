@@ -26,7 +26,7 @@ from ivvae_tf.vae import IVVAE
 
 def resolve_run(request: Request, plan: Plan) -> tuple[Config, ImageTable]:
     """The run's settings, and its table with the labels that training may see."""
-    if plan.manifest:
+    if plan.is_resumed:
         return _resumed_config(request, plan), plan.table
     config = resolve(request.settings, plan.table)
     table = draw_labels(plan.table, config)
@@ -85,7 +85,7 @@ def adopt_probe(
 
 def record_run(request: Request, plan: Plan, config: Config, table: ImageTable, model: IVVAE) -> None:
     """Has the version's folder hold its settings and its manifest. The caller holds the workdir's lock."""
-    if plan.manifest:
+    if plan.is_resumed:
         update_record(request, plan, config, lambda: model)
         return
     if plan.version > 1:
@@ -120,7 +120,7 @@ def _resumed_config(request: Request, plan: Plan) -> Config:
 
 
 def _stored_extractor(plan: Plan, config: Config) -> FeatureExtractor | None:
-    if plan.manifest:
+    if plan.is_resumed:
         return _extractor_in(plan.folder)
     # A backbone that is on this disk, or that code makes, may have changed since the last version.
     name = config.model.backbone

@@ -118,7 +118,9 @@ class Request:
         contents = []
         paths, others = listing.list_files(folder, image_files.is_image)
         for path in paths:
-            size = (folder / path).stat().st_size if (folder / path).is_file() else None
+            # A file that was skipped for want of permission keeps its size when it gets that.
+            is_readable = (folder / path).is_file() and os.access(folder / path, os.R_OK)
+            size = (folder / path).stat().st_size if is_readable else None
             contents.append(repr((path, size)).encode())
         own_tables = [folder / path for path in others if path.rpartition("/")[2] in table_files.OWN_NAMES]
         for table in [*self.options.labels, *own_tables, None, *self.options.factors]:

@@ -82,7 +82,7 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
 
         extractor = preparation.load_extractor(request, plan, config)
         preparation.check_model_settings(config, table, extractor)
-        announcements.describe_data(request, plan, config, table, extractor, devices)
+        announcements.log_data(request, plan, config, table, extractor, devices)
 
         probe = None
         if extractor:
@@ -97,7 +97,7 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
         with plan.workdir.root.locked() if devices.is_chief else contextlib.nullcontext():
             if devices.is_chief:
                 preparation.record_run(request, plan, config, table, model)
-            announcements.describe_training(plan, config, table, model)
+            announcements.log_training(plan, config, table, model)
             history: History = {"seconds": []}
             if not config.model.classifier_only:
                 trainer = Trainer(config, plan.folder, devices)
@@ -118,13 +118,14 @@ def _finish(
     model: IVVAE,
     history: History,
 ) -> None:
-    log.info("Scoring and exporting." if config.model.classifier_only else "Scoring, drawing and exporting.")
+    log.info("Scoring, and writing the report.")
     folder = plan.folder
     if not history["seconds"]:
         folder.write_empty_history()
     calibrate(config, model, table, probe)
     folder.write_model(model)
     write_results(folder, config, model, table, probe, history)
+    log.info("Exporting.")
     origin = f"Version {plan.version}, after {config.training.epochs} epochs.\n"
     saved_models.export_once(model, folder.serving_folder, origin)
     folder.mark_finished(config.training.epochs)
