@@ -83,14 +83,14 @@ def _draw(output: Path) -> None:
     kind = _kind(output)
     run = cli.opened_run(FLAGS)
     from ivvae_tf.analysis.file_predictions import files_in
-    from ivvae_tf.runs.results import output_files, replaceable
+    from ivvae_tf.runs.results import replaceable, report_files
 
     replaceable.check_picture(output, files_in(FLAGS.images))
     indices = [int(text) if text.isdecimal() else text for text in FLAGS.indices]
     figure = run.draw(
         kind, FLAGS.images or None, indices=indices, classes=_classes(run.model), count=FLAGS.count, seed=FLAGS.seed
     )
-    output_files.save_figure(figure, output)
+    report_files.save_figure(figure, output)
     print(output)
 
 

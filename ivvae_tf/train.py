@@ -8,10 +8,15 @@ Precedence: defaults < preset < --config < flags. The same command again resumes
 new version of it if images or labels have changed.
 """
 
+from typing import TYPE_CHECKING
+
 from absl import flags
 
 from ivvae_tf.core.errors import check_choice
 from ivvae_tf.shell import cli, startup
+
+if TYPE_CHECKING:
+    from ivvae_tf.training.devices import Devices
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -69,7 +74,7 @@ def main() -> None:
     from ivvae_tf.data import Dataset, loading
     from ivvae_tf.runs.planning import plan_run
     from ivvae_tf.runs.request import Request
-    from ivvae_tf.training.devices import STRATEGIES, Devices
+    from ivvae_tf.training.devices import STRATEGIES
 
     check_choice("strategy", FLAGS.strategy, STRATEGIES)
     arguments = cli.given(FLAGS, *set(FLAGS) - {"workdir", "strategy", "dry_run"})
@@ -77,17 +82,17 @@ def main() -> None:
         arguments["class_weight"] = parse_class_weights(arguments["class_weight"])
     request = Request.from_arguments(**arguments)
     # Mistakes in the data show before TensorFlow loads, unless it is what reads them.
-    plan = None
-    if not loading.needs_tensorflow(request.config.dataset, request.config.data.data_dir):
+    if loading.needs_tensorflow(request.config.dataset, request.config.data.data_dir):
+        devices = _start_devices()
         plan = plan_run(request, FLAGS.workdir)
-    if not (plan and FLAGS.dry_run):
-        startup.start_tensorflow()
-        devices = Devices.start(FLAGS.strategy)
-    plan = plan or plan_run(request, FLAGS.workdir)
+    else:
+        plan = plan_run(request, FLAGS.workdir)
+        devices = None
 
     if FLAGS.dry_run:
         print(Dataset.from_table(plan.table))
     else:
+        devices = devices or _start_devices()
         from ivvae_tf.runs.train import train
 
         run = train(request, plan, devices)
@@ -96,6 +101,13 @@ def main() -> None:
         print(run.summary())
     if plan.changes:
         print(plan.describe_changes())
+
+
+def _start_devices() -> "Devices":
+    from ivvae_tf.training.devices import Devices
+
+    startup.start_tensorflow()
+    return Devices.start(FLAGS.strategy)
 
 
 if __name__ == "__main__":

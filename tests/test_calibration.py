@@ -16,7 +16,7 @@ from ivvae_tf.metrics.calibration import temperature
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.runs.results import calibration
 from ivvae_tf.runs.results.measured_factors import measured_factor_scores
-from ivvae_tf.training.run_batches import labels_used
+from ivvae_tf.training.run_batches import calibration_sample, labels_used
 from ivvae_tf.vae.predicting import with_predictions
 
 
@@ -105,3 +105,23 @@ def test_the_information_in_the_class_code_is_the_same_calibrated_or_not(model):
     assert special.softmax(model.posterior(split.images).class_logits[0] / 20, 1).max() < 0.7
     information = measured_factor_scores(default_config(), model, table_of(split, split, split))["information"]
     assert information["normalised"][information["factors"].index("row")][0] > 0.8
+
+
+def test_validation_labels_of_objects_that_are_trained_or_tested_on_do_not_calibrate():
+    table = table_of(*[split_of(np.arange(12) % 3)] * 3)
+    groups = np.arange(36)
+    groups[12:17] = [0, 1, 2, 30, 31]
+    assert sorted(calibration_sample(table.replace(groups=groups))[0].groups) == list(range(17, 24))
+
+
+def test_with_sites_cross_validation_owes_nothing_to_the_hidden_labels():
+    generator = np.random.default_rng(0)
+    truth, sites = generator.integers(3, size=(2, 240))
+    features = np.float32(generator.normal(size=(240, 24)) + np.eye(24)[truth] + 4 * np.eye(24)[sites + 3])
+    labels = np.where(np.arange(240) < 45, truth, -1)[:, None]
+    is_hidden = np.arange(240) < 9
+    changed = np.where(is_hidden[:, None], (labels + 1) % 3, labels)
+    probes = [Probe.from_features(features, own, [3], None, sites, 3) for own in (labels, changed)]
+    assert not np.allclose(probes[0].space.features, probes[1].space.features)
+    first, second = (probe._without_labels(is_hidden)[0].probs[0] for probe in probes)
+    np.testing.assert_array_equal(first, second)

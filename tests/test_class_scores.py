@@ -71,3 +71,11 @@ def test_the_worst_pairs_come_first_and_matching_renames_the_answers():
 
 def test_without_labels_there_are_only_counts():
     assert class_scores(np.full(2, -1), np.eye(3)[:2], match=True) == {"predicted_counts": [1, 1, 0]}
+
+
+def test_a_rare_class_without_a_mistake_leaves_the_balanced_error_uncertain():
+    labels = np.repeat([0, 1], [200, 2])
+    scores = class_scores(labels, np.eye(2)[labels], match=False)
+    lowest_recall = scores["class_recall_interval"][1][0]
+    assert scores["balanced_error_interval"] == pytest.approx([0, (1 - lowest_recall) / 2], abs=0.001)
+    assert scores["macro_f1_interval"][0] < 0.7

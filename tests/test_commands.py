@@ -28,7 +28,7 @@ def test_a_run_has_every_file_and_score(finished_run):
     for name in ("config.toml", "report.html", "figures/styles.png", "serving/1/saved_model.pb", "tensorboard/train"):
         assert (finished_run / name).exists(), name
     metrics = json.loads((finished_run / "metrics.json").read_text())
-    assert (metrics["format_version"], metrics["labels_used"]) == (3, {"train": 24, "validation": 72})
+    assert (metrics["format_version"], metrics["labels_used"]) == (4, {"train": 24, "validation": 72})
     assert metrics["train_seconds"] > 0
     names = "error elbo reconstruction kl_style kl_class tc_style vector_independence mi_class_label mi_style_label"
     assert np.isfinite([metrics["test"][name] for name in f"{names} mig_all mig_class mig_style sap".split()]).all()
@@ -42,7 +42,7 @@ def test_the_model_is_that_of_the_best_epoch_on_validation(sprites, tmp_path, mo
     monkeypatch.setattr(Trainer, "_test_step", lambda *_: {"loss": next(losses)})
     monkeypatch.setattr(Trainer, "_criterion", lambda *_: next(objectives))
     monkeypatch.setattr("ivvae_tf.runs.train._finish", lambda *_: None)
-    monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
+    monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", lambda *_: "")
     command(
         "train",
         f"--dataset={sprites}",

@@ -9,7 +9,8 @@ import pytest
 
 from ivvae_tf import report
 from ivvae_tf.evaluation import catalogue
-from ivvae_tf.evaluation.classes import class_scores, confidence_needed
+from ivvae_tf.evaluation.classes import class_scores
+from ivvae_tf.evaluation.thresholds import Outcomes, confidence_needed
 from ivvae_tf.report import diagnostics, heads
 
 TESTS = Path(__file__).parent
@@ -87,7 +88,8 @@ def test_the_words_for_leakage_follow_its_figure(images, leakage, words):
 
 
 def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
-    needed = confidence_needed(LABELS, np.eye(10)[np.roll(LABELS, 1)[::-1]], LABELS[:60], np.eye(10)[LABELS[:60]])
+    tested = Outcomes.measure(LABELS, np.eye(10)[np.roll(LABELS, 1)[::-1]])
+    needed = confidence_needed(tested, Outcomes.measure(LABELS[:60], np.eye(10)[LABELS[:60]]))
     run = metrics(confidence_needed=needed, confidence_labels={"validation": 1, "left_out": 59}) | {"calibration": [2]}
     run |= {"backbone": "dinov2_small", "notices": ["No hub."], "data": {"text": "", "warnings": ["Twins."]}}
     text = report.summary(run | {"warnings": report.warnings_of(run)})

@@ -187,7 +187,7 @@ def test_an_unclear_table_is_refused_with_its_row(tree, content, message):
 def test_label_columns_become_heads(tree):
     table = "photo,Kind,Colour,note\nc.png,cat,,x\nd.png,dog,red,y\ne.png,,blue,z"
     loaded = load_with(tree, table, label_columns=["kind", "colour"], holdout=0)
-    assert loaded.head_factors(()) == {"kind": "kind", "colour": "colour"}
+    assert loaded.table.info.head_factors == {"kind": "kind", "colour": "colour"}
     assert [labels_by_path(loaded)[name] for name in ("c.png", "e.png")] == [["cat", None], [None, "blue"]]
 
 

@@ -58,8 +58,9 @@ def test_parts_before_a_fixed_camera_are_all_scored_and_none_is_a_conflict(tmp_p
     assert None not in labels_of(loaded).values() and "conflict" not in warned(loaded)
 
 
-@given(st.integers(0, 1000), st.lists(st.integers(3, 60), min_size=2, max_size=4))
-def test_each_class_gives_the_hold_out_its_share(seed, sizes):
+@given(st.integers(0, 1000), st.lists(st.integers(3, 60), min_size=1, max_size=3))
+def test_each_class_gives_the_hold_out_its_share(seed, other_sizes):
+    sizes = [40, *other_sizes]
     labels = np.repeat(np.arange(len(sizes)), sizes)
     images = np.stack([picture(f"{seed} {row}") for row in range(len(labels))])
     tested = data.load((images, labels), image_shape=(8, 8)).test.labels

@@ -52,7 +52,7 @@ def test_moved_renamed_and_copied_files_keep_their_side(photos, tmp_path):
 def test_a_few_images_in_many_copies_are_learnt_from_and_score_nothing():
     labels = np.arange(100) % 2
     loaded = data.load((np.stack([picture(str(label)) for label in labels]), labels))
-    assert (set(loaded.train.labels), set(loaded.test.labels)) == ({0, 1}, {-1})
+    assert (set(loaded.train.labels), set(loaded.test.labels)) == ({0, 1}, set())
     assert "no error is measured" in warned(loaded)
 
 
@@ -101,8 +101,9 @@ def test_no_copy_of_a_scored_image_is_trained_on(seed, count, variety, labelled,
 
 
 def test_a_class_whose_only_label_is_held_out_lends_it(photos):
-    rare = min(reserved(load(photos, TABLE)))
-    loaded = load(photos, TABLE.assign(label=TABLE.label.mask(TABLE.file == rare, "owl")))
+    # The labelling page's sides are not stratified.
+    rare = min(reserved(load(photos, TABLE, allow_unlabelled=True)))
+    loaded = load(photos, TABLE.assign(label=TABLE.label.mask(TABLE.file == rare, "owl")), allow_unlabelled=True)
     assert rare in loaded.train.paths
     assert "borrows 1 label" in warned(loaded)
 

@@ -6,6 +6,7 @@ import pytest
 
 from ivvae_tf import InputError, data, labelling
 from ivvae_tf.core import files
+from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.core.predictions import Predictions
 from ivvae_tf.labelling import suggestions
@@ -110,7 +111,9 @@ def test_a_refused_guess_does_not_come_back():
 def predictions_of(classes, count=20):
     latents, generator = Latents.parse(classes, 2), np.random.default_rng(0)
     logits, style = [generator.normal(size=(count, size)) for size in latents.class_sizes], np.ones((count, 2))
-    answers = Predictions([2] * len(logits), logits, style, style, np.ones(count), style, np.full(count, -1))
+    answers = Predictions(
+        [2] * len(logits), Decision(), logits, style, style, np.ones(count), style, np.full(count, -1)
+    )
     return answers.to_frame(latents, [f"{row}.png" for row in range(count)]), logits
 
 
@@ -119,8 +122,8 @@ def test_each_class_has_its_calibrated_probability_and_its_name_stays_text(tmp_p
     files.write_table(tmp_path / "p.csv", table)
     read = pd.read_csv(tmp_path / "p.csv")
     assert list(read)[:6] == ["path", "class", "confidence", "novelty", "style_0", "style_1"]
-    assert list(read)[6:] == ["p_=1+1", "p_-", 'p_a,"b"\r\n']
-    np.testing.assert_allclose(read.iloc[:, 6:], np.exp(logits / 2) / np.exp(logits / 2).sum(1)[:, None], atol=1e-6)
+    assert list(read)[6:] == ["p_=1+1", "p_-", 'p_a,"b"\r\n', "needs_review"]
+    np.testing.assert_allclose(read.iloc[:, 6:-1], np.exp(logits / 2) / np.exp(logits / 2).sum(1)[:, None], atol=1e-6)
     assert set(read["class"]) == {"'=1+1", "'-", 'a,"b"\r\n'}
 
 

@@ -191,7 +191,7 @@ def test_mistakes_are_named_and_leave_no_file(flat, tmp_path, monkeypatch, flags
 
 
 def test_a_busy_port_is_named_before_any_image_is_read(flat, monkeypatch):
-    monkeypatch.setattr(start, "page", lambda *_: pytest.fail("The folder was read."))
+    monkeypatch.setattr(start, "open_page", lambda *_: pytest.fail("The folder was read."))
     with server.reserve_port() as taken, pytest.raises(InputError, match=r"cannot use port \d+.*--port"):
         command("label", f"--dataset={flat}", f"--port={taken.getsockname()[1]}")
 

@@ -40,9 +40,10 @@ def backbone(tmp_path_factory):
 @hypothesis.given(st.integers(1, 90), st.integers(1, 90), st.sampled_from([1, 3]))
 def test_the_served_resizing_is_tensorflows(backbone, height, width, channels):
     images = images_of(2, height, width, channels)
-    pixels, features = resizing.preprocess(images, (8, 12, channels), portable=True), backbone(images / 255)
+    extractor = FeatureExtractor.load(backbone)
+    pixels = resizing.preprocess(images, (8, 12, channels), portable=True)
     np.testing.assert_allclose(pixels, tf.image.resize(images / 255, (8, 12), antialias=True), atol=2e-5)
-    np.testing.assert_allclose(features, FeatureExtractor.load(backbone).embed_drawings(images), atol=2e-5)
+    np.testing.assert_allclose(extractor.embed_tensor(images / 255), extractor.embed_drawings(images), atol=2e-5)
 
 
 def test_the_command_writes_a_file_that_answers_as_predict_does_and_the_manual_s_example_runs(

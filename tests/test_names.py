@@ -60,7 +60,7 @@ def test_only_a_slip_of_typing_is_called_a_misspelling(tmp_path, common, rare, i
 def test_sites_are_compared_as_class_names_are(tmp_path):
     sites = ["north"] * 10 + ["north.", "ｎｏｒｔｈ", "nortth"] + ["A+"] * 6 + ["A-"] * 5
     loaded = with_columns(tmp_path, {"site_column": "lab"}, label=["cat", "dog"] * 12, lab=sites)
-    assert sorted(loaded.site_names) == ["A+", "A-", "north", "nortth"]
+    assert sorted(loaded.table.info.site_names) == ["A+", "A-", "north", "nortth"]
     assert "The site 'nortth' has 1 image and 'north' has 12" in warned(loaded)
 
 

@@ -170,7 +170,7 @@ def test_mistakes_name_their_remedy(exported_run, tmp_path, monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    with pytest.raises(InputError, match=r"needs the package onnxruntime.*ivvae-tf\[onnx\]"):
+    with pytest.raises(InputError, match=r"needs the package onnxruntime.*\.\[onnx\]"):
         run.export(tmp_path / "model.onnx", "onnx")
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     assert not list(tmp_path.iterdir())

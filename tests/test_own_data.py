@@ -79,11 +79,11 @@ def test_predict_answers_as_the_served_model_does(run, photos, tmp_path):
 def test_what_predict_has_written_survives_its_end_and_is_replaced_by_the_next(run, photos, tmp_path, monkeypatch):
     flags, parts = (f"--workdir={run}", f"--images={photos}", f"--output={tmp_path}/p.csv"), Run.predict_in_parts
 
-    def killed(*arguments):
-        yield from itertools.islice(parts(*arguments), 2)
+    def killed(*arguments, **keywords):
+        yield from itertools.islice(parts(*arguments, **keywords), 2)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("ivvae_tf.evaluation.predictions._FILES_AT_ONCE", 50)
+    monkeypatch.setattr("ivvae_tf.analysis.file_predictions._FILES_AT_ONCE", 50)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Run, "predict_in_parts", killed)
         command("predict", *flags)

@@ -17,7 +17,6 @@ from sklearn.metrics import roc_auc_score
 import ivvae_tf
 from ivvae_tf import IVVAE, Run
 from ivvae_tf.analysis import file_predictions
-from ivvae_tf.runs.folder import RunDir
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (210, 50, 40)}
 SMALL = {"model.image_shape": [12, 12, 3], "model.style": 4, "training.batch_size": 40}
@@ -159,6 +158,6 @@ def test_every_table_has_one_spelling_and_one_answer_for_a_file(run, photos, tmp
     Path("link").symlink_to(photos)
     shutil.copy(photos / stored.index[0], "=new.jpg")
     given = [f"link/{stored.index[0]}", photos / stored.index[1], stored.index[2], "=new.jpg"]
-    names, answers = file_predictions.answers_for(run.model, given, file_predictions.data_folder(RunDir(run.workdir)))
+    names, answers = file_predictions.predict_all(run.model, given, run.data_folder)
     assert names == [*stored.index[:3], "./=new.jpg"]
     np.testing.assert_allclose(answers.probs[0][:3], stored[["p_blue", "p_green", "p_red"]][:3], atol=0.01)

@@ -59,10 +59,10 @@ def test_arrays_may_have_several_heads_or_no_labels():
 
 
 def test_the_originals_of_arrays_follow_their_rows():
-    split = data.load((IMAGES, IDS), image_shape=(4, 4)).train.take(np.array([5, 2]))
+    split = data.load((IMAGES, IDS), image_shape=(4, 4)).table.take(np.array([5, 2]))
     assert len(split.originals) == 2
     assert split.originals.read(0).shape == (8, 8, 3)
-    assert [split.originals.read(row)[:, 0, 0].argmax() // 3 for row in range(2)] == split.labels.tolist()
+    assert [split.originals.read(row)[:, 0, 0].argmax() // 3 for row in range(2)] == split.labels[:, 0].tolist()
 
 
 def test_the_originals_of_files_have_their_own_size_and_a_key_that_follows_content(tmp_path):

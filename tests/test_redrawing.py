@@ -290,7 +290,7 @@ def test_the_report_says_labelled_or_predicted_and_its_commands_run(run, browser
         row = audit.loc[re.search(r"test/\S+png", caption)[0]]
         assert caption.startswith(f"Labelled {row['label']}, predicted {row['class']}\nRedrawn as")
     monkeypatch.chdir(tmp_path)
-    commands = page.locator("code").all_text_contents()
+    commands = page.locator("code.command").all_text_contents()
     for _, _, module, *flags in map(shlex.split, commands):
         # To train again would take too long, so that command only reads its settings and its data.
         command(module.removeprefix("ivvae_tf."), *flags, *["--dry_run"] if module.endswith("train") else [])

@@ -14,6 +14,7 @@ from PIL import Image
 
 from ivvae_tf import IVVAE, evaluation, figures, report
 from ivvae_tf.analysis.label_errors import Doubts
+from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.core.predictions import Predictions
 from ivvae_tf.data import Dataset, Split
@@ -39,7 +40,7 @@ def answered(pixels, names, labels, probs, novelty):
     nothing = Split(split.images[:0], {"class": labels[:0]})
     table = Dataset(nothing, nothing, split, {"class": list(map(str, range(probs.shape[1])))}).table
     return table.replace(
-        predictions=Predictions([1], [np.log(probs + 1e-30)], probs, probs, novelty, probs, 0 * labels - 1)
+        predictions=Predictions([1], Decision(), [np.log(probs + 1e-30)], probs, probs, novelty, probs, 0 * labels - 1)
     )
 
 

@@ -93,19 +93,21 @@ def test_predict_takes_folders_files_and_arrays(run, photos):
         "p_bottom",
         "p_middle",
         "p_top",
+        "needs_review",
     ]
     assert (table["class"] == NAMES[rows_of(table) % 3]).mean() > 0.9
     assert run.predict(table["path"][5])["class"].tolist() == [table["class"][5]]
     assert run.predict(toy_images(240)[0][:6])["class"].tolist() == table["class"][:6].tolist()
 
 
-def test_suggestions_have_no_label_yet_and_add_to_the_training_labels(run, photos, labels):
+def test_suggestions_have_no_label_yet_and_add_to_the_labels(run, photos, labels):
     table = run.suggest(6)
     assert len(set(rows_of(table))) == 6
     assert rows_of(table).min() >= 150
     table["label"] = NAMES[rows_of(table) % 3]
     before, after = (ivvae_tf.run(photos, labels=given, dry_run=True) for given in (labels, [labels, table]))
-    assert (after.train.labels >= 0).sum() == (before.train.labels >= 0).sum() + 6
+    assert after.table.is_labelled.sum() == before.table.is_labelled.sum() + 6
+    assert not set(table["path"]) & set(run.images.query("held_out")["path"])
 
 
 def test_the_wrong_label_is_doubted_first(run):

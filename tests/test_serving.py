@@ -96,7 +96,7 @@ def test_an_export_keeps_to_the_rules_of_rest_and_of_a_server_without_xla(export
         signature = graph.signature_def[name]
         assert len(signature.outputs) > 1, "a lone output loses its name"
         for key, tensor in [*signature.inputs.items(), *signature.outputs.items()]:
-            assert tf.as_dtype(tensor.dtype) in (tf.float32, tf.int32, tf.uint8, tf.string)
+            assert tf.as_dtype(tensor.dtype) in (tf.float32, tf.int32, tf.uint8, tf.string, tf.bool)
             assert tensor.tensor_shape.dim[0].size == -1, f"{key} has no batch axis"
             is_binary = tf.as_dtype(tensor.dtype) == tf.string and not key.startswith(("class_name", "fault"))
             assert key.endswith("_bytes") == is_binary

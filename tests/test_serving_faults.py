@@ -96,7 +96,7 @@ def assert_only_these_rows_fail(server, name, inputs, faults):
     for row, words in faults.items():
         assert words in answer["fault"][row].decode()
     assert not any(alone["fault"])
-    blanks = {"class_id": -1, "images": -1, "novelty": np.finfo(np.float32).max}
+    blanks = {"class_id": -1, "images": -1, "needs_review": True, "novelty": np.finfo(np.float32).max}
     for key, values in answer.items():
         if values.dtype == object:
             assert list(values[~is_faulty]) == list(alone[key]) or key == "png_bytes"

@@ -126,7 +126,7 @@ def test_an_old_run_survives_a_change_to_a_held_out_file(run, change):
     elif change == "relabelled":
         file.rename(Path("parts/washer", file.name))
     else:
-        file.write_bytes(file.read_bytes() + b"rating")
+        Image.open(file).rotate(90).save(file)
     with pytest.warns(UserWarning, match="Its test split is kept"):
         images = Run.open(run).images
     assert tested - {min(tested)} <= set(images["path"][images["split"] == "test"]) <= tested

@@ -114,7 +114,7 @@ def test_the_same_command_on_new_data_adds_a_version_which_the_workdir_then_mean
     said = capsys.readouterr().out
     assert all(words in said for words in ("2 new images", "3 new labels", "1 changed label", "keeps the split"))
     kept = folder_content(run / "versions/1")
-    assert kept == {path: content for path, content in before.items() if path.name != ".lock"}
+    assert kept == {path: content for path, content in before.items() if path.parts[0] not in (".lock", "serving")}
 
     newest = Run.open(run)
     assert (first.version, first.workdir, newest.version, newest.workdir) == (1, run / "versions/1", 2, run)
@@ -164,6 +164,35 @@ def test_an_export_between_a_kill_and_its_resuming_is_not_left_as_the_newest(run
     (run / "serving/3").mkdir()
     train()
     assert (run / "serving/4/assets.extra/origin.txt").read_text().startswith("Version 2,")
+
+
+def test_training_on_leaves_the_finished_model_until_it_has_finished_again(run, monkeypatch):
+    before = (run / "model.keras").read_bytes()
+    monkeypatch.setattr("ivvae_tf.runs.train._finish", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train("--epochs=2")
+    assert (run / "model.keras").read_bytes() == before
+
+
+def test_a_deleted_version_is_neither_shown_nor_left_as_the_newest_export(run):
+    fill(Path("photos"), "top", count=2)
+    train()
+    shutil.rmtree(run / "versions/2")
+    assert Run.open(run).workdir == run / "versions/1"
+    fill(Path("photos"), "top", count=4)
+    train()
+    assert (Run.open(run).workdir, Run.open(run).version) == (run, 2) and (run / "serving/3").exists()
+
+
+def test_corrected_groups_make_a_new_version(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = sorted(write_folder(Path("photos"), 90, 90).glob("*/*.png"), key=lambda path: path.name)
+    patients = pd.DataFrame({"file": [path.name for path in paths], "patient": np.arange(90) // 2})
+    first = record_version(labels=patients, group_column="patient")
+    learnt = patients["patient"][~patients["file"].isin(held_out_files(first))].unique()
+    assert place(labels=patients.assign(patient=patients["patient"] + 100), group_column="patient").is_resumed
+    merged = patients.replace({"patient": {learnt[0]: learnt[1]}})
+    assert place(labels=merged, group_column="patient").changes == ["other groups"]
 
 
 def test_another_task_does_not_take_over_a_workdir(run):

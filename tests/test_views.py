@@ -51,16 +51,19 @@ def test_the_coarse_grid_and_the_spread_are_those_of_numpy():
     np.testing.assert_allclose(pooling.POOLINGS["patch_spread"](tokens), patches.std((1, 2)), atol=1e-5)
 
 
-def test_the_left_out_cost_is_that_of_fitting_without_each_row_and_has_its_gradient():
+@pytest.mark.parametrize("groups", [np.arange(9), np.array([0, 1, 0, 2, 2, 3, 2, 4, 1])])
+def test_the_cost_is_that_of_fitting_without_each_group_and_has_its_gradient(groups):
     generator = np.random.default_rng(0)
     points, targets = generator.normal(size=(9, 4)), generator.normal(size=(9, 2))
     kernel = points @ points.T + np.eye(9)
-    others = [np.delete(np.arange(9), row) for row in range(9)]
+    others = [np.flatnonzero(groups != group) for group in groups]
     guesses = [kernel[row, o] @ np.linalg.solve(kernel[np.ix_(o, o)], targets[o]) for row, o in enumerate(others)]
-    cost, slopes = fusion.leave_one_out_cost(kernel, targets)
-    assert cost == pytest.approx(4.5 * np.log(np.sum((guesses - targets) ** 2)))
+    cost, slopes = fusion.leave_one_out_cost(kernel, targets, groups)
+    assert cost == pytest.approx(len(set(groups)) / 2 * np.log(np.sum((guesses - targets) ** 2)))
     step = np.outer(points[:, 0], points[:, 0])
-    (slope,) = scipy.optimize.approx_fprime([0.0], lambda t: fusion.leave_one_out_cost(kernel + t * step, targets)[0])
+    (slope,) = scipy.optimize.approx_fprime(
+        [0.0], lambda t: fusion.leave_one_out_cost(kernel + t * step, targets, groups)[0]
+    )
     assert np.sum(slopes * step) == pytest.approx(slope, rel=1e-3)
 
 
@@ -72,7 +75,9 @@ def test_the_view_that_holds_the_class_gets_the_weight_unless_the_labels_cannot_
     views = list(points - points.mean(1, keepdims=True))
 
     def shares(label_count):
-        return fusion.fit_view_shares(views, np.where(np.arange(200) < label_count, truth, -1)[:, None], [0.7, 0.3, 0])
+        return fusion.fit_view_shares(
+            views, np.where(np.arange(200) < label_count, truth, -1)[:, None], np.arange(200), [0.7, 0.3, 0]
+        )
 
     assert shares(40)[telling] > 0.8
     assert shares(4).tolist() == [1, 0, 0]

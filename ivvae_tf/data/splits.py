@@ -72,26 +72,28 @@ def divide(images: SplitInputs, share: float, stratified: bool = True) -> Divisi
     """Fills the splits that the images lack. `share` of them is held out, where they have no labelled test split."""
     split = images.given.copy()
     for earlier_split in (TRAIN, VALIDATION):
-        split[_spread(split == earlier_split, images.duplicates) & (split > earlier_split)] = earlier_split
+        split[_expand_to_groups(split == earlier_split, images.duplicates) & (split > earlier_split)] = earlier_split
     unscored = split != images.given
     images = images._replace(labels=np.where(unscored[:, None], -1, images.labels))
     is_labelled = images.labels.max(1) >= 0
 
     held_out = split == TEST
-    test_labels = np.sum(held_out & _spread(is_labelled, images.duplicates))
+    test_labels = np.sum(held_out & _expand_to_groups(is_labelled, images.duplicates))
     # A few labels in a competition's test folder are no test split.
     is_made = bool(2 * test_labels <= held_out.sum() and test_labels < _ENOUGH_TEST_LABELS)
     if is_made and share:
         held_out |= _draw_held_out(images, split == TRAIN, share, stratified)
-    is_needed = _spread(_one_label_of_each_class(images, split == TRAIN, held_out), images.groups) & (split == TRAIN)
+    is_needed = _expand_to_groups(_one_label_of_each_class(images, split == TRAIN, held_out), images.groups) & (
+        split == TRAIN
+    )
     if is_labelled.any():
         # A held-out image whose group has no label can score nothing, but can be learnt from.
-        is_tested = _spread(held_out & is_labelled & ~is_needed, images.groups)
+        is_tested = _expand_to_groups(held_out & is_labelled & ~is_needed, images.groups)
         split[held_out] = np.where(is_tested, TEST, TRAIN)[held_out]
 
     for missing_split in (TEST, VALIDATION):
         if not (split == missing_split).any():
-            split[_stand_ins(images, split, missing_split, is_needed, share)] = missing_split
+            split[_fallback_split(images, split, missing_split, is_needed, share)] = missing_split
     borrowed = held_out & is_labelled & (split == TRAIN)
     return Division(
         split, held_out, borrowed, unscored, is_made and bool(is_labelled.any() or TEST not in images.given)
@@ -123,8 +125,8 @@ def shuffled(count: int, shares: Sequence[int]) -> tuple[np.ndarray, np.ndarray]
 
 def _draw_held_out(images: SplitInputs, is_candidate: np.ndarray, share: float, stratified: bool) -> np.ndarray:
     """Bool [N]. A group that has been on both sides goes to training."""
-    was_held_out = _spread(images.sides == Side.HELD_OUT, images.groups)
-    was_trained_on = _spread(images.sides == Side.TRAINING, images.groups)
+    was_held_out = _expand_to_groups(images.sides == Side.HELD_OUT, images.groups)
+    was_trained_on = _expand_to_groups(images.sides == Side.TRAINING, images.groups)
     held_out = (was_held_out | (images.draws < share)) & ~was_trained_on
     if stratified:
         labels = np.where(is_candidate[:, None], images.labels, -1)
@@ -143,7 +145,7 @@ def _one_label_of_each_class(images: SplitInputs, is_candidate: np.ndarray, held
     return marks
 
 
-def _stand_ins(
+def _fallback_split(
     images: SplitInputs, split: np.ndarray, missing_split: int, is_needed: np.ndarray, share: float
 ) -> np.ndarray:
     """Bool [N]: the images for a split that has none yet. It stays empty if training can spare none."""
@@ -151,12 +153,12 @@ def _stand_ins(
     is_labelled = images.labels.max(1) >= 0
     is_spare = (split == TRAIN) & ~is_needed
     is_in_small_group = np.bincount(images.groups)[images.groups] <= most
-    in_labelled_group = _spread(is_labelled, images.groups)
+    in_labelled_group = _expand_to_groups(is_labelled, images.groups)
     labelled = (is_spare & is_in_small_group & in_labelled_group, images.groups)
     # Unlabelled images are enough for the ELBO and the loss curves, and cost no label.
     choices = [
         (is_spare & is_in_small_group & ~in_labelled_group, images.groups),
-        (is_spare & ~_spread(is_labelled, images.duplicates), images.duplicates),
+        (is_spare & ~_expand_to_groups(is_labelled, images.duplicates), images.duplicates),
     ]
     if share and missing_split == VALIDATION:
         can_spare_labels = np.sum(labelled[0] & is_labelled) >= _LABELS_TO_SPARE
@@ -178,6 +180,6 @@ def _nearest_units(distances: np.ndarray, units: np.ndarray, most: int) -> np.nd
     return np.isin(units, [units[rows[0]], *np.setdiff1d(units[rows[:most]], cut_through)])
 
 
-def _spread(marks: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def _expand_to_groups(marks: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Marks [N], with every image marked that shares its number [N] with a marked one."""
     return np.isin(numbers, numbers[marks])

@@ -60,7 +60,9 @@ def _class_counts(labels: np.ndarray, group_of_row: np.ndarray, group_count: int
 
 def _were_labelled_by_side(is_held: np.ndarray, share: float) -> bool:
     """Active learning asks only about images that are learnt from. Its labels must stay on that side."""
-    return scipy.stats.binomtest(int(is_held.sum()), len(is_held), share).pvalue < _LEAST_LIKELIHOOD
+    return (
+        not is_held.any() or scipy.stats.binomtest(int(is_held.sum()), len(is_held), share).pvalue < _LEAST_LIKELIHOOD
+    )
 
 
 def _imbalance(excess: np.ndarray, targets: np.ndarray) -> float:

@@ -144,7 +144,7 @@ class ImageTable:
     def in_split(self, split: int) -> Self:
         return self.take(self.rows_of_split(split))
 
-    def evaluated(self, split: int) -> Self:
+    def split_or_sample(self, split: int) -> Self:
         """That split or, if training could spare no image for it, a sample of training images without their labels."""
         rows = self.rows_of_split(split)
         if rows.start < rows.stop:

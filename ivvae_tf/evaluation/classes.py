@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from ivvae_tf import metrics
-from ivvae_tf.metrics.intervals import bootstrap_interval, share_interval
+from ivvae_tf.metrics.intervals import bootstrap_interval, margins_of_mean, share_interval
 
 _MAX_CONFUSED_PAIRS = 5
+
+# From how many images of each class are right, are labelled with it, and are predicted as it; all [C].
+_Score = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
 
 
 def class_scores(
@@ -63,33 +66,34 @@ def _labelled_scores(labels: np.ndarray, predicted: np.ndarray, groups: np.ndarr
     is_right = labels == predicted
     error_interval = share_interval(~is_right, groups)
 
-    def interval_of(score: Callable[[np.ndarray, np.ndarray, np.ndarray], float]) -> tuple[float, float]:
+    recalls = []
+    recall_intervals: list[list[float] | None] = [None] * class_count
+    for class_id in np.unique(labels):
+        rows = labels == class_id
+        recalls.append(is_right[rows].mean())
+        recall_intervals[class_id] = list(share_interval(is_right[rows], groups[rows]))
+    # The bootstrap alone would be certain of a rare class that happens to show no mistake.
+    worse, better = margins_of_mean(recalls, [interval for interval in recall_intervals if interval])
+
+    def interval_of(score: _Score, below: float, above: float) -> list[float]:
         def of_weights(weights: np.ndarray) -> float:
             right = np.bincount(labels, weights * is_right, class_count)
             return score(right, np.bincount(labels, weights, class_count), np.bincount(predicted, weights, class_count))
 
-        return bootstrap_interval(of_weights, groups)
+        value = of_weights(np.ones(len(labels)))
+        low, high = bootstrap_interval(of_weights, groups)
+        return [max(min(low, value - below), 0.0), min(max(high, value + above), 1.0)]
 
-    # Without a mistake to draw, the bootstrap would claim certainty.
-    balanced_interval = error_interval if is_right.all() else interval_of(_balanced_error)
-    f1_interval = (1 - error_interval[1], 1.0) if is_right.all() else interval_of(_macro_f1)
-    recall_intervals = []
-    for class_id in range(class_count):
-        rows = labels == class_id
-        recall_intervals.append(list(share_interval(is_right[rows], groups[rows])) if rows.any() else None)
     return {
         "error": float(np.mean(~is_right)),
         "error_interval": list(error_interval),
         "groups": len(np.unique(groups)),
         "confusion": counts.tolist(),
         **confusion_scores(counts),
-        "balanced_error_interval": list(balanced_interval),
-        "macro_f1_interval": list(f1_interval),
+        "balanced_error_interval": interval_of(_balanced_error, better, worse),
+        "macro_f1_interval": interval_of(_macro_f1, worse, better),
         "class_recall_interval": recall_intervals,
     }
-
-
-# Each takes how many images of each class are right, are labelled with it, and are predicted as it; all [C].
 
 
 def _balanced_error(right: np.ndarray, labelled: np.ndarray, predicted: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """95% intervals that allow for related images, by a bootstrap over their groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import stats
@@ -37,6 +37,16 @@ def bootstrap_interval(statistic: Callable[[np.ndarray], float], groups: np.ndar
 
     low, high = _bootstrap(of_drawn_groups, group_count).confidence_interval
     return float(low), float(high)
+
+
+def margins_of_mean(shares: Sequence[float], intervals: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """How far the interval of the mean of K independent `shares` reaches below and above it, from theirs [K, 2].
+
+    This is the method of variance estimates recovery (Zou and Donner 2008).
+    """
+    gaps = np.array(intervals) - np.array(shares)[:, None]
+    below, above = np.linalg.norm(gaps, axis=0) / len(shares)
+    return float(below), float(above)
 
 
 def _effective_count(is_event: np.ndarray, groups: np.ndarray) -> float:

@@ -18,6 +18,9 @@ from ivvae_tf.probe.propagation import LinearClassifier
 from ivvae_tf.probe.space import FeatureSpace
 
 _CALIBRATION_FOLDS = 10
+# With sites each fold fits the domain correction again, so there are fewer, on a sample of the unlabelled images.
+_FOLDS_WITH_SITES = 5
+_UNLABELLED_IMAGES_A_FOLD = 3000
 
 
 class CrossValidated(NamedTuple):
@@ -25,6 +28,13 @@ class CrossValidated(NamedTuple):
 
     rows: np.ndarray
     logits: np.ndarray
+
+
+class Uncorrected(NamedTuple):
+    """The `features` [N, F] before the domain correction, and their site ids `sites` [N]."""
+
+    features: np.ndarray
+    sites: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Probe:
         class_sizes: the number of classes of each head.
         groups: a number [N] that related images share. They share a fold.
         domain_correction: how the sites were taken out of the features, if there are sites.
+        uncorrected: what that correction was fitted to.
         fusion: how `fit` fused the features.
         table_features: the fused features of every image in the table that `fit` was given, before any correction.
         seed: of the clusters that stand in for the classes of a head without labels.
@@ -47,6 +58,7 @@ class Probe:
     class_sizes: Sequence[int]
     groups: np.ndarray
     domain_correction: DomainCorrection | None = None
+    uncorrected: Uncorrected | None = None
     fusion: Fusion | None = None
     table_features: np.ndarray | None = None
     seed: int = 0
@@ -107,11 +119,11 @@ class Probe:
         """On features [N, F] that need no fusion. `sites` are ids [N] among `site_count`, with -1 for unknown."""
         if groups is None:
             groups = np.arange(len(labels))
-        correction = None
-        if sites is not None and site_count:
-            correction = DomainCorrection.fit(features, sites, site_count, labels)
-            features = correction.apply(features, sites)
-        return cls(FeatureSpace.build(features), labels, class_sizes, groups, correction, seed=seed)
+        if sites is None or not site_count:
+            return cls(FeatureSpace.build(features), labels, class_sizes, groups, seed=seed)
+        correction = DomainCorrection.fit(features, sites, site_count, labels)
+        space = FeatureSpace.build(correction.apply(features, sites))
+        return cls(space, labels, class_sizes, groups, correction, Uncorrected(features, sites), seed=seed)
 
     def with_labels(self, labels: np.ndarray, class_sizes: Sequence[int] | None = None) -> Self:
         """On the same features, which costs nothing."""
@@ -145,20 +157,33 @@ class Probe:
 
     @functools.cached_property
     def cross_validated(self) -> list[CrossValidated]:
-        """Each head's logits for its training labels, from ten folds."""
-        return [self.cross_validate(head, _CALIBRATION_FOLDS) for head in range(len(self.class_sizes))]
+        """Each head's logits for its training labels."""
+        fold_count = _FOLDS_WITH_SITES if self.domain_correction else _CALIBRATION_FOLDS
+        return [self.cross_validate(head, fold_count) for head in range(len(self.class_sizes))]
 
     def cross_validate(self, head: int, fold_count: int) -> CrossValidated:
         """Hides each fold's labels in turn. Its images stay, as unlabelled ones. Related images share a fold."""
-        class_ids = self.labels[:, head]
-        folds = assign_folds(class_ids, self.groups, fold_count)
+        folds = assign_folds(self.labels[:, head], self.groups, fold_count)
         rows = np.flatnonzero(folds != NO_FOLD)
         logits = np.empty((len(rows), self.class_sizes[head]), np.float32)
         for fold in np.unique(folds[rows]):
-            visible = np.where(folds == fold, -1, class_ids)
-            classifier = propagation.fit_classifier(self.space, visible, self.class_sizes[head])
-            logits[folds[rows] == fold] = classifier.logits(self.space.features[folds == fold])
+            is_hidden = folds == fold
+            refitted, kept_rows = self._without_labels(is_hidden)
+            classifier = propagation.fit_classifier(refitted.space, refitted.labels[:, head], self.class_sizes[head])
+            logits[is_hidden[rows]] = classifier.logits(refitted.space.features[is_hidden[kept_rows]])
         return CrossValidated(rows, logits)
+
+    def _without_labels(self, is_hidden: np.ndarray) -> tuple[Self, np.ndarray]:
+        """A probe that owes nothing to the labels that are marked [N], and which rows of this one it has."""
+        visible = np.where(is_hidden[:, None], -1, self.labels)
+        if self.domain_correction is None or self.uncorrected is None:
+            return self.with_labels(visible), np.arange(len(visible))
+        is_labelled = self.labels.max(1) >= 0
+        unlabelled = np.random.default_rng(0).permutation(np.flatnonzero(~is_labelled))[:_UNLABELLED_IMAGES_A_FOLD]
+        rows = np.union1d(np.flatnonzero(is_labelled), unlabelled)
+        features, sites = self.uncorrected
+        site_count = len(self.domain_correction.bias)
+        return self.from_features(features[rows], visible[rows], self.class_sizes, None, sites[rows], site_count), rows
 
     @functools.cached_property
     def far_from_labels(self) -> np.ndarray:

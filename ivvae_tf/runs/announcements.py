@@ -71,7 +71,7 @@ def _describe_backbone(config: Config, extractor: FeatureExtractor | None, was_a
         return f"Backbone: none, {automatic.why_no_backbone(config)}." if was_automatic else "Backbone: none."
     purpose = ", for photographs" if was_automatic and not config.model.classifier_only else ""
     mirrored = ", averaged over mirror images" if extractor.flips else ""
-    return f"Backbone: {extractor.name}{purpose}{mirrored}."
+    return f"Backbone: {extractor.name} in {extractor.precision}{purpose}{mirrored}."
 
 
 def _describe_derived_settings(config: Config) -> str:

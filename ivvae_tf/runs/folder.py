@@ -241,6 +241,11 @@ class RunDir:
         with files.replacing(self.model_file) as partial:
             model.save(partial)
 
+    def write_interim_model(self, model: IVVAE) -> None:
+        """A model in training has no calibration or decision rule yet, so it never replaces a finished one."""
+        if not self.has_finished_once:
+            self.write_model(model)
+
     def read_model(self, with_optimizer: bool = False) -> IVVAE:
         self.read_record()
         importlib.import_module("ivvae_tf.vae.ivvae")  # Registers the model with Keras.

@@ -145,6 +145,14 @@ class Manifest:
         new_classes = {name for names in table.info.value_names.values() for name in names}
         return not labelled_classes or not labelled_classes.isdisjoint(new_classes)
 
+    def has_groups_of(self, table: ImageTable) -> bool:
+        """Whether the groups that the user states for the same images part them as before."""
+        if table.group_names is None or "group" not in self.rows:
+            return True
+        earlier = self.rows["group"].to_numpy(int)[self.match(table)]
+        pairs = np.unique(np.column_stack([earlier, table.fold_groups]), axis=0)
+        return len(pairs) == len(np.unique(earlier)) == len(np.unique(table.fold_groups))
+
     def changes_to(self, table: ImageTable) -> list[str]:
         """In words, how other data differ. A file's name and its place in the order do not count."""
         other = Manifest.from_table(table)

@@ -85,11 +85,14 @@ def plan_run(request: Request, workdir: str | Path | None) -> Plan:
         manifest = _latest(candidate).read_manifest() or old_data.recover_manifest(_latest(candidate), request)
         if manifest:
             manifests[candidate] = manifest
-    for continue_workdir in (_resume_unread, _resume_or_add_version):
-        for candidate, manifest in manifests.items():
-            plan = continue_workdir(request, candidate, manifest)
-            if plan:
-                return plan
+    for candidate, manifest in manifests.items():
+        plan = _resume_if_inputs_unchanged(request, candidate, manifest)
+        if plan:
+            return plan
+    for candidate, manifest in manifests.items():
+        plan = _resume_or_add_version(request, candidate, manifest)
+        if plan:
+            return plan
     if workdir is not None and candidates:
         raise InputError(
             f"{free.path} holds a run on other images or other classes, and a run never takes the place of another. "
@@ -152,7 +155,7 @@ def local_backbone_digest(name: str) -> str | None:
     return digest.hexdigest()
 
 
-def _resume_unread(request: Request, workdir: Workdir, manifest: Manifest) -> Plan | None:
+def _resume_if_inputs_unchanged(request: Request, workdir: Workdir, manifest: Manifest) -> Plan | None:
     """Inputs that have not changed are not read again, so a new reading rule cannot stop a run from resuming."""
     run = _latest(workdir)
     if manifest.facts["inputs"] == request.inputs_digest and not _other_changes(request, run):
@@ -170,7 +173,8 @@ def _resume_or_add_version(request: Request, workdir: Workdir, manifest: Manifes
     if not isinstance(request.source, Dataset):
         table = inherit_split(table, request.options, manifest, run.read_config().data.holdout)
     changes = manifest.changes_to(table) + _other_changes(request, run)
-    if not changes and _grouping(request.config) != _grouping(run.read_config()):
+    has_same_groups = _grouping(request.config) == _grouping(run.read_config()) and manifest.has_groups_of(table)
+    if not changes and not has_same_groups:
         changes = ["other groups"]
     if not changes and "unverified" in manifest.facts:
         changes = ["other images or labels"]

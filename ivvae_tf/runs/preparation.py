@@ -12,7 +12,6 @@ from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.probe.fusion import check_view_shares
 from ivvae_tf.probe.pooled import Fusion
-from ivvae_tf.probe.probe import Probe
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.migrate import old_folder
@@ -68,19 +67,12 @@ def given_fusion(config: Config, extractor: FeatureExtractor) -> Fusion | Mappin
     return config.model.views if isinstance(config.model.views, dict) else None
 
 
-def adopt_probe(
-    probe: Probe, config: Config, table: ImageTable, extractor: FeatureExtractor
-) -> tuple[Config, ImageTable, FeatureExtractor]:
-    """Each of the three, with what loading the backbones and fitting the probe have settled."""
-    assert probe.fusion is not None
-    views = dict(probe.fusion.view_shares) if config.model.views == "auto" else config.model.views
+def with_fitted_backbone(config: Config, extractor: FeatureExtractor) -> Config:
+    """With the three settings that only the loaded backbone and its fitted fusion can give."""
+    views = dict(extractor.fusion.view_shares) if config.model.views == "auto" else config.model.views
     side = extractor.backbones[0].size[0]
     model = config.model.changed(views=views, backbone_size=side, backbone_precision=extractor.precision)
-    return (
-        config.changed(model=model),
-        table.replace(features=probe.table_features),
-        extractor.replace(fusion=probe.fusion),
-    )
+    return config.changed(model=model)
 
 
 def record_run(request: Request, plan: Plan, config: Config, table: ImageTable, model: IVVAE) -> None:

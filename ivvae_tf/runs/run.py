@@ -17,7 +17,6 @@ from ivvae_tf import figures, serving
 from ivvae_tf.analysis import audit, file_predictions, photo_inputs, queries
 from ivvae_tf.analysis.counterfactuals import redrawer as redrawings
 from ivvae_tf.analysis.counterfactuals.site_redrawer import SiteRedrawer, asked_sites
-from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.config import sources
 from ivvae_tf.config.schema import IN_MEMORY, Config
 from ivvae_tf.core import plugins
@@ -36,8 +35,9 @@ from ivvae_tf.runs.planning import restore_table
 from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.results import calibration, drawing, output_files, redrawn_files
 from ivvae_tf.runs.workdir import Workdir
+from ivvae_tf.training.state import model_digest
 from ivvae_tf.vae import IVVAE
-from ivvae_tf.vae.predicting import classifier_features, predict, with_predictions
+from ivvae_tf.vae.predicting import predict, with_predictions
 from ivvae_tf.vae.reading import Reader
 
 
@@ -104,8 +104,7 @@ class Run:
     @property
     def workdir(self) -> Path:
         """The folder of this run's results: the workdir, or `versions/N` in it once a later one has finished."""
-        is_newest = self._version == self._workdir.newest_finished() and self._folder.has_finished_once
-        return self._workdir.path if is_newest else self._folder.path
+        return self._workdir.path if self._workdir.shows(self._version) else self._folder.path
 
     @property
     def version(self) -> int:
@@ -263,7 +262,7 @@ class Run:
         targets = [tuple(redrawings.class_columns(model.latents, choice).values()) for choice in choices]
         if site_ids:
             targets = [(*target, model.sites[site]) for target, site in itertools.product(targets, site_ids)]
-        job = {"model": redrawings.model_digest(model), "targets": sorted(targets), "by_default": classes is None}
+        job = {"model": model_digest(model), "targets": sorted(targets), "by_default": classes is None}
         folder = redrawn_files.RedrawingFolder(Path(output).expanduser(), job, targets, self.data_folder)
         photos = photo_inputs.readable(self._loaders(images))
         return folder.write(photos, lambda photo: self._redraw_photo(photo, choices, classes is None, site_ids))
@@ -371,7 +370,8 @@ class Run:
         decision = self.model.decision.with_min_recall(min_recall)
         if min_recall and not decision.margins:
             raise InputError(
-                f"{self.workdir} was stored before min_recall existed. Run evaluate on it once, to fit needs_review."
+                f"{self.workdir} has no rule for needs_review yet. Let its training finish or, if it is from version "
+                "0.3 or older, run evaluate on it once."
             )
         for index, head in enumerate(self.model.latents.heads if min_recall else ()):
             counts = [margins.groups for margins in decision.margins[index]]
@@ -465,8 +465,10 @@ class Run:
         train = self._table.in_split(TRAIN)
         if train.features is None:
             return None
-        features = classifier_features(self.model, ImageBatch.from_table(train))
-        return Probe.from_features(features, train.training_labels, train.class_sizes, train.fold_groups)
+        site_count = len(train.info.site_names)
+        return Probe.from_features(
+            train.features, train.training_labels, train.class_sizes, train.fold_groups, train.site_ids, site_count
+        )
 
 
 @contextlib.contextmanager

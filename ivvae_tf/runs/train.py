@@ -21,10 +21,12 @@ from ivvae_tf.runs import announcements, preparation, saved_models
 from ivvae_tf.runs.planning import Plan, plan_run
 from ivvae_tf.runs.request import Request
 from ivvae_tf.runs.results.calibration import calibrate
-from ivvae_tf.runs.results.output_files import History, write_results
+from ivvae_tf.runs.results.output_files import write_results
+from ivvae_tf.runs.results.report_files import History
 from ivvae_tf.runs.run import Run
 from ivvae_tf.training.building import build_model
 from ivvae_tf.training.devices import Devices
+from ivvae_tf.training.state import model_digest
 from ivvae_tf.training.trainer import Trainer
 from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.warm_start import warm_start
@@ -77,7 +79,8 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
     config, table = preparation.resolve_run(request, plan)
     with _lost_workers_named(devices):
         _check_workers_agree(config, table, devices)
-        if devices.any(devices.is_chief and plan.folder.is_finished(config.training.epochs)):
+        is_finished = devices.any(devices.is_chief and plan.folder.is_finished(config.training.epochs))
+        if is_finished:
             return _reopen(request, plan, config) if devices.is_chief else None
 
         extractor = preparation.load_extractor(request, plan, config)
@@ -86,9 +89,11 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
 
         probe = None
         if extractor:
-            features = extractor(table.originals)
-            probe = Probe.fit(features, table, preparation.given_fusion(config, extractor), seed=config.seed)
-            config, table, extractor = preparation.adopt_probe(probe, config, table, extractor)
+            lazy_features = extractor(table.originals)
+            probe = Probe.fit(lazy_features, table, preparation.given_fusion(config, extractor), seed=config.seed)
+            table = table.replace(features=probe.table_features)
+            extractor = extractor.replace(fusion=probe.fusion)
+            config = preparation.with_fitted_backbone(config, extractor)
 
         model = build_model(config, table, extractor)
         if probe:
@@ -98,16 +103,19 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
             if devices.is_chief:
                 preparation.record_run(request, plan, config, table, model)
             announcements.log_training(plan, config, table, model)
-            history: History = {"seconds": []}
-            if not config.model.classifier_only:
-                trainer = Trainer(config, plan.folder, devices)
-                model = trainer.fit(model, table)
-                history = trainer.history
+            best_model, history = _fit(model, table, config, plan, devices)
             if devices.is_chief:
-                _finish(plan, config, table, probe, model, history)
+                _finish(plan, config, table, probe, best_model, history)
             # A cluster falls apart when its first worker leaves.
-            devices.any(False)
-    return Run(plan.workdir, plan.version, request, model, table) if devices.is_chief else None
+            devices.barrier()
+    return Run(plan.workdir, plan.version, request, best_model, table) if devices.is_chief else None
+
+
+def _fit(model: IVVAE, table: ImageTable, config: Config, plan: Plan, devices: Devices) -> tuple[IVVAE, History]:
+    if config.model.classifier_only:
+        return model, {"seconds": []}
+    trainer = Trainer(config, plan.folder, devices)
+    return trainer.fit(model, table), trainer.history
 
 
 def _finish(
@@ -126,7 +134,7 @@ def _finish(
     folder.write_model(model)
     write_results(folder, config, model, table, probe, history)
     log.info("Exporting.")
-    origin = f"Version {plan.version}, after {config.training.epochs} epochs.\n"
+    origin = f"Version {plan.version}, with the weights {model_digest(model)}.\n"
     saved_models.export_once(model, folder.serving_folder, origin)
     folder.mark_finished(config.training.epochs)
     plan.workdir.publish(plan.version)

@@ -52,6 +52,10 @@ class Workdir:
             raise InputError(f"{self.path} has no version {number!r}. Its versions are {self.numbers()}.")
         return number
 
+    def shows(self, number: int) -> bool:
+        """Whether the results at the root are those of that version."""
+        return self.version(number).read_record() == self.root.read_record() and number == self.newest_finished()
+
     def make_room(self) -> None:
         """Before a second version begins, gives the first a folder of its own. The caller holds the root's lock."""
         if self._archived_numbers() or not self.root.holds_run:

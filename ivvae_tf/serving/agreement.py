@@ -16,6 +16,7 @@ Arrays = dict[str, np.ndarray]
 # Errors are absolute for small numbers such as probabilities, and relative for large ones.
 _FLOAT32_TOLERANCE = 0.005
 _INT8_TOLERANCE = 0.15
+_FLAGS_AT_A_THRESHOLD = 1
 _BLOCKS_A_SIDE = 5
 
 
@@ -72,6 +73,10 @@ def check_answers(model: Servable, found: Arrays, expected: Arrays, int8: bool) 
         if not np.array_equal(found[key], found[head_key("class_probs", head)].argmax(1)):
             raise _disagreement(key, "is not the likeliest class", int8)
         has_same_classes &= found[key] == expected[key]
+
+    scores = [np.log(np.maximum(found[key], np.finfo(np.float32).tiny)) for key in probs_keys]
+    if np.sum(found["needs_review"] != model.decision.needs_review(scores, found["novelty"])) > _FLAGS_AT_A_THRESHOLD:
+        raise _disagreement("needs_review", "does not follow from its probabilities and its novelty", int8)
 
     # The style and the novelty may depend on the class.
     check_numbers(_select_rows(found, has_same_classes), _select_rows(expected, has_same_classes), int8)

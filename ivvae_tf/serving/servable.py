@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import as_floats, preprocess
+from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.features.extractor import FeatureExtractor
@@ -18,6 +19,7 @@ class Servable(Protocol):
 
     image_shape: tuple[int, ...]
     latents: Latents
+    decision: Decision
     extractor: FeatureExtractor | None
     pixel_range: tuple[float, ...] | None
 

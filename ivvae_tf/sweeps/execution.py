@@ -16,7 +16,7 @@ from ivvae_tf.core.errors import InputError, NonFiniteLossError
 from ivvae_tf.core.progress import log
 from ivvae_tf.runs.planning import check_same_settings, plan_run
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results.output_files import save_figure
+from ivvae_tf.runs.results.report_files import save_figure
 from ivvae_tf.runs.train import train
 from ivvae_tf.sweeps import grid, plots, tables
 from ivvae_tf.sweeps.grid import Sweep, Trial

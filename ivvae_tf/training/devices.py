@@ -54,8 +54,12 @@ class Devices:
         return self._total([array if self.is_chief else np.zeros_like(array) for array in arrays])
 
     def any(self, flag: bool) -> bool:
-        """Whether any worker's flag is set. All have to call this, so it also waits for the last of them."""
+        """Whether any worker's flag is set. All have to call this."""
         return bool(self._total([np.array(flag, np.int64)])[0])
+
+    def barrier(self) -> None:
+        """Waits for all workers."""
+        self.any(False)
 
     def _total(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         if not self.is_cluster:

@@ -59,6 +59,10 @@ def calibration_sample(table: ImageTable) -> tuple[ImageTable, np.ndarray]:
     validation = table.in_split(VALIDATION)
     # The class ids of a head that has learnt from no label are arbitrary.
     labels = np.where((table.training_labels >= 0).any(0), validation.labels, UNLABELLED)
+    if table.groups is not None:
+        # A validation split that the user gives may show the objects that are trained or tested on.
+        other_groups = table.groups[table.is_labelled & (table.split != VALIDATION)]
+        labels[np.isin(validation.fold_groups, other_groups)] = UNLABELLED
     rows = _shuffled_rows(validation)
     rows = rows[(labels[rows] >= 0).any(1)][:_MAX_CALIBRATION_IMAGES]
     return validation.take(rows), labels[rows]
@@ -77,7 +81,7 @@ def labels_used(table: ImageTable, config: Config) -> dict[str, int]:
 
 def _validation_sample(table: ImageTable, config: Config) -> tuple[ImageTable, np.ndarray]:
     """The images that each epoch ends on, and those of their labels [N, heads] that the run may see."""
-    validation = table.evaluated(VALIDATION)
+    validation = table.split_or_sample(VALIDATION)
     sample = validation.take(_shuffled_rows(validation)[: config.training.validation_images])
     sees_labels = config.training.validation_labels and (table.training_labels >= 0).any()
     return sample, sample.labels if sees_labels else np.full_like(sample.labels, UNLABELLED)

@@ -1,6 +1,7 @@
 """The values that training changes, by names that do not depend on what else there is."""
 
 import collections
+import hashlib
 from collections.abc import Mapping
 
 import keras
@@ -76,3 +77,11 @@ def _rival_variables(model: IVVAE) -> dict[str, keras.Variable]:
         for index, variable in enumerate([*rival.weights, *rival.optimizer.variables]):
             variables[f"rivals/{name}/{index}"] = variable
     return variables
+
+
+def model_digest(model: keras.Model) -> str:
+    """Tells one model's weights from another's."""
+    digest = hashlib.sha256()
+    for weight in model.weights:
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()[:32]

@@ -51,7 +51,7 @@ class Outputs(Protocol):
     @property
     def model_file(self) -> Path: ...
 
-    def write_model(self, model: IVVAE) -> None: ...
+    def write_interim_model(self, model: IVVAE) -> None: ...
 
 
 class Trainer:
@@ -217,7 +217,7 @@ class Trainer:
         best = self._progress.best_variables
         if self._written_best is not best:
             state.assign(self._stored_model, best)
-            self.run.write_model(self._stored_model)
+            self.run.write_interim_model(self._stored_model)
             self._written_best = best
 
     @property

@@ -193,9 +193,9 @@ class IVVAE(Autoencoder):
         # Callbacks may change any weight, and some that log need every name from the first epoch on.
         loops.fit(self, training, validation, validated, range(initial_epoch, epochs), all_callbacks, bool(callbacks))
         if self.prior_is_known and not self.extractor and not is_batched(x):
-            from ivvae_tf.vae import deciding
+            from ivvae_tf.vae import decision_fitting
 
-            deciding.fit_offsets(self, training.examples(1).images)
+            decision_fitting.fit_offsets(self, training.examples(1).images)
         return getattr(self, "history", None)
 
     def evaluate(
@@ -351,14 +351,14 @@ class IVVAE(Autoencoder):
             groups: a name or a number [N] that related images share, such as the shots of one object.
             min_recall: as for `needs_review`. Exports use it too.
         """
-        from ivvae_tf.vae import deciding  # It needs scikit-learn, which is slow to import.
+        from ivvae_tf.vae import decision_fitting  # It needs scikit-learn, which is slow to import.
 
         self.decision = self.decision.with_min_recall(min_recall)
         read = Reader(self).read(images)
         class_ids = as_labels(labels, self.latents.heads, len(read))
-        heads = deciding.held_out_labels(self, read, class_ids, as_groups(groups, len(read)))
-        deciding.fit_temperatures(self, heads)
-        deciding.fit_review(self, heads, read)
+        heads = decision_fitting.held_out_sets(self, read, class_ids, as_groups(groups, len(read)))
+        decision_fitting.fit_temperatures(self, heads)
+        decision_fitting.fit_review(self, heads, read)
 
     def generate(self, classes: Any, style: Any = None, seed: int = 0, *, sites: Any = None) -> np.ndarray:
         """Draws images [N, *image_shape].

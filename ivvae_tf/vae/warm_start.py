@@ -15,7 +15,7 @@ from ivvae_tf.probe import continual
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.probe.propagation import LinearClassifier
 from ivvae_tf.vae.autoencoder import Autoencoder
-from ivvae_tf.vae.deciding import fit_offsets
+from ivvae_tf.vae.decision_fitting import fit_offsets
 from ivvae_tf.vae.predicting import classifier_features
 
 # The pixels that the principal components come from take at most 200 MB.

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -165,14 +164,6 @@ def class_columns(latents: Latents, choice: ClassChoice) -> dict[str, str]:
     head = latents.heads[choice.head]
     columns = {"head": head.name} if len(latents.heads) > 1 else {}
     return columns | {"class": head.class_names[choice.class_id]}
-
-
-def model_digest(model: IVVAE) -> str:
-    """Tells one model's redrawings from another's."""
-    digest = hashlib.sha256()
-    for weight in model.weights:
-        digest.update(weight.numpy().tobytes())
-    return digest.hexdigest()[:32]
 
 
 def asked_classes(model: IVVAE, classes: Any, head: str | None) -> list[ClassChoice]:

@@ -38,8 +38,8 @@ def _take_words(name: str, count: int) -> str:
 
 def _is_in_small_set(stems: np.ndarray, file_names: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """One name in several folders is a counter that starts again, so a set needs two different names."""
-    numbers, _ = pd.factorize(stems)
-    different_names = pd.Series(file_names).groupby(numbers).transform("nunique").to_numpy()
+    numbers = _numbered(stems)
+    different_names = pd.Series(_numbered(file_names)).groupby(numbers).transform("nunique").to_numpy()
     return (stems != "") & (different_names > 1) & ~components.is_oversized(numbers, labels)
 
 
@@ -51,9 +51,11 @@ def _identify_objects(stems: np.ndarray, labels: np.ndarray, all_labels: np.ndar
     last_words = np.array([_WORD.findall(stem)[-1] for stem in stems], object)
     if len(set(last_words)) < _FEWEST_SETS:
         return False
+    stem_numbers = _numbered(stems)
+    word_numbers = _numbered(last_words)
     keep_to_a_class = False
     for classes, all_classes in zip(labels.T, all_labels.T, strict=True):
-        files = pd.DataFrame({"stem": stems, "last_word": last_words, "label": classes})[classes >= 0]
+        files = pd.DataFrame({"stem": stem_numbers, "last_word": word_numbers, "label": classes})[classes >= 0]
         same_class = _count_pairs(files, "label")
         if not same_class:
             continue
@@ -65,6 +67,11 @@ def _identify_objects(stems: np.ndarray, labels: np.ndarray, all_labels: np.ndar
         if _count_pairs(files, "label", "stem") >= (1 + chance) / 2 * _count_pairs(files, "stem"):
             keep_to_a_class = True
     return keep_to_a_class
+
+
+def _numbered(texts: np.ndarray) -> np.ndarray:
+    """pandas cannot hold a file name that is not valid Unicode."""
+    return np.unique(texts, return_inverse=True)[1]
 
 
 def _count_pairs(files: pd.DataFrame, *columns: str) -> int:

@@ -16,8 +16,8 @@ from ivvae_tf.evaluation.review import review_scores
 from ivvae_tf.evaluation.thresholds import Outcomes, confidence_needed
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.training.run_batches import calibration_sample
-from ivvae_tf.vae import IVVAE, deciding
-from ivvae_tf.vae.deciding import UnseenLabels
+from ivvae_tf.vae import IVVAE, decision_fitting
+from ivvae_tf.vae.decision_fitting import CalibrationSet
 
 # With so many groups of every class, validation alone can keep a promise of 99%.
 _ENOUGH_VALIDATION_GROUPS = 100
@@ -25,10 +25,10 @@ _ENOUGH_VALIDATION_GROUPS = 100
 
 def calibrate(config: Config, model: IVVAE, table: ImageTable, probe: Probe | None) -> None:
     """Sets the model's temperatures and its decision rule."""
-    heads = unseen_labels(model, table, probe)
+    heads = calibration_sets(model, table, probe)
     if config.evaluation.calibrate:
-        deciding.fit_temperatures(model, heads)
-    deciding.fit_offsets(model, ImageBatch.from_table(table.in_split(TRAIN)), class_weights(config, table))
+        decision_fitting.fit_temperatures(model, heads)
+    decision_fitting.fit_offsets(model, ImageBatch.from_table(table.in_split(TRAIN)), class_weights(config, table))
     fit_review(config, model, table, probe)
 
 
@@ -36,7 +36,7 @@ def fit_review(config: Config, model: IVVAE, table: ImageTable, probe: Probe | N
     """Sets when the model asks for a review, which changes no other prediction."""
     model.decision = model.decision.with_min_recall(config.decision.min_recall)
     not_tested = table.take(slice(table.rows_of_split(TEST).start))
-    deciding.fit_review(model, unseen_labels(model, table, probe), ImageBatch.from_table(not_tested))
+    decision_fitting.fit_review(model, calibration_sets(model, table, probe), ImageBatch.from_table(not_tested))
 
 
 def class_weights(config: Config, table: ImageTable) -> list[np.ndarray] | None:
@@ -58,17 +58,17 @@ def class_weights(config: Config, table: ImageTable) -> list[np.ndarray] | None:
     return list(weights.values())
 
 
-def unseen_labels(model: IVVAE, table: ImageTable, probe: Probe | None) -> list[UnseenLabels]:
+def calibration_sets(model: IVVAE, table: ImageTable, probe: Probe | None) -> list[CalibrationSet]:
     """Each head's: those of the validation split and, with a probe, the cross-validated training labels."""
     sample, labels = calibration_sample(table)
-    heads = deciding.held_out_labels(model, ImageBatch.from_table(sample), labels, sample.fold_groups)
+    heads = decision_fitting.held_out_sets(model, ImageBatch.from_table(sample), labels, sample.fold_groups)
     for head, held_out in enumerate(heads):
         if probe is None or _fewest_groups_of_a_class(held_out) >= _ENOUGH_VALIDATION_GROUPS:
             continue
         rows, logits = probe.cross_validated[head]
         is_real = table.is_real[rows]
         rows = rows[is_real]
-        heads[head] = UnseenLabels(
+        heads[head] = CalibrationSet(
             np.vstack([held_out.logits, logits[is_real]]),
             np.hstack([held_out.labels, probe.labels[rows, head]]),
             # The two kinds of labels share no group, though a table without groups numbers each of its parts alike.
@@ -81,10 +81,10 @@ def unseen_labels(model: IVVAE, table: ImageTable, probe: Probe | None) -> list[
 def decision_scores(model: IVVAE, table: ImageTable, probe: Probe | None, test: ImageTable) -> dict[str, Any]:
     """How each head's review rule and confidence thresholds fare on the `test` split, and which labels chose them."""
     scores: dict[str, Any] = {}
-    for index, unseen in enumerate(unseen_labels(model, table, probe)):
+    for index, unseen in enumerate(calibration_sets(model, table, probe)):
         head = model.latents.heads[index]
         labels = test.labels[:, index]
-        unseen_probs = special.softmax(deciding.calibrated_logits(model, index, unseen.logits), 1)
+        unseen_probs = special.softmax(decision_fitting.calibrated_logits(model, index, unseen.logits), 1)
         scores[head_key("review", head)] = review_scores(test.predicted, index, labels, test.fold_groups)
         scores[head_key("confidence_needed", head)] = confidence_needed(
             Outcomes.measure(labels, test.predicted.probs[index], test.fold_groups),
@@ -97,6 +97,6 @@ def decision_scores(model: IVVAE, table: ImageTable, probe: Probe | None, test: 
     return scores
 
 
-def _fewest_groups_of_a_class(unseen: UnseenLabels) -> int:
+def _fewest_groups_of_a_class(unseen: CalibrationSet) -> int:
     class_count = unseen.logits.shape[1]
     return min(len(np.unique(unseen.groups[unseen.labels == class_id])) for class_id in range(class_count))

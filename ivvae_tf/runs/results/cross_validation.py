@@ -19,7 +19,7 @@ from ivvae_tf.probe.probe import Probe
 from ivvae_tf.training.building import build_model
 from ivvae_tf.training.run_batches import total_steps, training_batches
 from ivvae_tf.vae import IVVAE
-from ivvae_tf.vae.deciding import calibrated_logits
+from ivvae_tf.vae.decision_fitting import calibrated_logits
 from ivvae_tf.vae.predicting import predict
 
 
@@ -32,16 +32,17 @@ def cross_validate(
         config = config.changed(model=config.model.changed(views="auto"))
     table = _pool(table, config)
     # A head's classes stratify the folds, and the first that has labels is as good as any.
-    first_labels = table.training_labels[np.arange(len(table)), (table.training_labels >= 0).argmax(1)]
-    folds = assign_folds(np.where(table.is_real, first_labels, UNLABELLED), table.fold_groups, fold_count, config.seed)
+    first_heads = (table.training_labels >= 0).argmax(1)
+    first_labels = table.training_labels[np.arange(len(table)), first_heads]
+    strata = np.where(table.is_real & (first_labels >= 0), first_heads * max(table.class_sizes) + first_labels, -1)
+    folds = assign_folds(strata, table.fold_groups, fold_count, config.seed)
     logits = [np.zeros((len(table), size), np.float32) for size in table.class_sizes]
     for fold in progress_bar(np.unique(folds[folds != NO_FOLD]), desc="Cross-validating", unit="fold"):
         is_hidden = np.isin(table.fold_groups, table.fold_groups[folds == fold])
         hidden_labels = np.where(is_hidden[:, None], UNLABELLED, table.training_labels)
         fold_table = table.replace(split=np.where(is_hidden, TEST, TRAIN), drawn_labels=hidden_labels)
         predict_fold = _predict_by_network if model.extractor is None else _predict_by_probe
-        order = np.argsort(fold_table.split, kind="stable")
-        for index, fold_logits in enumerate(predict_fold(config, model, fold_table.take(order))):
+        for index, fold_logits in enumerate(predict_fold(config, model, fold_table.sorted_by_split())):
             logits[index][is_hidden] = fold_logits
 
     by_head = {}
@@ -66,6 +67,9 @@ def _pool(table: ImageTable, config: Config) -> ImageTable:
 def _predict_by_probe(config: Config, model: IVVAE, table: ImageTable) -> list[np.ndarray]:
     """Each head's logits for the test split."""
     assert model.extractor is not None
+    if len(table.info.site_names) < 2:
+        # The fold has hidden all the other sites.
+        table = table.with_info(site_names=())
     fusion = None if config.model.views == "auto" else model.extractor.fusion
     probe = Probe.fit(model.extractor(table.originals), table, fusion, seed=config.seed)
     assert probe.table_features is not None

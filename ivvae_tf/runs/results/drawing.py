@@ -52,7 +52,7 @@ class Subject:
         own = [large_photos.working_pixels(load().pixels) for load in loaders]
         if own and not len(self.indices):
             return own
-        test = self.redrawer.load_table().evaluated(TEST)
+        test = self.redrawer.load_table().split_or_sample(TEST)
         rows = [check_integer("Each of --indices", row, 0, len(test) - 1) for row in self.indices]
         return own + [test.photo(row) for row in rows or retrieval.example_rows(test, self.count)]
 

@@ -1,106 +1,71 @@
-"""Writes a run's results: its scores, its tables of predictions, its figures and its report."""
+"""Writes a run's results: its scores, its tables of predictions, and then its report."""
 
 import functools
 import importlib.metadata
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ivvae_tf import figures, report
-from ivvae_tf.analysis import audit, retrieval
+from ivvae_tf import report
+from ivvae_tf.analysis import audit
 from ivvae_tf.analysis.counterfactuals.redrawer import Redrawer
-from ivvae_tf.batches.image_batch import ImageBatch
-from ivvae_tf.config.schema import IN_MEMORY, Config
+from ivvae_tf.config.schema import Config
 from ivvae_tf.core import files
 from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.split_names import TEST
 from ivvae_tf.data.table import ImageTable, table_paths
 from ivvae_tf.probe.probe import Probe
-from ivvae_tf.report import galleries, image_map
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.runs.results import class_examples, report_figures
+from ivvae_tf.runs.results import class_examples
 from ivvae_tf.runs.results.calibration import decision_scores
 from ivvae_tf.runs.results.cross_validation import cross_validate
+from ivvae_tf.runs.results.report_files import History, Results, write_report
 from ivvae_tf.runs.results.scoring import score_model
 from ivvae_tf.runs.results.site_scores import site_scores
 from ivvae_tf.training.run_batches import labels_used
 from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.predicting import with_predictions
 
-History = Mapping[str, Sequence[float]]
-
 
 def write_results(
     folder: RunDir, config: Config, model: IVVAE, table: ImageTable, probe: Probe | None, history: History
 ) -> None:
     """`probe` is the one that the model started from. Of a benchmark, only the test split is predicted."""
-    latents = model.latents
+    results = _predict(config, model, table)
+    metrics = _describe_run(folder, config, model, table, history) | _measure(folder, config, model, results, probe)
+    folder.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
+    _write_predictions(folder, model, results.table, results.test)
+    write_report(folder, config, model, results, metrics, history)
+
+
+def _predict(config: Config, model: IVVAE, table: ImageTable) -> Results:
     predicted_table = functools.cache(functools.partial(with_predictions, model, table))
     redrawer = Redrawer(model, predicted_table)
     audit_probe = None
     if table.info.is_users_own:
         table = predicted_table()
-        test = table.evaluated(TEST)
+        test = table.split_or_sample(TEST)
         audit_probe = audit.audit_probe(table)
     else:
-        test = with_predictions(model, table.evaluated(TEST))
+        test = with_predictions(model, table.split_or_sample(TEST))
     examples = class_examples.choose(redrawer, table, test, config.evaluation.redrawings)
+    return Results(table, test, audit_probe, redrawer, examples)
 
-    scores = score_model(config, model, table) | class_examples.scores(examples, latents)
+
+def _measure(folder: RunDir, config: Config, model: IVVAE, results: Results, probe: Probe | None) -> dict[str, Any]:
+    """The scores in `metrics.json`."""
+    table = results.table
+    scores = score_model(config, model, table) | class_examples.scores(results.counterfactuals, model.latents)
     if not scores["classes_matched"]:
-        scores |= decision_scores(model, table, probe, test) | _predicted_counts(table, latents)
-    metrics = _describe_run(folder, config, model, table, history) | {"test": scores}
+        scores |= decision_scores(model, table, probe, results.test) | _predicted_counts(table, model.latents)
+    metrics = {"test": scores}
     if config.evaluation.folds:
         sets_views = "model.views" in folder.read_record()["asked"]
         metrics["cross_validation"] = cross_validate(config, model, table, config.evaluation.folds, sets_views)
-    if audit_probe:
-        metrics |= site_scores(table, audit_probe, latents, folder.read_config())
-    folder.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
-    _write_predictions(folder, model, table, test)
-
-    explain = None if config.model.classifier_only else redrawer.explain
-    commands = _commands(folder, config, table)
-    shown = [class_examples.gallery(examples, latents, commands)]
-    shown += galleries.for_test_images(latents, test, bool(scores["classes_matched"]), explain)
-    map_data = None
-    if audit_probe:
-        shown += _label_galleries(table, audit_probe, latents, commands)
-        audited = audit.audit_frame(table, audit_probe, latents)
-        files.write_table(folder.audit_file, audited)
-        map_data = image_map.from_audit(
-            audited, latents.heads, audit_probe.space.points, table.images.__getitem__, not scores["classes_matched"]
-        )
-
-    test_examples = test.take(retrieval.example_rows(test))
-    pictures = []
-    for name, figure in report_figures.draw_figures(model, table, test_examples, scores, history):
-        pictures.append(report.Picture.from_file(folder.figures_folder / name, figure.key))
-        save_figure(figure, pictures[-1].file)
-    if examples:
-        save_figure(class_examples.figure(examples), folder.figures_folder / "class_changes.png")
-    page = report.render(
-        f"{config.objective['name']} on {Path(config.dataset).name}",
-        model,
-        metrics,
-        config.to_toml(),
-        ImageBatch.from_table(test_examples)[:],
-        pictures,
-        shown,
-        test_examples.labels,
-        history,
-        retrieval.learnt_classes(table),
-        map_data,
-        commands,
-    )
-    files.write_text(folder.report_file, page)
-
-
-def save_figure(figure: figures.Figure | figures.Animation, path: Path) -> None:
-    with files.replacing(path) as partial:
-        figure.savefig(partial)
+    if results.audit_probe:
+        metrics |= site_scores(table, results.audit_probe, model.latents, folder.read_config())
+    return metrics
 
 
 def summary(folder: RunDir, version: RunDir) -> str:
@@ -164,23 +129,3 @@ def _write_predictions(folder: RunDir, model: IVVAE, table: ImageTable, test: Im
     if table.predictions and table.info.folder:
         frame = table.predicted.to_frame(model.latents, table_paths(table.names), model.sites)
         files.write_table(folder.predictions_file, frame.iloc[np.argsort(table.names)])
-
-
-def _commands(folder: RunDir, config: Config, table: ImageTable) -> report.Commands | None:
-    """None for data that were given in memory, which no command can reach."""
-    if config.dataset == IN_MEMORY:
-        return None
-    is_folder = Path(config.dataset).is_dir() and table.info.folder
-    data_folder = Path(config.dataset).absolute() if is_folder else None
-    return report.Commands(folder.workdir.resolve(), data_folder, bool(config.own_code))
-
-
-def _label_galleries(
-    table: ImageTable, probe: Probe, latents: Latents, commands: report.Commands | None
-) -> Iterator[report.Gallery]:
-    is_far = audit.far_from_labels(table, probe)
-    if is_far.any():
-        yield galleries.far(latents, table, audit.rows_to_label(table, probe, galleries.CARDS, is_far))
-    yield galleries.to_label(latents, table, audit.rows_to_label(table, probe, galleries.CARDS), commands)
-    for head in range(len(latents.heads)):
-        yield galleries.to_check(latents, table, head, audit.label_errors(table, probe, head, len(table)))

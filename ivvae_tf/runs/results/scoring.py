@@ -17,7 +17,7 @@ from ivvae_tf.vae.predicting import with_predictions
 
 
 def score_model(config: Config, model: IVVAE, table: ImageTable) -> dict[str, Any]:
-    test = table.evaluated(TEST)
+    test = table.split_or_sample(TEST)
     is_supervised = bool((table.training_labels >= 0).any())
     score = _score_classifier if config.model.classifier_only else _score_whole_model
     scores = score(config, model, table, is_supervised)
@@ -27,7 +27,7 @@ def score_model(config: Config, model: IVVAE, table: ImageTable) -> dict[str, An
 
 
 def _score_classifier(config: Config, model: IVVAE, table: ImageTable, is_supervised: bool) -> dict[str, Any]:
-    test = with_predictions(model, table.evaluated(TEST))
+    test = with_predictions(model, table.split_or_sample(TEST))
     by_head = {}
     for index, head in enumerate(model.latents.heads):
         by_head[head] = class_scores(
@@ -37,7 +37,7 @@ def _score_classifier(config: Config, model: IVVAE, table: ImageTable, is_superv
 
 
 def _score_whole_model(config: Config, model: IVVAE, table: ImageTable, is_supervised: bool) -> dict[str, Any]:
-    test = table.evaluated(TEST)
+    test = table.split_or_sample(TEST)
     heads = test.info.head_factors.values()
     style_factors = {name: values for name, values in test.factors.items() if name not in heads}
     # Scores of known factors need every factor of every image.

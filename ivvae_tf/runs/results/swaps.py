@@ -34,7 +34,7 @@ def swap_scores(model: IVVAE, table: ImageTable, with_judge: bool) -> dict[str, 
 
 def _judged_by_the_model(model: IVVAE, table: ImageTable) -> dict[str, Any]:
     """For each class. One that no label has taught is not expected to be drawn."""
-    test = ImageBatch.from_table(table.evaluated(TEST))
+    test = ImageBatch.from_table(table.split_or_sample(TEST))
     scores = {}
     for index, (head, learnt) in enumerate(zip(model.latents.heads, learnt_classes(table).values(), strict=True)):
         shares = enumerate(swap_score.own_class_swaps(model, test, index))
@@ -44,7 +44,7 @@ def _judged_by_the_model(model: IVVAE, table: ImageTable) -> dict[str, Any]:
 
 def _judged_on_pixels(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
     train = table.in_split(TRAIN)
-    test = table.evaluated(TEST)
+    test = table.split_or_sample(TEST)
     if (test.labels[:, head] < 0).all():
         return {}
     classifier = swap_score.train_independent_classifier(
@@ -56,7 +56,7 @@ def _judged_on_pixels(model: IVVAE, table: ImageTable, head: int) -> dict[str, A
 def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
     """The classifier learns from the test labels, which did not teach the decoder, if each class has enough."""
     train = table.in_split(TRAIN)
-    test = table.evaluated(TEST)
+    test = table.split_or_sample(TEST)
     training_labels = train.training_labels[:, head]
     if not can_learn(training_labels):
         return {}

@@ -19,7 +19,7 @@ _PROBE_TEMPERATURE_SPREAD = 0.3
 _EPSILON = 1e-9
 
 
-class UnseenLabels(NamedTuple):
+class CalibrationSet(NamedTuple):
     """One head's `logits` [K, C], without offsets, for `labels` [K] that had no say in them, and their `groups` [K].
 
     The last `cross_validated` of them are training labels.
@@ -31,9 +31,9 @@ class UnseenLabels(NamedTuple):
     cross_validated: int = 0
 
 
-def held_out_labels(
+def held_out_sets(
     model: Autoencoder, images: ImageBatch, labels: np.ndarray, groups: np.ndarray
-) -> list[UnseenLabels]:
+) -> list[CalibrationSet]:
     """Each head's, from N images that training has not seen, with class ids [N, heads] and groups [N]."""
     logits = [np.zeros((0, size), np.float32) for size in model.latents.class_sizes]
     if len(images):
@@ -41,11 +41,11 @@ def held_out_labels(
     heads = []
     for head_logits, class_ids in zip(logits, labels.T, strict=True):
         is_labelled = class_ids >= 0
-        heads.append(UnseenLabels(head_logits[is_labelled], class_ids[is_labelled], groups[is_labelled]))
+        heads.append(CalibrationSet(head_logits[is_labelled], class_ids[is_labelled], groups[is_labelled]))
     return heads
 
 
-def fit_temperatures(model: Autoencoder, heads: Sequence[UnseenLabels]) -> None:
+def fit_temperatures(model: Autoencoder, heads: Sequence[CalibrationSet]) -> None:
     """A head with too few labels keeps 1."""
     temperatures = []
     for unseen in heads:
@@ -72,7 +72,7 @@ def fit_offsets(model: Autoencoder, images: ImageBatch, class_weights: Sequence[
     model.forget_traces()
 
 
-def fit_review(model: Autoencoder, heads: Sequence[UnseenLabels], usual_images: ImageBatch) -> None:
+def fit_review(model: Autoencoder, heads: Sequence[CalibrationSet], usual_images: ImageBatch) -> None:
     """Fits `needs_review`, after the temperatures and the offsets. `usual_images` are of the kinds that are to come."""
     margins = []
     for head, unseen in enumerate(heads):
