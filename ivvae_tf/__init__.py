@@ -13,6 +13,8 @@ if TYPE_CHECKING or not startup.running_as_command():
     from ivvae_tf.core.predictions import Code
     from ivvae_tf.networks import Decoder, Encoder
     from ivvae_tf.vae import IVVAE
+else:
+    startup.tune_environment()
 
 if TYPE_CHECKING:
     from ivvae_tf.runs.run import Run

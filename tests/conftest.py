@@ -1,4 +1,5 @@
 # ruff: noqa: E402
+import gc
 import os
 import shutil
 import tempfile
@@ -9,6 +10,7 @@ os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 # The test processes share the cores.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Dozens of processes import TensorFlow and compile the same programs. These let them do each once.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -16,6 +18,8 @@ XLA_CACHE = tempfile.TemporaryDirectory(prefix="xla-")
 os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={XLA_CACHE.name}")
 # The tests' tensors are tiny, so compiling takes longer than running.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# As in the commands: tracing makes millions of objects, and searching them takes a good part of the time.
+gc.set_threshold(100_000)
 
 import hypothesis
 import pytest

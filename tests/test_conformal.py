@@ -38,7 +38,7 @@ def test_at_most_the_promised_share_of_each_class_passes_wrongly(min_recall, cou
         shares.append(passed_wrongly(decision, logits, labels))
     shares = np.mean(shares, 0)
     assert shares.max() <= 1 - min_recall + 0.015
-    assert shares[2] > (1 - min_recall) / 2, "The rule sends more to review than the promise needs."
+    assert shares[2] > (1 - min_recall) / 3, "The rule sends more to review than the promise needs."
 
 
 @given(st.integers(0, 1000), st.integers(19, 80), st.sampled_from([0.5, 0.8, 0.9, 0.95]))

@@ -67,9 +67,10 @@ def metrics(**changes):
 )
 def test_each_fault_draws_its_own_warning(changes, message):
     assert report.warnings_of(metrics()) == []
-    (warning,) = report.warnings_of(metrics(**changes))
+    warning, *others = report.warnings_of(metrics(**changes))
+    assert all("recall under 50%" in other for other in others)
     assert message in warning
-    assert report.summary(metrics(**changes)).endswith(f"Warning: {warning}")
+    assert f"Warning: {warning}" in report.summary(metrics(**changes)).splitlines()
 
 
 def test_a_low_error_is_no_better_than_chance_when_one_class_has_most_images():
@@ -99,7 +100,7 @@ def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
         r"Largest-class guess +90\.00%",
         catalogue.SCORES["regression_error"].title + r" +2\.40%",
         r"'a' taken for 'b': 3 of 100",
-        r"98\.0% +97\.0% +100 +a\n",
+        r"98\.0% +97\.0% +91\.5% to 99\.0% +100 +a\n",
         r"and 16 other mistakes",
         r"confidence and its thresholds were fitted to 1 validation label and 59 cross-validated training labels",
         r"95% accuracy of the accepted predictions, take a confidence of 1 or more\. "

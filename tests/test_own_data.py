@@ -83,7 +83,7 @@ def test_what_predict_has_written_survives_its_end_and_is_replaced_by_the_next(r
         yield from itertools.islice(parts(*arguments, **keywords), 2)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("ivvae_tf.analysis.file_predictions._FILES_AT_ONCE", 50)
+    monkeypatch.setattr("ivvae_tf.vae.reading._GROUP_FILES", 50)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Run, "predict_in_parts", killed)
         command("predict", *flags)

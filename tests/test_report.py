@@ -107,7 +107,7 @@ def test_the_page_names_the_mistakes_and_links_the_full_table(browser, file):
     assert f"{NAMES[0]}1.png" in wrong
     assert f"Labelled {NAMES[0]}, predicted {NAMES[1]} (" in wrong
     assert f"{NAMES[0]!r} taken for {NAMES[1]!r}" in page.locator("#classifier").text_content()
-    assert page.locator(".errors .value").all_text_contents()[1:] == ["66.50%", "12.50%"]
+    assert page.locator(".errors .value").all_text_contents()[-2:] == ["66.50%", "12.50%"]
     assert page.locator("#classifier").get_by_role("link").get_attribute("href") == "test_predictions.csv"
     assert "No hub." in page.locator("#warnings").text_content()
     assert "9.8.7" in page.locator("#settings").text_content()

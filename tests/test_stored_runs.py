@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from helpers import command, folder_content, read_csv, toy_images
@@ -105,14 +106,14 @@ def test_an_old_run_keeps_the_masks_and_the_split_copies_that_it_had(run):
 
 @WITH_COPIES
 @pytest.mark.parametrize("is_corrected", [False, True])
-def test_an_old_run_hands_its_split_to_a_new_version(run, is_corrected):
-    before, tested = folder_content(run), set(ANSWERS["run_v2_copies/test"])
+def test_an_old_split_that_parted_copies_is_not_handed_to_a_new_version(run, is_corrected):
+    before = folder_content(run)
     Path("parts/unlabelled/31.jpg").rename("parts/bolt/31.jpg")
     if is_corrected:
         Path("parts/nut/18.jpg").rename("parts/bolt/18.jpg")
     place = plan_run(Request.from_arguments("parts", backbone="none"), run)
-    assert (place.folder.path, place.keeps_split) == (run / "versions/2", True)
-    assert set() < set(place.table.names[place.table.is_test]) <= tested | {"bolt/31.jpg", "bolt/18.jpg"}
+    assert (place.folder.path, place.keeps_split) == (run / "versions/2", False)
+    assert not set(place.table.groups[place.table.is_test]) & set(place.table.groups[~place.table.is_test])
     assert folder_content(run) == before
 
 
@@ -131,6 +132,22 @@ def test_an_old_run_survives_a_change_to_a_held_out_file(run, change):
         images = Run.open(run).images
     assert tested - {min(tested)} <= set(images["path"][images["split"] == "test"]) <= tested
     assert plan_run(Request.from_arguments("parts", backbone="none"), run).version == 2
+
+
+@pytest.mark.parametrize("run", ["run_v3"], indirect=True)
+def test_a_run_of_format_3_hands_its_split_to_a_new_version(run):
+    before = Run.open(run).images.set_index("path")["held_out"]
+    Path("parts/unlabelled/31.jpg").rename("parts/bolt/31.jpg")
+    place = plan_run(
+        Request.from_arguments(
+            config=run / "config.toml",
+            labels=pd.read_csv(run / "sites.csv").replace("unlabelled/31.jpg", "bolt/31.jpg"),
+        ),
+        run,
+    )
+    assert (place.version, place.keeps_split) == (2, True)
+    after = pd.Series(place.table.held_out, place.table.names).drop("bolt/31.jpg")
+    assert after.to_dict() == before.drop("unlabelled/31.jpg").to_dict()
 
 
 @WITH_COPIES

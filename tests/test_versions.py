@@ -142,6 +142,7 @@ def test_the_same_command_on_new_data_adds_a_version_which_the_workdir_then_mean
 def test_a_new_version_loses_no_file_and_shows_no_stale_one(run):
     fill(Path("photos"), "top", count=2)
     train()
+    (run / "figures").mkdir()
     (run / "figures/mine.png").write_text("mine")
     for folder in (run, run / "versions/2"):
         (folder / "classifier.onnx").write_text("of version 2")
@@ -190,7 +191,7 @@ def test_corrected_groups_make_a_new_version(tmp_path, monkeypatch):
     patients = pd.DataFrame({"file": [path.name for path in paths], "patient": np.arange(90) // 2})
     first = record_version(labels=patients, group_column="patient")
     learnt = patients["patient"][~patients["file"].isin(held_out_files(first))].unique()
-    assert place(labels=patients.assign(patient=patients["patient"] + 100), group_column="patient").is_resumed
+    assert place(labels=patients[::-1], group_column="patient").is_resumed
     merged = patients.replace({"patient": {learnt[0]: learnt[1]}})
     assert place(labels=merged, group_column="patient").changes == ["other groups"]
 

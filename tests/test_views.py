@@ -76,7 +76,7 @@ def test_the_view_that_holds_the_class_gets_the_weight_unless_the_labels_cannot_
 
     def shares(label_count):
         return fusion.fit_view_shares(
-            views, np.where(np.arange(200) < label_count, truth, -1)[:, None], np.arange(200), [0.7, 0.3, 0]
+            views, np.where(np.arange(200) < label_count, truth, -1)[:, None], [0.7, 0.3, 0], np.arange(200)
         )
 
     assert shares(40)[telling] > 0.8

@@ -55,13 +55,15 @@ def _hold_out(given: ImageTable, options: Options, earlier_sides: np.ndarray | N
     given = find_groups(given, options)
     findings.notices += [notice for notice in given.info.findings.notices if notice not in findings.notices]
     assert given.duplicates is not None
+    # A group draws by its lowest digest, which a redrawing that joins it must not change.
+    real_digests = np.where(given.is_real[:, None], given.digests, 255)
     inputs = splits.SplitInputs(
         given=given.split,
         # A redrawing's label must not draw its group into the test split.
         labels=np.where(given.is_real[:, None], given.labels, UNLABELLED),
         duplicates=given.duplicates,
         groups=given.fold_groups,
-        draws=splits.group_draws(given.fold_groups, given.digests, given.group_names),
+        draws=splits.group_draws(given.fold_groups, real_digests, given.group_names),
         sides=np.full(len(given), splits.Side.UNKNOWN) if earlier_sides is None else earlier_sides,
     )
     division = splits.divide(inputs, options.holdout, stratified=not _is_labelled_on_the_page(given, options))

@@ -93,7 +93,9 @@ def divide(images: SplitInputs, share: float, stratified: bool = True) -> Divisi
 
     for missing_split in (TEST, VALIDATION):
         if not (split == missing_split).any():
-            split[_fallback_split(images, split, missing_split, is_needed, share)] = missing_split
+            is_taken = _fallback_split(images, split, missing_split, is_needed, share)
+            if (split[~is_taken] == TRAIN).any():
+                split[is_taken] = missing_split
     borrowed = held_out & is_labelled & (split == TRAIN)
     return Division(
         split, held_out, borrowed, unscored, is_made and bool(is_labelled.any() or TEST not in images.given)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -164,6 +164,11 @@ class FeatureExtractor:
         for source, images in zip(self.sources, resized, strict=True):
             pooled |= source.pool(images, self.parts_of(source), portable=True)
         return self.fuse_tensors(pooled)
+
+    @functools.cached_property
+    def traced_embed_resized(self) -> Callable[[Sequence[tf.Tensor]], tf.Tensor]:
+        """`embed_resized` as one function of a graph, which all the signatures of an export share."""
+        return tf.function(self.embed_resized, autograph=False)
 
     def parts_of(self, source: PooledBackbone) -> list[Part]:
         """The parts of one backbone that the fusion uses."""

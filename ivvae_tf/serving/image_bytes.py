@@ -68,7 +68,7 @@ def read_files(
         return file.fault, *tf.cond(file.fault == "", decode_and_resize, lambda: blanks)
 
     faults, pixels, *backbone_inputs = _map_with_fallback(read_file, files, fallback=(_DAMAGED, *blanks))
-    features = extractor.embed_resized(backbone_inputs) if extractor else None
+    features = extractor.traced_embed_resized(backbone_inputs) if extractor else None
     sentences = tf.strings.join(["The file in image_bytes ", faults])
     return ImageBatch(tf.cast(pixels, tf.float32) / 255, features), fault_where(faults != "", sentences)
 

@@ -51,4 +51,5 @@ def observe_pixels(model: Servable, images: tf.Tensor) -> ImageBatch:
     pixels = preprocess(images, model.image_shape, portable=True)
     if model.extractor is None:
         return ImageBatch(pixels)
-    return ImageBatch(pixels, model.extractor.embed_tensor(images))
+    resized = [backbone.resize(images) for backbone in model.extractor.backbones]
+    return ImageBatch(pixels, model.extractor.traced_embed_resized(resized))

@@ -112,8 +112,8 @@ def run(main: Callable[[], None], own_flags: flags.FlagValues, description: str 
         logging.set_verbosity(logging.ERROR)
         warnings.showwarning = lambda message, *_, **__: _warn_once(str(message))
         try:
-            startup.tune_environment()
-            main()
+            with startup.fewer_collections():
+                main()
         except (InputError, NonFiniteLossError, OSError) as error:
             lines = [f"Error: {error}", *getattr(error, "__notes__", [])]
             sys.exit(printable("\n".join(lines)))

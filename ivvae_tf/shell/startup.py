@@ -1,11 +1,16 @@
 """Starts TensorFlow. A program that imports the package keeps its own threads, logs and environment."""
 
+import contextlib
+import gc
 import importlib
 import os
 import platform
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def running_as_command() -> bool:
@@ -52,7 +57,7 @@ def _kernel_choice() -> dict[str, str]:
 
 
 def tune_environment() -> None:
-    """Sets what TensorFlow reads as it loads. Environment variables that the user has set win, except Keras's."""
+    """Sets what NumPy and TensorFlow read as they load. Environment variables that the user has set win, except Keras's."""
     # A command runs only on Keras 3 and TensorFlow, whatever the user's other projects run on.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.pop("TF_USE_LEGACY_KERAS", None)
@@ -60,8 +65,21 @@ def tune_environment() -> None:
     os.environ.update(_kernel_choice())
     # The step is a chain of large kernels: running two at once only makes them fight for the cores.
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+    # NumPy and SciPy each have a pool of threads, which by default spin for long enough to halve the other's speed.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     # Otherwise the first process takes all of a GPU's memory, and `predict` cannot run beside training.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+@contextlib.contextmanager
+def fewer_collections() -> Iterator[None]:
+    """Importing TensorFlow and tracing make millions of lasting objects, which Python would search again and again."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        # Python's exit would search them all once more.
+        gc.freeze()
 
 
 def start_tensorflow() -> None:
