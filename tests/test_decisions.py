@@ -170,6 +170,7 @@ def test_the_verdict_names_classes_that_are_missed_or_untested(folder, backbone,
 
 
 @pytest.mark.usefixtures("without_export", "without_figures")
+@pytest.mark.slow
 def test_without_a_backbone_memorised_wrong_labels_are_doubted_and_folds_train_from_the_start(tmp_path):
     folder = write_folder(tmp_path / "bars", 90, 90)
     wrong = {f"middle/{number:03}.png" for number in (0, 3, 6, 9)}
