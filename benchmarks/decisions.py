@@ -10,6 +10,7 @@ probabilities and on those of scikit-learn's logistic regression on the same fea
 import argparse
 import itertools
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,9 @@ def outcome(labels: np.ndarray, probs: np.ndarray, needs_review: np.ndarray) -> 
 
 
 def measure(task: Path, workdir: Path) -> dict[str, object]:
-    run = ivvae_tf.run(task, workdir=workdir, classifier_only=True)
+    # The report and the export would take most of the time.
+    with mock.patch("ivvae_tf.runs.train.write_results"), mock.patch("ivvae_tf.runs.saved_models.export_once"):
+        run = ivvae_tf.run(task, workdir=workdir, classifier_only=True)
     names = list(run.model.class_names)
     images = run.images
     train = images[images["split"] == "train"]

@@ -1,12 +1,13 @@
 """Compares int8 features with float32 ones, by the linear probe that a run starts from.
 
-python benchmarks/precision.py tasks/* --test=400 --unlabelled=200
+python benchmarks/precision.py tasks/* --test=300 --unlabelled=150
 
-Each task holds train/CLASS, train/unlabelled and test/CLASS, as those of photos.py do. The limits only save time: they
-apply to whatever needs float32 features, which are the slow ones.
+Each task holds train/CLASS, train/unlabelled and test/CLASS, as those of photos.py do. The limits only save time.
+"export" is the error of the int8 run's classifier on float32 features, which is what its exports compute.
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +22,9 @@ from ivvae_tf.runs.planning import plan_run
 from ivvae_tf.runs.request import Request
 
 
-def prepare(task: Path) -> tuple[ImageTable, FeatureExtractor]:
+def prepare(task: Path, **flags: object) -> tuple[ImageTable, FeatureExtractor]:
     """The table and the backbone of a default run."""
-    request = Request.from_arguments(task)
+    request = Request.from_arguments(task, **flags)
     plan = plan_run(request, None)
     config, table = preparation.resolve_run(request, plan)
     return table, preparation.load_extractor(request, plan, config)
@@ -49,25 +50,22 @@ def percent_wrong(probe: Probe, extractor: FeatureExtractor, images: ImageTable)
 
 
 def compare(task: Path, test: int | None, unlabelled: int | None) -> dict[str, object]:
-    table, extractor = prepare(task)
+    table, extractor = prepare(task, classifier_only=True)
     int8 = extractor.with_precision("int8")
     float32 = extractor.with_precision("float32")
     sample = subsample(table, test, unlabelled)
     tested = sample.in_split(TEST)
 
-    # As a default run has it. Its export gives this classifier float32 features.
-    probe = Probe.fit(int8(table.originals), table)
+    probe = Probe.fit(int8(sample.originals), sample)
     agrees = classify(probe, int8, tested) == classify(probe, float32, tested)
     row = {
         "task": task.name,
-        "whole task, int8": percent_wrong(probe, int8, table.in_split(TEST)),
-        "sampled test images": len(tested),
-        "predict": percent_wrong(probe, int8, tested),
+        "int8": percent_wrong(probe, int8, tested),
         "export": percent_wrong(probe, float32, tested),
+        "float32": percent_wrong(Probe.fit(float32(sample.originals), sample), float32, tested),
         "agreement": 100 * agrees.mean(),
     }
-    for own in (int8, float32):
-        row[f"sample, {own.precision}"] = percent_wrong(Probe.fit(own(sample.originals), sample), own, tested)
+    print(row, file=sys.stderr, flush=True)
     return row
 
 
