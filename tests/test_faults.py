@@ -79,7 +79,7 @@ def test_more_epochs_continue_past_a_full_disk_and_a_damaged_checkpoint(whole, f
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("ivvae_tf.runs.train.write_results", lambda *_: None)
-    monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", str)
+    monkeypatch.setattr("ivvae_tf.runs.results.output_files.summary", lambda *_: "")
     command("train", *flags, f"--workdir={tmp_path}", "--epochs=2")
     before = folder_content(tmp_path / "checkpoints")
     with monkeypatch.context() as full, pytest.raises(OSError, match=r"Could not write .*No space left"):

@@ -97,6 +97,10 @@ def test_a_dataset_with_a_last_batch_of_one(toy):
     images, labels, some = toy
     training = tf.data.Dataset.from_tensor_slices((images[:65], some[:65])).batch(32)
     validation = tf.data.Dataset.from_tensor_slices((images[:33] / 255, labels[:33])).batch(32)
+    # The autotuner's thread can sleep through the end of a pass, for a minute.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    training, validation = training.with_options(options), validation.with_options(options)
     model = new_model()
     history = model.fit(training, epochs=2, validation_data=validation, verbose=0).history
     assert int(model.optimizer.iterations) == 6

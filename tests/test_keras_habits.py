@@ -17,6 +17,7 @@ from ivvae_tf.batches import recent_labels
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.data.labels import as_labels
+from ivvae_tf.features.pooled_backbone import PooledBackbone
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(ran out of data|shuffle=True)")
 
@@ -377,8 +378,10 @@ def test_a_keras_model_is_a_frozen_backbone_that_runs_once_on_each_image(tmp_pat
     keras.utils.set_random_seed(0)
     network = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Flatten(), keras.layers.Dense(16)])
     model = new_model(backbone=backbones.load(network, input_range=(0, 1)))
-    counts, features = [], type(model.backbone).features
-    monkeypatch.setattr(type(model.backbone), "features", lambda own, x: counts.append(len(x)) or features(own, x))
+    counts, compute = [], PooledBackbone.compute
+    monkeypatch.setattr(
+        PooledBackbone, "compute", lambda own, x, *rest: counts.append(len(x)) or compute(own, x, *rest)
+    )
     with pytest.raises(InputError, match="adapt"):
         model.train_on_batch(IMAGES, LABELS)
     before, batches = model.backbone.get_weights(), dataset(LAST_LABELLED).repeat().batch(10)

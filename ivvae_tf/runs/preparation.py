@@ -45,7 +45,7 @@ def load_extractor(request: Request, plan: Plan, config: Config) -> FeatureExtra
     extractor = extractor.with_precision(_backbone_precision(plan, config))
     side = extractor.backbones[0].size[0]
     asked_side = request.config.model.backbone_size
-    if asked_side not in (None, side):
+    if asked_side not in (None, side) and not plan.is_resumed:
         raise InputError(f"{extractor.name} cannot see images at {asked_side} pixels. It can at {side}.")
     if isinstance(settings.views, dict):
         check_view_shares(settings.views, extractor.views)
