@@ -57,7 +57,7 @@ def _kernel_choice() -> dict[str, str]:
 
 
 def tune_environment() -> None:
-    """Sets what NumPy and TensorFlow read as they load. Environment variables that the user has set win, except Keras's."""
+    """Sets what NumPy and TensorFlow read as they load. The user's own variables win, except Keras's."""
     # A command runs only on Keras 3 and TensorFlow, whatever the user's other projects run on.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.pop("TF_USE_LEGACY_KERAS", None)
