@@ -28,11 +28,13 @@ from PIL import Image
 import ivvae_tf
 
 LABELS_A_CLASS = 10
+# A default run takes ten times as many steps, whatever the number of photos.
+IMAGES_IN_300_STEPS = 12_000
 # A progress message that starts so ends that stage.
 STAGES = {
     "Device": "start and read",
     "Views": "features and probe",
-    "Scoring": "steps",
+    "Scoring": "about 300 steps",
     "Exporting": "scores and report",
 }
 
@@ -82,6 +84,7 @@ class Benchmark:
     def __init__(self, source: Path, home: Path, count: int) -> None:
         self.home = home
         self.count = count
+        self.epochs = max(round(IMAGES_IN_300_STEPS / count), 1)
         self.photos = home / "photos"
         self.new_files = sorted(source.glob("test/*/*.jpg"))
         self.on_run = f"--workdir={home / 'run'}"
@@ -105,7 +108,7 @@ class Benchmark:
 
     def time_train(self) -> Timings:
         start = time.perf_counter()
-        process = start_command("train", f"--dataset={self.photos}", self.on_run)
+        process = start_command("train", f"--dataset={self.photos}", self.on_run, f"--epochs={self.epochs}")
         messages = [(time.perf_counter(), line) for line in process.stdout]
         if process.wait():
             sys.exit("".join(line for _, line in messages))
@@ -117,7 +120,7 @@ class Benchmark:
         listener.emit = lambda record: messages.append((time.perf_counter(), record.getMessage()))
         logging.getLogger("ivvae_tf").addHandler(listener)
         start = time.perf_counter()
-        ivvae_tf.run(self.photos, workdir=self.fresh("run"))
+        ivvae_tf.run(self.photos, workdir=self.fresh("run"), epochs=self.epochs)
         logging.getLogger("ivvae_tf").removeHandler(listener)
         for stage, duration in stage_seconds(start, messages).items():
             yield f"train: {stage}", "Python", duration
