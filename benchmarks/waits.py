@@ -171,7 +171,8 @@ class Benchmark:
 
     def time_drawing(self) -> Timings:
         count = max(self.count // 200, 1)
-        target = self.run.model.class_names[0]
+        # The new photos are of the first class.
+        target = self.run.model.class_names[-1]
         feature = "redraw one photo in 200"
         flags = (f"--images={self.new_photos(count)}", f"--output={self.fresh('redrawn')}", f"--classes={target}")
         yield feature, "command", command_seconds("generate", self.on_run, "--redraw", *flags)
