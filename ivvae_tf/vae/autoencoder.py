@@ -293,7 +293,11 @@ class Autoencoder(keras.Model):
 
     def draw(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor:
         """The mean image of `decode`, in 0-1."""
-        return tf.clip_by_value(self.decode(style, classes).mean(), 0, 1)
+        # With AVX2, oneDNN's convolutions take ten times as long for one image as for two, so a lone one is doubled.
+        count = tf.shape(style)[0]
+        rows = tf.minimum(tf.range(count + tf.cast(tf.equal(count, 1), tf.int32)), count - 1)
+        pixels = self.decode(tf.gather(style, rows), [tf.gather(vector, rows) for vector in classes])
+        return tf.clip_by_value(pixels.mean()[:count], 0, 1)
 
     def explain(
         self, images: ImageBatch, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False
