@@ -315,7 +315,8 @@ class Meeting:
             time.sleep(0.01)
         if name == "doomed":
             __import__("os")._exit(9)
-        print(len(images))
+        # In one write, since several threads compute.
+        sys.stdout.write(f"{len(images)} ")
         return np.array([image.ravel()[:5] for image in images], np.float32)
 
 originals = ArrayOriginals.from_arrays(np.load(f"{cache}/images.npy"))

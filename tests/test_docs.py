@@ -25,6 +25,7 @@ def name(page):
     return page.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name)
 def test_a_page_s_python_runs_and_leaves_a_model_that_trains(page, tmp_path, monkeypatch, toy):
     monkeypatch.chdir(tmp_path)

@@ -14,6 +14,8 @@ from ivvae_tf import InputError, NonFiniteLossError
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.training import checkpoints
 
+pytestmark = pytest.mark.slow
+
 FAULTY = Path(__file__).with_name("faulty_train.py")
 
 
@@ -38,7 +40,6 @@ def run(whole, tmp_path):
     return shutil.copytree(whole, tmp_path / "run")
 
 
-@pytest.mark.slow
 def test_the_kept_epoch_has_the_best_objective(whole):
     history = read_csv(whole / "history.csv")
     assert int(history[-1]["kept_epoch"]) == 1 + np.argmin([float(row["val_objective"]) for row in history])
@@ -51,7 +52,6 @@ def assert_same_run(first, second):
     np.testing.assert_equal(*([row["loss"] for row in read_csv(w / "history.csv")] for w in (first, second)))
 
 
-@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(whole, flags, tmp_path, without_figures):
     moments = [
         ("SIGKILL", "numpy.savez", 3, -signal.SIGKILL),
@@ -72,7 +72,6 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(whole, fla
     assert [version.name for version in (tmp_path / "serving").iterdir()] == ["1"]
 
 
-@pytest.mark.slow
 def test_more_epochs_continue_past_a_full_disk_and_a_damaged_checkpoint(whole, flags, tmp_path, monkeypatch):
     def fill_disk(file, **_):
         file.write_bytes(b"half")

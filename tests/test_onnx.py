@@ -19,6 +19,8 @@ from ivvae_tf import InputError, Run, backbones
 from ivvae_tf.serving import agreement
 from ivvae_tf.serving.onnx import conversion, quantization
 
+pytestmark = pytest.mark.slow
+
 CLIENT = Path(__file__).parents[1] / "examples/serving/onnx_client.py"
 WITHOUT_TENSORFLOW = f"""
 import runpy, sys
@@ -87,7 +89,6 @@ def test_the_client_answers_as_predict_does_without_tensorflow(exported_run, tmp
     np.testing.assert_allclose(np.float32(confidences), expected["confidence"], atol=2e-3)
 
 
-@pytest.mark.slow
 def test_a_backbone_with_sites_two_heads_and_flips_answers_as_the_model_does(backbone, tmp_path):
     model = new_model(
         image_shape=(8, 8, 3),

@@ -28,6 +28,8 @@ from ivvae_tf.data.images.provenance import Mark, read_mark
 from ivvae_tf.losses.likelihoods import LIKELIHOODS
 from ivvae_tf.networks.convolutions import Up
 
+pytestmark = pytest.mark.slow
+
 PHOTOS, NAMES, PLACES = disc_photos(6, seed=1)
 SETTINGS = {"model.image_shape": [16, 16, 3], "model.style": 6, "evaluation.redrawings": 3}
 
@@ -314,7 +316,6 @@ def test_the_report_shows_and_enlarges_redrawings_and_evidence(run, browser):
     assert page.locator("#figures img").first.is_visible() and not trouble
 
 
-@pytest.mark.slow
 def test_a_stored_run_of_two_heads_without_a_backbone_answers_too(tmp_path):
     run = Run.open(shutil.copytree(Path(__file__).with_name("fixtures") / "run_v1_two_heads", tmp_path / "run"))
     (_, head), images = run.model.class_names, toy_images(2)[0]
@@ -405,7 +406,6 @@ def test_a_look_brings_a_site_s_cast_and_blur():
     assert np.abs(np.float32(changed) - others[0]).mean() < 4 < np.abs(np.float32(photos[0]) - others[0]).mean() / 5
 
 
-@pytest.mark.slow
 def test_a_model_with_a_backbone_loads_after_importing_only_the_package(run):
     loaded = python(
         "-c", "import sys, ivvae_tf, keras; keras.models.load_model(sys.argv[1])", run.workdir / "model.keras"
@@ -413,7 +413,6 @@ def test_a_model_with_a_backbone_loads_after_importing_only_the_package(run):
     assert loaded.returncode == 0, loaded.stderr
 
 
-@pytest.mark.slow
 def test_grey_thumbnails_are_drawn_at_64_pixels_and_redrawn_on_a_backbone_without_patches(tmp_path):
     photos, names, _ = disc_photos(90)
     grey, layers = photos[:, ::2, ::2, 1:2], keras.layers

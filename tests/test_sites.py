@@ -28,6 +28,8 @@ from ivvae_tf.runs.manifest import Manifest
 from ivvae_tf.runs.planning import plan_run
 from ivvae_tf.runs.request import Request
 
+pytestmark = pytest.mark.slow
+
 SITES = np.array(["north", "<b>south</b>"])
 SETTINGS = {"model.image_shape": [12, 12, 3], "model.style": 4, "model.decoder": "components"}
 
@@ -259,7 +261,6 @@ def test_a_changed_site_trains_a_new_version(run, home, tmp_path):
     assert (place.changes, place.table.info.site_names[-1]) == (["5 changed sites"], "east")
 
 
-@pytest.mark.slow
 def test_without_a_site_column_the_run_warns_and_names_the_column(home, tmp_path, without_figures):
     table = pd.read_csv(home / "sites.csv")
     table["label"] = table["file"].str.split("/").str[1].replace("unlabelled", "")
@@ -336,7 +337,6 @@ def test_sites_that_cannot_be_used_are_refused(home):
     assert not (home / "refused").exists()
 
 
-@pytest.mark.slow
 def test_a_keras_model_learns_its_sites_in_adapt_and_keeps_them(home, tmp_path):
     photos, names, sites = site_photos(120)
     labels = np.where((sites == "north") & (np.arange(120) < 40), names, None)

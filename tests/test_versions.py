@@ -139,6 +139,7 @@ def test_the_same_command_on_new_data_adds_a_version_which_the_workdir_then_mean
     assert (place().version, place().changes) == (3, ["1 removed image", "1 removed label"])
 
 
+@pytest.mark.slow
 def test_a_new_version_loses_no_file_and_shows_no_stale_one(run):
     fill(Path("photos"), "top", count=2)
     train()
@@ -154,6 +155,7 @@ def test_a_new_version_loses_no_file_and_shows_no_stale_one(run):
         place(run / "versions/2")
 
 
+@pytest.mark.slow
 def test_an_export_between_a_kill_and_its_resuming_is_not_left_as_the_newest(run, monkeypatch):
     fill(Path("photos"), "top", count=2)
     with monkeypatch.context() as patch:
@@ -167,6 +169,7 @@ def test_an_export_between_a_kill_and_its_resuming_is_not_left_as_the_newest(run
     assert (run / "serving/4/assets.extra/origin.txt").read_text().startswith("Version 2,")
 
 
+@pytest.mark.slow
 def test_training_on_leaves_the_finished_model_until_it_has_finished_again(run, monkeypatch):
     before = (run / "model.keras").read_bytes()
     monkeypatch.setattr("ivvae_tf.runs.train._finish", lambda *_: 1 / 0)
@@ -175,6 +178,7 @@ def test_training_on_leaves_the_finished_model_until_it_has_finished_again(run, 
     assert (run / "model.keras").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_deleted_version_is_neither_shown_nor_left_as_the_newest_export(run):
     fill(Path("photos"), "top", count=2)
     train()
