@@ -38,8 +38,15 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "backbone",
     None,
-    "The pretrained network: auto (default: dinov2_small for photos, else none), none, dinov2_small, dinov2_base, "
+    "The pretrained network: auto (default: dinov2_small for photos, and wherever the labels favour it),"
+    ", none, dinov2_small, dinov2_base, "
     "hf://OWNER/NAME, a folder, a .keras file or module:function.",
+    FLAGS,
+)
+flags.DEFINE_string(
+    "finetune",
+    None,
+    "What to train of the backbone: auto (default: whatever cross-validation shows to pay), none, head, tail or all.",
     FLAGS,
 )
 flags.DEFINE_bool("dry_run", False, "Only show what was found in the data.", FLAGS)

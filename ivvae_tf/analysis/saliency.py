@@ -1,23 +1,79 @@
-"""Saliency maps by integrated gradients (Sundararajan et al. 2017): where in an image the classifier sees a class.
+"""Saliency maps: where in an image the classifier sees a class."""
 
-The baseline is a blurred copy of the image, so each pixel is credited with what its detail adds to the log-odds.
-"""
+import dataclasses
+import math
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
-from scipy import ndimage
+from scipy import ndimage, special
 
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import preprocess
+from ivvae_tf.features.tuned import PatchHead
 from ivvae_tf.vae import IVVAE
 
 # Both are shares of the image's side. A transformer's gradients mean little below the size of its patches.
 _BASELINE_BLUR = 1 / 25
 _SMOOTHING = 1 / 16
 _INTEGRATION_STEPS = 3
+# In patches. A defect seldom keeps to the one that votes for it.
+_PATCH_SMOOTHING = 0.5
+
+
+class Explainer(Protocol):
+    def saliency_map(self, photo: np.ndarray, class_id: int) -> np.ndarray:
+        """Float32 [h, w], at the `map_shape`, for a uint8 photo [H, W, C]. Its mean is in units of log-odds."""
+
+
+def explainer_for(model: IVVAE, head: int) -> Explainer:
+    """For one of the model's heads."""
+    return PatchVotes.from_model(model, head) or IntegratedGradients(model, head)
+
+
+class PatchVotes:
+    """What each patch adds to a patch head's log-odds. That takes one pass, and is sharper than gradients."""
+
+    def __init__(self, patch_head: PatchHead, columns: slice, shape: tuple[int, ...]) -> None:
+        self._patch_head = patch_head
+        self._columns = columns
+        self._shape = shape
+        self._patch_logits = tf.function(self._logits_of_patches, autograph=False)
+
+    @classmethod
+    def from_model(cls, model: IVVAE, head: int) -> "PatchVotes | None":
+        """None unless a patch head on a square grid has a say in that head."""
+        start = sum(model.latents.class_sizes[:head])
+        for classifier in model.tuned_classifiers:
+            if isinstance(classifier, PatchHead) and classifier.share[start] > 0:
+                patch_count = classifier.pretrained.network.blank_tokens().patches.shape[1]
+                if patch_count > 1 and math.isqrt(patch_count) ** 2 == patch_count:
+                    return cls(classifier, slice(start, start + model.latents.class_sizes[head]), map_shape(model))
+        return None
+
+    def grid(self, photo: np.ndarray, class_id: int) -> np.ndarray:
+        """Each patch's vote for the class over its likely rivals, [rows, columns]."""
+        patch_logits = self._patch_logits(self._patch_head.resizer.resize_one(photo)[None]).numpy()
+        logits = patch_logits.sum(0) + self._patch_head.class_bias.numpy()[self._columns]
+        rival_shares = special.softmax(logits - 1e9 * (np.arange(len(logits)) == class_id))
+        votes = patch_logits[:, class_id] - patch_logits @ rival_shares
+        return votes.reshape(math.isqrt(len(votes)), -1).astype(np.float32)
+
+    def saliency_map(self, photo: np.ndarray, class_id: int) -> np.ndarray:
+        grid = self.grid(photo, class_id)
+        enlarged = tf.image.resize(grid[..., None] * grid.size, self._shape)[..., 0].numpy()
+        return ndimage.gaussian_filter(enlarged, _PATCH_SMOOTHING * np.divide(self._shape, grid.shape))
+
+    def _logits_of_patches(self, resized: tf.Tensor) -> tf.Tensor:
+        head = self._patch_head
+        return head.patch_logits(head.prepare(head.frozen_part(resized)))[0, :, self._columns]
 
 
 class IntegratedGradients:
-    """Explains one head of a model. It traces the gradient once, for any number of images."""
+    """Credits each pixel with what its detail adds to the log-odds, over a blurred copy (Sundararajan et al. 2017).
+
+    It traces the gradient once, for any number of images.
+    """
 
     def __init__(self, model: IVVAE, head: int) -> None:
         self._model = model
@@ -25,10 +81,6 @@ class IntegratedGradients:
         self._gradients = tf.function(self._log_odds_gradients, autograph=False)
 
     def saliency_map(self, photo: np.ndarray, class_id: int) -> np.ndarray:
-        """Float32 [h, w], at the `map_shape`, for a uint8 photo [H, W, C].
-
-        Its mean is about what all the detail adds to the log-odds.
-        """
         if self._model.extractor:
             image = np.asarray(self._model.extractor.largest_backbone.resize_one(photo))
         else:
@@ -39,14 +91,18 @@ class IntegratedGradients:
 
         midpoints = (np.arange(_INTEGRATION_STEPS, dtype=np.float32) + 0.5) / _INTEGRATION_STEPS
         path = image - midpoints[:, None, None, None] * detail
-        mean_gradient = np.mean(self._gradients(path, tf.constant(class_id, tf.int32)), 0)
+        aspect_ratios = np.full(len(path), photo.shape[1] / photo.shape[0], np.float32)
+        mean_gradient = np.mean(self._gradients(path, aspect_ratios, tf.constant(class_id, tf.int32)), 0)
         attribution = (mean_gradient * detail).sum(-1)
         return ndimage.gaussian_filter(attribution * attribution.size, _SMOOTHING * sides)
 
-    def _log_odds_gradients(self, images: tf.Tensor, class_id: tf.Tensor) -> tf.Tensor:
+    def _log_odds_gradients(self, images: tf.Tensor, aspect_ratios: tf.Tensor, class_id: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(images)
-            logits = self._model.posterior(images).class_logits[self._head]
+            seen = ImageBatch(images)
+            if self._model.extractor:
+                seen = dataclasses.replace(self._model.extractor.observe_tensor(images, aspect_ratios), pixels=images)
+            logits = self._model.posterior(seen).class_logits[self._head]
             odds = log_odds(logits / self._model.calibration[self._head], class_id)
         return tape.gradient(odds, images, unconnected_gradients="zero")
 

@@ -1,4 +1,4 @@
-"""DINOv2 (Oquab et al., arXiv:2304.07193) for inference alone, arranged to be quick on a CPU."""
+"""DINOv2 (Oquab et al., arXiv:2304.07193), arranged to be quick on a CPU."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -22,12 +22,13 @@ _LEAST_WEIGHTS_FOR_INT8 = 1_000_000
 
 @keras.saving.register_keras_serializable("ivvae_tf")
 class Dinov2(keras.layers.Layer):
-    """A network for `Backbone`. Its weights never change, so every fixed scale is folded into the matrix beside it."""
+    """A network for `Backbone`. Every norm's and layer's scale is folded into the matrix beside it."""
 
     has_class_token = True
+    can_change_size = True
 
     def __init__(self, side: int, patch: int, width: int, hidden: int, heads: int, depth: int, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32", "trainable": False})
+        super().__init__(**{**kwargs, "dtype": "float32"})
         self.side, self.patch, self.width = side, patch, width
         self.hidden, self.heads, self.depth = hidden, heads, depth
         self.length = 1 + (side // patch) ** 2
@@ -82,6 +83,30 @@ class Dinov2(keras.layers.Layer):
         """The first two thirds of the blocks."""
         return max(self.depth - math.ceil(self.depth / 3), 1)
 
+    @property
+    def trunk_shape(self) -> tuple[int, ...]:
+        return self.length, self.width
+
+    @property
+    def trunk_layer(self) -> int:
+        return self.trunk_depth - self.depth - 1
+
+    @property
+    def tail_weights(self) -> list[keras.Variable]:
+        first = _LAYERS_A_BLOCK * self.trunk_depth
+        return [*self.kernels[first:], *self.biases[first:]]
+
+    def copy(self, side: int | None = None) -> "Dinov2":
+        grid = max((side or self.side) // self.patch, 1)
+        copied = Dinov2(grid * self.patch, self.patch, self.width, self.hidden, self.heads, self.depth)
+        embedding, positions, *others = self.get_weights()
+        positions = np.concatenate([positions[:1], _resampled_grid(positions[1:], grid)])
+        copied.set_weights([embedding, positions, *others])
+        return copied
+
+    def in_own_basis(self, hidden: tf.Tensor) -> tf.Tensor:
+        return hidden if self._rotation is None else tf.matmul(hidden, self._rotation.T)
+
     def for_int8(self) -> "Dinov2":
         """A copy that holds its tokens in a rotated basis, as in QuaRot (Ashkboos et al., arXiv:2404.00456).
 
@@ -122,9 +147,7 @@ class Dinov2(keras.layers.Layer):
             outputs[block] = self._block(outputs[block - 1], block, portable)
         tokens = {}
         for layer, block in block_of_layer.items():
-            standardised = _standardised(outputs[block])
-            if self._rotation is not None:
-                standardised = tf.matmul(standardised, self._rotation.T)
+            standardised = self.in_own_basis(_standardised(outputs[block]))
             normed = standardised * self.final_scale + self.final_shift
             tokens[layer] = Tokens(normed[:, 0], normed[:, 1:])
         return tokens
@@ -139,15 +162,18 @@ class Dinov2(keras.layers.Layer):
 
     def _block(self, tokens: tf.Tensor, block: int, portable: bool) -> tf.Tensor:
         first = _LAYERS_A_BLOCK * block
+        # Training may have dropped some tokens.
+        length = tokens.shape[1]
 
         def dense(inputs: tf.Tensor, layer: int) -> tf.Tensor:
             kernel = self.kernels[first + layer]
             with tf.name_scope(FLOAT32_SCOPE if first + layer in _FLOAT32_LAYERS else "dense"):
                 product = tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel)
                 # The reshape keeps oneDNN from fusing the product with what follows, which is slower with AVX2.
-                return tf.reshape(product, [-1, self.length, kernel.shape[1]]) + self.biases[first + layer]
+                return tf.reshape(product, [-1, length, kernel.shape[1]]) + self.biases[first + layer]
 
-        inputs, by_head = _standardised(tokens), [-1, self.length, self.heads, self.width // self.heads]
+        inputs = _standardised(tokens)
+        by_head = [-1, length, self.heads, self.width // self.heads]
         query, key, value = (tf.transpose(tf.reshape(dense(inputs, n), by_head), [0, 2, 1, 3]) for n in range(3))
         mixed = tf.matmul(tf.nn.softmax(tf.matmul(query, key, transpose_b=True)), value)
         tokens += dense(tf.transpose(mixed, [0, 2, 1, 3]), 3)
@@ -157,7 +183,7 @@ class Dinov2(keras.layers.Layer):
         return tokens + dense(activated, 5)
 
     def _zeros(self, *shape: int) -> keras.Variable:
-        return self.add_weight(shape=shape, initializer="zeros", trainable=False)
+        return self.add_weight(shape=shape, initializer="zeros")
 
 
 def _standardised(tokens: tf.Tensor) -> tf.Tensor:

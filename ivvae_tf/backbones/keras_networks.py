@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ivvae_tf.backbones.tokens import Tokens
+from ivvae_tf.backbones.tokens import LAST_LAYER, Tokens
 from ivvae_tf.core.errors import InputError
 
 _USUAL_SIDE = 224
@@ -26,21 +26,21 @@ class KerasNetwork(keras.layers.Layer):
     """
 
     depth = 1
+    can_change_size = False
+    trunk_layer = LAST_LAYER
     # Rounding ruins some networks, and LiteRT lacks the operations of others.
     suits_int8 = False
 
     def __init__(self, model: keras.Model, leading: int = 1, bgr: bool = False, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32"})
+        super().__init__(**{**kwargs, "dtype": "float32", "trainable": True})
         self.model, self.leading, self.bgr = model, leading, bgr
-        # A loaded model calls itself frozen while its layers are not, and TensorFlow skips an unchanged setting.
-        model.trainable = True
-        model.trainable = self.trainable = False
         self.built = True
 
     @keras.layers.Layer.trainable.setter
-    def trainable(self, _: bool) -> None:
-        # Keras hands `trainable = True` down from whatever holds the backbone.
-        self._trainable = False
+    def trainable(self, value: bool) -> None:
+        # A loaded model may call itself frozen while its layers are not, and TensorFlow skips an unchanged setting.
+        self.model.trainable = not value
+        keras.layers.Layer.trainable.fset(self, value)
 
     @classmethod
     def from_folder(cls, folder: Path, config: dict[str, Any], bgr: bool) -> "KerasNetwork":
@@ -96,11 +96,33 @@ class KerasNetwork(keras.layers.Layer):
         numbers = {name: str(n) for n, name in enumerate(dict.fromkeys(re.findall(r'"name": ("[^"]*")', config)))}
         return re.sub(r'"[^"]*"', lambda text: numbers.get(text[0], text[0]), config)
 
+    @property
+    def trunk_shape(self) -> tuple[int, ...]:
+        images = keras.KerasTensor((1, *self.size, self.model.inputs[0].shape[3]))
+        given = keras.tree.pack_sequence_as(getattr(self.model, "_inputs_struct", images), [images])
+        (outputs,) = keras.tree.flatten(self.model.compute_output_spec(given))
+        return tuple(size or 1 + self.leading for size in outputs.shape[1:])
+
+    @property
+    def tail_weights(self) -> list[keras.Variable]:
+        return []
+
+    def copy(self, side: int | None = None) -> "KerasNetwork":
+        model = _copied(self.model)
+        model.set_weights(self.model.get_weights())
+        return KerasNetwork(model, self.leading, self.bgr)
+
+    def in_own_basis(self, hidden: tf.Tensor) -> tf.Tensor:
+        return hidden
+
     def for_int8(self) -> "KerasNetwork":
         return self
 
     def trunk(self, images: tf.Tensor, portable: bool = True) -> tf.Tensor:
-        """The whole model's output for standardised images [B, *size, 3]."""
+        """The whole model's output for standardised images [B, *size, 3].
+
+        Batch normalisation keeps its statistics even in training, as Keras's guide to fine-tuning advises.
+        """
         if self.model.inputs[0].shape[3] == 1:
             images = tf.image.rgb_to_grayscale(images)
         images = tf.reverse(images, [3]) if self.bgr else images
@@ -113,10 +135,7 @@ class KerasNetwork(keras.layers.Layer):
 
     def blank_tokens(self) -> Tokens:
         """Zeros in the shapes of one image's tokens."""
-        images = keras.KerasTensor((1, *self.size, self.model.inputs[0].shape[3]))
-        given = keras.tree.pack_sequence_as(getattr(self.model, "_inputs_struct", images), [images])
-        (outputs,) = keras.tree.flatten(self.model.compute_output_spec(given))
-        return self._split(tf.zeros([1, *(size or 1 + self.leading for size in outputs.shape[1:])]))
+        return self._split(tf.zeros([1, *self.trunk_shape]))
 
     def get_config(self) -> dict[str, Any]:
         own = {"model": keras.saving.serialize_keras_object(self.model), "leading": self.leading, "bgr": self.bgr}

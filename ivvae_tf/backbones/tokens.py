@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import keras
 import tensorflow as tf
 
 LAST_LAYER = -1
@@ -33,6 +34,10 @@ class Network(Protocol):
     def has_class_token(self) -> bool: ...
 
     @property
+    def can_change_size(self) -> bool:
+        """Whether a `copy` can take another side."""
+
+    @property
     def suits_int8(self) -> bool:
         """Whether int8 is known to cost it no accuracy, and saves more time than the conversion takes."""
 
@@ -43,6 +48,24 @@ class Network(Protocol):
     @property
     def architecture(self) -> str:
         """Whatever decides its outputs besides the weights and the size."""
+
+    @property
+    def trunk_shape(self) -> tuple[int, ...]:
+        """That of the trunk's output for one image."""
+
+    @property
+    def trunk_layer(self) -> int:
+        """The layer whose tokens `tail` gives without further work. It counts from the end."""
+
+    @property
+    def tail_weights(self) -> list[keras.Variable]:
+        """Those that the trunk's output goes through."""
+
+    def copy(self, side: int | None = None) -> "Network":
+        """With weights of its own, and with an input of that `side` if the network can change it."""
+
+    def in_own_basis(self, hidden: tf.Tensor) -> tf.Tensor:
+        """The trunk's output as it would be without `for_int8`."""
 
     def for_int8(self) -> "Network":
         """A network with the same tokens, arranged to lose as little as it can when its layers become int8."""

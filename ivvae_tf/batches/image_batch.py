@@ -1,7 +1,7 @@
 """What the networks take of images: their pixels and, with a backbone, their features."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +17,15 @@ class ImageBatch:
         pixels: [N, H, W, C].
         features: the backbone's, [N, F], or None.
         sites: beside features, the id of each image's site or -1, int32 [N]; or None.
+        tuned_logits: the sum of the fine-tuned classifiers' logits at their shares, [N, C]; or None.
+        backbone_inputs: what the step itself has to put through a backbone that trains or sees augmented images.
     """
 
     pixels: Any
     features: Any = None
     sites: Any = None
+    tuned_logits: Any = None
+    backbone_inputs: Any = None
 
     @classmethod
     def wrap(cls, images: Any) -> Self:
@@ -31,16 +35,24 @@ class ImageBatch:
     @classmethod
     def from_table(cls, table: ImageTable) -> Self:
         has_sites = table.features is not None and bool(table.info.site_names)
-        return cls(table.images, table.features, table.site_ids if has_sites else None)
+        return cls(table.images, table.features, table.site_ids if has_sites else None, table.tuned_logits)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*(part.parts for part in parts), strict=True)))
+        return parts[0].with_parts(map(np.concatenate, zip(*(part.parts for part in parts), strict=True)))
 
     @property
     def parts(self) -> tuple[Any, ...]:
-        """The pixels, and any features and sites."""
-        return self.pixels, *(part for part in (self.features, self.sites) if part is not None)
+        """The pixels, and the other fields that are not None."""
+        return tuple(getattr(self, name) for name in self._part_names)
+
+    def with_parts(self, parts: Iterable[Any]) -> Self:
+        """Other images with the same fields."""
+        return self.__tf_unflatten__(self._part_names, tuple(parts))
+
+    @property
+    def _part_names(self) -> tuple[str, ...]:
+        return tuple(name for name, part in vars(self).items() if name == "pixels" or part is not None)
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -50,11 +62,11 @@ class ImageBatch:
         return True
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(*(part[rows] for part in self.parts))
+        return self.with_parts(part[rows] for part in self.parts)
 
-    def __tf_flatten__(self) -> tuple[tuple[()], tuple[Any, ...]]:
-        return (), self.parts
+    def __tf_flatten__(self) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+        return self._part_names, self.parts
 
     @classmethod
-    def __tf_unflatten__(cls, _: Any, parts: Sequence[Any]) -> Self:
-        return cls(*parts)
+    def __tf_unflatten__(cls, names: Sequence[str], parts: Sequence[Any]) -> Self:
+        return cls(**dict(zip(names, parts, strict=True)))

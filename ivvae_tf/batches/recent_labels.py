@@ -41,7 +41,7 @@ class RecentLabels:
         examples = [self._examples[key] for key in padded]
         *parts, class_ids = map(np.stack, zip(*examples, strict=True))
         class_ids[len(chosen) :] = UNLABELLED
-        return Labelled(ImageBatch(*parts), class_ids, np.int64(len(self._examples)))
+        return Labelled(images.with_parts(parts), class_ids, np.int64(len(self._examples)))
 
     def _add(self, images: ImageBatch, labels: np.ndarray) -> set[bytes]:
         """Makes the batch's labelled examples the newest, and returns the keys of those that were not here."""

@@ -9,6 +9,7 @@ from scipy import special
 
 from ivvae_tf import backbones, presets
 from ivvae_tf.batches import streams
+from ivvae_tf.config.backbone_trial import backbone_pays
 from ivvae_tf.config.schema import Config, Settings
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images import storage
@@ -34,26 +35,40 @@ _LARGEST_SAMPLED_SIDE = 1024
 # Fewer patches cost other photos little, but thumbnails and photos of unlike sites need them all (docs/results.md).
 _THUMBNAIL_SIDE = 64
 _FULL_INPUT_SIZE = 224
+_MIN_BACKBONE_SIDE = 24
 
 
 def choose_backbone(train: ImageTable, config: Config, asked: Mapping[str, Any]) -> Settings:
     """`model.backbone` and any `model.backbone_size`, given the `model` settings that the user has `asked` for.
 
-    Photographs never go without a backbone unless the user says so.
+    Photographs never go without a backbone unless the user says so. For other images, the labels decide.
     """
     name = config.model.backbone
     if name == "none" or (name == "auto" and (config.preset != AUTO_PRESET or config.recipe == "paper")):
         return _no_backbone(config)
     sample = _sample_originals(train)
+    is_small = np.median([max(image.shape[:2]) for image in sample]) <= _THUMBNAIL_SIDE
+    side = config.model.backbone_size
+    if side is None and (is_small or train.info.site_names):
+        side = _FULL_INPUT_SIZE
     if name == "auto":
-        if not config.model.classifier_only and not backbones.suits(sample):
+        if not _wants_backbone(train, config, asked, sample, side):
             return _no_backbone(config)
         _refuse_settings_for_pixels(asked)
         name = backbones.DEFAULT
-    is_small = np.median([max(image.shape[:2]) for image in sample]) <= _THUMBNAIL_SIDE
-    if config.model.backbone_size is None and (is_small or train.info.site_names):
-        return {"backbone": name, "backbone_size": _FULL_INPUT_SIZE}
-    return {"backbone": name}
+    return {"backbone": name} if side is None else {"backbone": name, "backbone_size": side}
+
+
+def _wants_backbone(
+    train: ImageTable, config: Config, asked: Mapping[str, Any], sample: list[np.ndarray], side: int | None
+) -> bool:
+    if config.model.classifier_only or config.training.finetune not in ("auto", "none") or backbones.suits(sample):
+        return True
+    is_tiny = np.median([max(image.shape[:2]) for image in sample]) < _MIN_BACKBONE_SIDE
+    distorts = any(asked.get("augmentation", {}).values())
+    if is_tiny or distorts or _setting_for_pixels(asked):
+        return False
+    return backbone_pays(train, config, side)
 
 
 def why_no_backbone(config: Config) -> str:
@@ -62,7 +77,7 @@ def why_no_backbone(config: Config) -> str:
         return f"as the preset {config.preset} has none"
     if config.recipe == "paper":
         return "as in the paper"
-    return "since these images do not look like photographs"
+    return "since these images do not look like photographs, and no labels show a gain from one"
 
 
 def derive_settings(
@@ -90,6 +105,8 @@ def _no_backbone(config: Config) -> Settings:
     if isinstance(config.model.views, dict):
         reason = f", {why_no_backbone(config)}" if config.model.backbone == "auto" else ""
         raise InputError(f"model.views is for a backbone, and there is none{reason}.")
+    if config.training.finetune not in ("auto", "none"):
+        raise InputError(f"--finetune={config.training.finetune} needs a backbone. Add --backbone={backbones.DEFAULT}.")
     if config.model.classifier_only:
         raise InputError(
             "--classifier_only fits a linear probe, which needs a backbone. Without one the classifier learns together "
@@ -98,13 +115,18 @@ def _no_backbone(config: Config) -> Settings:
     return {"backbone": "none"}
 
 
+def _setting_for_pixels(asked: Mapping[str, Any]) -> str | None:
+    """The first that only a model without a backbone can take."""
+    return next((key for key in ("network", "encoder") if asked.get(key) not in (None, "features")), None)
+
+
 def _refuse_settings_for_pixels(asked: Mapping[str, Any]) -> None:
-    for key in ("network", "encoder"):
-        if asked.get(key) not in (None, "features"):
-            raise InputError(
-                f"These images look like photographs, which get a pretrained backbone, but model.{key} is for a "
-                "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
-            )
+    key = _setting_for_pixels(asked)
+    if key:
+        raise InputError(
+            f"These images look like photographs, which get a pretrained backbone, but model.{key} is for a "
+            "model without one. Leave that setting out, or add --backbone=none, which makes far more errors."
+        )
 
 
 def _sample_originals(train: ImageTable) -> list[np.ndarray]:

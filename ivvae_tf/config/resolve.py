@@ -34,7 +34,7 @@ def resolve(settings: Mapping[str, Any], table: ImageTable | None = None) -> Con
     check_tables(settings)
     if flatten(settings).get("model.classifier_only") is True:
         # The warm start gives this decoder for nothing, and the model stays a whole IV-VAE.
-        settings = combine([{"model": {"decoder": "components"}}, settings])
+        settings = combine([{"model": {"decoder": "components"}, "training": {"finetune": "none"}}, settings])
     preset = _load_preset(settings)
     config = _parse(preset, settings)
 

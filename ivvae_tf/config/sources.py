@@ -31,6 +31,7 @@ _FLAG_KEYS = (
     "evaluation.folds",
     "decision.min_recall",
     "decision.class_weight",
+    "training.finetune",
     "training.epochs",
     "training.precision",
 )

@@ -20,6 +20,22 @@ class TrainingSettings(Table):
     )
     weight_decay: float = setting(0.0, "The share of each weight that a step removes, per unit of learning rate.", ge=0)
     beta_2: float = setting(0.999, "The decay of Adam's mean squared gradient.", gt=0, lt=1)
+    patience: int = setting(
+        0,
+        "With a backbone, the decoder stops once so many steps have improved neither its validation loss nor its swap, "
+        "and keeps its best state. At 0 it takes every step.",
+        ge=0,
+    )
+    finetune: Literal["auto", "none", "head", "tail", "all"] = setting(
+        "auto", "What [fine-tuning](finetuning.md) trains of a backbone. `auto` goes deeper only while that pays."
+    )
+    finetune_steps: int | None = setting(None, "Of each depth. By default they grow with the labels.", ge=1)
+    finetune_size: int | None = setting(
+        None, "The side at which `all` shows a DINOv2 the images: by default 98 for small ones, else its own.", ge=1
+    )
+    finetune_unlabelled_weight: float = setting(
+        0.3, "In fine-tuning, the weight of the linear probe's pseudo-labels, where that of the labels is 1.", ge=0
+    )
     validation_labels: bool = setting(True, "Whether the validation after each epoch sees labels.")
     validation_images: int = setting(10_000, "How many validation images end each epoch, at most.", ge=1)
     select_epoch: bool = setting(

@@ -88,6 +88,7 @@ class ImageTable:
         sites: the name of the place where the image was taken, or ""; [N].
         drawn_labels: the labels that a label budget lets training see, [N, heads].
         features: a backbone's fused features, float32 [N, F].
+        tuned_logits: the fine-tuned classifiers' part of the logits of all heads, float32 [N, C].
         predictions: a model's.
     """
 
@@ -108,6 +109,7 @@ class ImageTable:
     sites: np.ndarray | None = None
     drawn_labels: np.ndarray | None = None
     features: np.ndarray | None = None
+    tuned_logits: np.ndarray | None = None
     predictions: Predictions | None = None
 
     def __len__(self) -> int:

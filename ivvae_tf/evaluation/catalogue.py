@@ -64,8 +64,8 @@ ERRORS = [
           "The error of always answering with the commonest class."),
     Score("regression_error", "Linear-probe baseline", FINE_SHARE, None,
           "The error of a logistic regression on the same features and labels."),
-    Score("start_error", "Error before the steps", FINE_SHARE, None,
-          "The error of the linear classifier that training began with."),
+    Score("start_error", "Linear probe's error", FINE_SHARE, None,
+          "The error of the linear probe alone, before any fine-tuning or training step."),
     Score("labels_only_error", "Labels-only error", FINE_SHARE, None,
           "The error of the same encoder, trained without the unlabelled images."),
 ]

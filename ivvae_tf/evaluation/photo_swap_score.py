@@ -1,5 +1,6 @@
 """The swap score of a model with a backbone, whose few labels could not teach an independent classifier to see."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ivvae_tf.data.images.image_arrays import as_bytes
 from ivvae_tf.data.images.pixel_ranges import as_image
 from ivvae_tf.data.labels import UNLABELLED
 from ivvae_tf.evaluation.swap_score import MIN_DRAWINGS
+from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.vae import IVVAE
 
 MIN_PHOTOS_PER_CLASS = 3
@@ -25,51 +27,59 @@ _PHOTOS_PER_CLASS = 5
 _MIN_RECALL = 0.75
 
 
-def swap_scores(
-    model: IVVAE, real: ImageBatch, labels: np.ndarray, images: ImageBatch, own: np.ndarray, head: int
-) -> dict[str, Any]:
-    """`swap`, `class_swaps`, and as `swap_real` the share of real photos that the same classifier gets right.
+class SwapJudge:
+    """A ridge regression on the backbone's features of real photos, which then classifies a model's drawings.
 
     Args:
-        model: draws.
-        real: M photos for the classifier to learn from. It is a ridge regression on the backbone's features.
-        labels: their class ids of that head [M], with -1 for none.
-        images: N images, whose styles are redrawn as other classes.
-        own: their class ids [N].
-        head: the position of the class head.
+        extractor: the model's.
+        real: M photos to learn from.
+        labels: their class ids of one head [M], with -1 for none.
     """
-    generator = np.random.default_rng(0)
-    classes = np.unique(labels[labels >= 0])
-    rows = _balanced_rows(labels, classes, generator)
-    real_labels = labels[rows]
-    real_features = _embed_shrunk(model, real.pixels[rows])
-    mean = real_features.mean(0)
-    spread = np.sqrt(real_features.var(0).sum()) + 1e-6
-    real_features = (real_features - mean) / spread
 
-    classifier = RidgeClassifier(0.3, class_weight="balanced")
-    folds = KFold(min(len(rows), 10), shuffle=True, random_state=0)
-    is_real_right = cross_val_predict(classifier, real_features, real_labels, cv=folds) == real_labels
-    classifier.fit(real_features, real_labels)
+    def __init__(self, extractor: FeatureExtractor, real: ImageBatch, labels: np.ndarray) -> None:
+        self._extractor = extractor
+        self._classes = np.unique(labels[labels >= 0])
+        self._generator = np.random.default_rng(0)
+        rows = _balanced_rows(labels, self._classes, self._generator)
+        self._real_labels = labels[rows]
+        features = _embed_shrunk(extractor, real.pixels[rows])
+        self._mean = features.mean(0)
+        self._spread = np.sqrt(features.var(0).sum()) + 1e-6
+        features = (features - self._mean) / self._spread
 
-    drawing_count = min(_DRAWINGS, len(images) * (len(classes) - 1))
-    redrawn_rows = np.sort(np.resize(generator.permutation(len(images)), drawing_count))
-    asked = np.full((drawing_count, len(model.latents.heads)), UNLABELLED)
-    asked[:, head] = [generator.choice(classes[classes != class_id]) for class_id in own[redrawn_rows]]
-    drawn_features = _embed_shrunk(model, as_bytes(model.reconstruct(images[redrawn_rows], asked)))
-    hits = classifier.predict((drawn_features - mean) / spread) == asked[:, head]
+        self._classifier = RidgeClassifier(0.3, class_weight="balanced")
+        folds = KFold(min(len(rows), 10), shuffle=True, random_state=0)
+        predicted = cross_val_predict(self._classifier, features, self._real_labels, cv=folds)
+        self._is_real_right = predicted == self._real_labels
+        self._classifier.fit(features, self._real_labels)
 
-    class_swaps = []
-    for class_id in range(model.latents.heads[head].size):
-        class_hits = hits[asked[:, head] == class_id]
-        is_scored = len(class_hits) >= MIN_DRAWINGS and is_real_right[real_labels == class_id].mean() >= _MIN_RECALL
-        class_swaps.append(float(class_hits.mean()) if is_scored else None)
-    return {
-        "swap": float(hits.mean()),
-        "class_swaps": class_swaps,
-        "swap_real": float(is_real_right.mean()),
-        "swap_chance": 1 / len(classes),
-    }
+    def scores(self, model: IVVAE, images: ImageBatch, own: np.ndarray, head: int) -> dict[str, Any]:
+        """`swap`, `class_swaps`, and as `swap_real` the share of real photos that the judge gets right.
+
+        The styles of N `images`, whose class ids of that `head` are `own` [N], are redrawn as other classes.
+        """
+        classes = self._classes
+        # Every call asks for the same drawings.
+        generator = copy.deepcopy(self._generator)
+        drawing_count = min(_DRAWINGS, len(images) * (len(classes) - 1))
+        redrawn_rows = np.sort(np.resize(generator.permutation(len(images)), drawing_count))
+        asked = np.full((drawing_count, len(model.latents.heads)), UNLABELLED)
+        asked[:, head] = [generator.choice(classes[classes != class_id]) for class_id in own[redrawn_rows]]
+        features = _embed_shrunk(self._extractor, as_bytes(model.reconstruct(images[redrawn_rows], asked)))
+        hits = self._classifier.predict((features - self._mean) / self._spread) == asked[:, head]
+
+        class_swaps = []
+        for class_id in range(model.latents.heads[head].size):
+            class_hits = hits[asked[:, head] == class_id]
+            real_hits = self._is_real_right[self._real_labels == class_id]
+            is_scored = len(class_hits) >= MIN_DRAWINGS and real_hits.mean() >= _MIN_RECALL
+            class_swaps.append(float(class_hits.mean()) if is_scored else None)
+        return {
+            "swap": float(hits.mean()),
+            "class_swaps": class_swaps,
+            "swap_real": float(self._is_real_right.mean()),
+            "swap_chance": 1 / len(classes),
+        }
 
 
 def _balanced_rows(labels: np.ndarray, classes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -82,10 +92,9 @@ def _balanced_rows(labels: np.ndarray, classes: np.ndarray, generator: np.random
     return np.sort(np.concatenate(rows))
 
 
-def _embed_shrunk(model: IVVAE, pixels: np.ndarray) -> np.ndarray:
-    assert model.extractor is not None
+def _embed_shrunk(extractor: FeatureExtractor, pixels: np.ndarray) -> np.ndarray:
     shrunk = []
     for image in pixels:
         picture = as_image(image).convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
         shrunk.append(np.asarray(picture))
-    return model.extractor.embed_drawings(shrunk)
+    return extractor.embed_drawings(shrunk)

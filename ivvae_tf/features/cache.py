@@ -22,10 +22,13 @@ _CHUNKS_AT_ONCE = 3
 
 
 class FeatureSource(Protocol):
-    """What the cache needs of a `PooledBackbone`."""
+    """What the cache needs of a `PooledBackbone`, or of whatever else gives a vector for each image."""
 
     @property
     def width(self) -> int: ...
+
+    @property
+    def dtype(self) -> type: ...
 
     @property
     def detailed_side(self) -> int: ...
@@ -33,7 +36,7 @@ class FeatureSource(Protocol):
     @property
     def cache_key(self) -> str: ...
 
-    def compute(self, images: Sequence[np.ndarray], cache_dir: str | Path | None) -> np.ndarray: ...
+    def compute(self, images: "ReadOnDemand", cache_dir: str | Path | None) -> np.ndarray: ...
 
 
 def cached_features(
@@ -41,8 +44,10 @@ def cached_features(
     originals: Originals,
     cache_dir: str | Path | None = None,
     on_progress: Callable[[int], object] = lambda count: None,
+    *,
+    stores: bool = True,
 ) -> np.ndarray:
-    """Float32 [N, width]. Only images that the cache has not seen, under any name, are read.
+    """[N, width]. Only images that the cache has not seen, under any name, are read. Unless it `stores`, it adds none.
 
     Processes that share the cache share the work. `on_progress` is told of each number of images that are done.
     """
@@ -51,8 +56,8 @@ def cached_features(
     vectors: dict[bytes, bytes] = {}
 
     def compute(wanted: Sequence[bytes]) -> dict[bytes, bytes]:
-        images = _ReadOnDemand(originals, [row_of_key[key] for key in wanted], source.detailed_side)
-        features = source.compute(images, cache_dir)
+        rows = np.array([row_of_key[key] for key in wanted], int)
+        features = source.compute(ReadOnDemand(originals.take(rows), source.detailed_side), cache_dir)
         computed = {key: vector.tobytes() for key, vector in zip(wanted, features, strict=True)}
         vectors.update(computed)
         return computed
@@ -82,15 +87,16 @@ def cached_features(
         # All processes cut the same chunks, whatever the cache held when each began.
         chunks = [distinct[start : start + _CLAIM_SIZE] for start in range(0, len(distinct), _CLAIM_SIZE)]
         # The chunks in others' hands come last, and are waited for.
-        for waits in (False, True):
+        for waits in (False, True) if stores else ():
             unfinished = list(filter(missing, chunks))
             for count in map_ahead(functools.partial(fill, table, waits), unfinished, _CHUNKS_AT_ONCE):
                 on_progress(count)
     except cache.CacheError as error:
         # The cache only saves time, and a model must also predict where nothing can be written.
         warnings.warn(f"{error} Until then, features are computed anew each time.", stacklevel=2)
+    if missing(distinct):
         compute(missing(distinct))
-    return np.frombuffer(bytearray().join(vectors[key] for key in keys), np.float32).reshape(len(keys), source.width)
+    return np.frombuffer(bytearray().join(vectors[key] for key in keys), source.dtype).reshape(len(keys), source.width)
 
 
 def _claim(chunk: list[bytes], folder: Path, waits: bool) -> filelock.BaseFileLock:
@@ -102,15 +108,14 @@ def _claim(chunk: list[bytes], folder: Path, waits: bool) -> filelock.BaseFileLo
 
 
 @dataclasses.dataclass(frozen=True)
-class _ReadOnDemand(Sequence[np.ndarray]):
+class ReadOnDemand(Sequence[np.ndarray]):
     """A few dozen photographs at full size would fill the memory."""
 
     originals: Originals
-    rows: list[int]
     side: int
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.originals)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.originals.read(self.rows[index], self.side // 2)
+        return self.originals.read(index, self.side // 2)

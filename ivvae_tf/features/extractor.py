@@ -1,8 +1,8 @@
-"""The feature extractor: a model's frozen backbones, and the fusion of their pooled features."""
+"""The feature extractor: a model's backbones, the fusion of their pooled features, and any fine-tuned classifiers."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,16 +13,22 @@ import tensorflow as tf
 from ivvae_tf import backbones
 from ivvae_tf.backbones.backbone import Backbone
 from ivvae_tf.batches.augment import Augmentation
-from ivvae_tf.core.errors import InputError, check_choice
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.core.errors import check_choice
 from ivvae_tf.core.progress import progress_bar
-from ivvae_tf.data.images.originals import Originals
-from ivvae_tf.features.cache import cached_features
+from ivvae_tf.data.images.originals import ArrayOriginals, Originals
+from ivvae_tf.features import proportions
+from ivvae_tf.features.cache import FeatureSource, ReadOnDemand, cached_features
 from ivvae_tf.features.pooled_backbone import FLIPPED_AXES, PooledBackbone
 from ivvae_tf.features.runtimes import RUNTIMES, fastest_precision
+from ivvae_tf.features.trunk_output import TrunkOutput
+from ivvae_tf.features.tuned import CLASSIFIERS, TunedClassifier
+from ivvae_tf.features.tuned.classifier import TunedLogits, blend
 from ivvae_tf.features.views import default_weights
 from ivvae_tf.probe.pooled import Fusion, Part, PooledFeatures, Transform, View
 
 _CHUNK_ROWS = 1024
+_TOKEN_CHUNK_ROWS = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,11 +39,13 @@ class FeatureExtractor:
         sources: each backbone with its poolings.
         fusion: which parts the classifier reads, and their weights.
         cache_dir: where the cache lies, if not in the user's cache folder.
+        tuned: classifiers that were fine-tuned from the first backbone. The pooled features owe them nothing.
     """
 
     sources: tuple[PooledBackbone, ...]
     fusion: Fusion
     cache_dir: str | Path | None = None
+    tuned: tuple[TunedClassifier, ...] = ()
 
     @classmethod
     def load(cls, backbone: Any, size: int | None = None) -> "FeatureExtractor":
@@ -59,14 +67,9 @@ class FeatureExtractor:
 
     def with_augmentation(self, augmentation: Any) -> Self:
         """For a model with that augmentation: the features become the same for the mirror images that it allows."""
-        asked = tuple(name for name, amount in Augmentation.parse(dict(augmentation)) if amount)
-        impossible = [name for name in asked if name not in FLIPPED_AXES]
-        if impossible:
-            raise InputError(
-                f"A backbone's features are computed once, so of model.augmentation it takes only flip_horizontal and "
-                f"flip_vertical; received {', '.join(impossible)}. Leave that out, or train without a backbone "
-                "(--backbone=none), which makes far more errors on photographs."
-            )
+        asked = tuple(
+            name for name, amount in Augmentation.parse(dict(augmentation)) if amount and name in FLIPPED_AXES
+        )
         if asked == self.flips:
             return self
         return self.replace(sources=tuple(dataclasses.replace(source, flips=asked) for source in self.sources))
@@ -84,6 +87,19 @@ class FeatureExtractor:
     @property
     def backbones(self) -> list[Backbone]:
         return [source.backbone for source in self.sources]
+
+    @property
+    def resizers(self) -> list[Backbone]:
+        """Those at whose sizes `observe_resized` takes an image: each backbone, and then each tuned classifier's."""
+        return [*self.backbones, *(classifier.resizer for classifier in self.tuned)]
+
+    @property
+    def is_trainable(self) -> bool:
+        return any(backbone.trainable_weights for backbone in self.backbones)
+
+    @property
+    def uses_proportions(self) -> bool:
+        return proportions.PART in self.fusion.weights
 
     @property
     def name(self) -> str:
@@ -141,6 +157,54 @@ class FeatureExtractor:
         pooled = [source.compute(images, self.cache_dir) for source in self.sources]
         return self.fusion.apply(np.hstack(pooled), self._columns)
 
+    def tuned_logits(self, originals: Originals, *, hide_progress: bool = False) -> np.ndarray | None:
+        """The sum of the tuned classifiers' logits at their shares, float32 [N, C]; or None if there are none."""
+        if not self.tuned:
+            return None
+        total = len(originals) * len(self.tuned)
+        with progress_bar(total=total, desc="Classifying", unit="image", delay=1, hidden=hide_progress) as bar:
+            logits = [self._features(source, originals, bar.update) for source in self._tuned_sources]
+        return blend(self.tuned, logits).numpy()
+
+    def observe_drawings(self, images: Sequence[np.ndarray]) -> ImageBatch:
+        """The features and tuned logits of uint8 pictures, which stay out of the cache. The batch has no pixels."""
+        pictures = ReadOnDemand(ArrayOriginals.from_arrays(images), self.largest_backbone.detailed_side)
+        logits = [source.compute(pictures, self.cache_dir) for source in self._tuned_sources]
+        return ImageBatch(None, self.embed_drawings(images), tuned_logits=blend(self.tuned, logits) if logits else None)
+
+    def frozen_outputs(self, classifier: TunedClassifier, originals: Originals) -> np.ndarray:
+        """What a classifier's trained part starts from, for N images that fit in memory. The cache keeps any tokens."""
+        return np.concatenate(list(self._frozen_output_chunks(classifier, originals)))
+
+    def cache_tokens(self, originals: Originals) -> None:
+        for _ in self._frozen_output_chunks(self.tuned[0], originals):
+            pass
+
+    @functools.cached_property
+    def trunk(self) -> TrunkOutput:
+        return TrunkOutput(self.backbones[0], self.precision)
+
+    @functools.cached_property
+    def _tuned_sources(self) -> list[TunedLogits]:
+        return [TunedLogits(classifier, self.trunk) for classifier in self.tuned]
+
+    def _frozen_output_chunks(self, classifier: TunedClassifier, originals: Originals) -> Iterator[np.ndarray]:
+        with progress_bar(total=len(originals), desc="Computing tokens", unit="image", delay=1) as bar:
+            for start in range(0, len(originals), _TOKEN_CHUNK_ROWS):
+                chunk = originals.take(np.arange(start, min(start + _TOKEN_CHUNK_ROWS, len(originals))))
+                yield classifier.frozen_outputs(chunk, self.trunk, self.cache_dir, stores=True)
+                bar.update(len(chunk))
+
+    def _features(
+        self, source: FeatureSource, originals: Originals, on_progress: Callable[[int], object]
+    ) -> np.ndarray:
+        if not self.is_trainable:
+            return cached_features(source, originals, self.cache_dir, on_progress)
+        # Any step may have changed the weights.
+        features = source.compute(ReadOnDemand(originals, source.detailed_side), self.cache_dir)
+        on_progress(len(originals))
+        return features
+
     def _read(self, originals: Originals, hide_progress: bool, rows: np.ndarray, transform: Transform) -> np.ndarray:
         blank = np.zeros((1, sum(source.width for source in self.sources)), np.float32)
         result = np.empty((len(rows), *transform(blank).shape[1:]), np.float32)
@@ -148,7 +212,7 @@ class FeatureExtractor:
         with progress_bar(total=total, desc="Computing features", unit="image", delay=1, hidden=hide_progress) as bar:
             for start in range(0, len(rows), _CHUNK_ROWS):
                 chunk = originals.take(rows[start : start + _CHUNK_ROWS])
-                pooled = [cached_features(source, chunk, self.cache_dir, bar.update) for source in self.sources]
+                pooled = [self._features(source, chunk, bar.update) for source in self.sources]
                 result[start : start + _CHUNK_ROWS] = transform(np.hstack(pooled))
         return result
 
@@ -156,19 +220,48 @@ class FeatureExtractor:
 
     def embed_tensor(self, images: tf.Tensor) -> tf.Tensor:
         """The fused features [B, feature_size] of images [B, H, W, 1 or 3] from 0 to 1."""
-        return self.embed_resized([backbone.resize(images) for backbone in self.backbones])
+        return self.observe_tensor(images).features
 
-    def embed_resized(self, resized: Sequence[tf.Tensor]) -> tf.Tensor:
-        """The same, from the images as each backbone has resized them."""
+    def observe_tensor(self, images: tf.Tensor, aspect_ratios: tf.Tensor | None = None) -> ImageBatch:
+        """The features and tuned logits of such images. `aspect_ratios` [B] are those from before any resizing."""
+        if aspect_ratios is None:
+            aspect_ratios = proportions.aspect_ratios(images)
+        features, tuned_logits = self.observe_resized(self.resize(images), aspect_ratios)
+        return ImageBatch(None, features, tuned_logits=tuned_logits)
+
+    def resize(self, images: tf.Tensor) -> list[tf.Tensor]:
+        """As each of the `resizers` does."""
+        by_backbone = {id(backbone): backbone for backbone in self.resizers}
+        resized = {key: backbone.resize(images) for key, backbone in by_backbone.items()}
+        return [resized[id(backbone)] for backbone in self.resizers]
+
+    def observe_resized(self, resized: Sequence[tf.Tensor], aspect_ratios: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """The features and the tuned logits or None, from the images as each of the `resizers` gives them."""
+        pooled = self._pool(resized[: len(self.sources)])
+        if self.uses_proportions:
+            pooled[proportions.PART] = proportions.encode(aspect_ratios)
+        inputs = resized[len(self.sources) :]
+        logits = [classifier.call(images) for classifier, images in zip(self.tuned, inputs, strict=True)]
+        return self.fuse_tensors(pooled), blend(self.tuned, logits) if logits else None
+
+    @functools.cached_property
+    def traced_observe_resized(self) -> Callable[[Sequence[tf.Tensor], tf.Tensor], tuple[tf.Tensor, Any]]:
+        """`observe_resized` as one function of a graph, which all the signatures of an export share."""
+        return tf.function(self.observe_resized, autograph=False)
+
+    def recompute(self, features: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
+        """The fused features of resized or augmented images. Their old `features` lend the proportions."""
+        widths = [self.sources[part.backbone].widths[part] for part in self.fusion.weights]
+        old_parts = dict(zip(self.fusion.weights, tf.split(features, widths, 1), strict=True))
+        pooled = self._pool([backbone.resize(images) for backbone in self.backbones])
+        scales = self.fusion.scales
+        return tf.concat([pooled[part] * scales[part] if part in pooled else old_parts[part] for part in scales], 1)
+
+    def _pool(self, resized: Sequence[tf.Tensor]) -> dict[Part, tf.Tensor]:
         pooled: dict[Part, tf.Tensor] = {}
         for source, images in zip(self.sources, resized, strict=True):
             pooled |= source.pool(images, self.parts_of(source), portable=True)
-        return self.fuse_tensors(pooled)
-
-    @functools.cached_property
-    def traced_embed_resized(self) -> Callable[[Sequence[tf.Tensor]], tf.Tensor]:
-        """`embed_resized` as one function of a graph, which all the signatures of an export share."""
-        return tf.function(self.embed_resized, autograph=False)
+        return pooled
 
     def parts_of(self, source: PooledBackbone) -> list[Part]:
         """The parts of one backbone that the fusion uses."""
@@ -186,6 +279,7 @@ class FeatureExtractor:
             "weights": [[*part, weight] for part, weight in self.fusion.weights.items()],
             "view_shares": dict(self.fusion.view_shares),
             "precision": self.precision,
+            "tuned": [classifier.get_config() for classifier in self.tuned],
         }
 
     @classmethod
@@ -193,4 +287,8 @@ class FeatureExtractor:
         extractor = cls.from_backbones([keras.saving.deserialize_keras_object(own) for own in config["backbones"]])
         weights = {Part(*part): weight for *part, weight in config["weights"]}
         extractor = extractor.with_precision(config.get("precision", "float32"))
-        return extractor.replace(fusion=Fusion(weights or extractor.fusion.weights, config["view_shares"]))
+        tuned = []
+        for own in config.get("tuned", ()):
+            tuned.append(CLASSIFIERS[own["depth"]](extractor.backbones[0], own["classes"], own["side"]))
+        fusion = Fusion(weights or extractor.fusion.weights, config["view_shares"])
+        return extractor.replace(fusion=fusion, tuned=tuple(tuned))

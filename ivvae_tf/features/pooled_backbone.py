@@ -3,27 +3,25 @@
 import dataclasses
 import functools
 import hashlib
-import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ivvae_tf.backbones.backbone import Backbone
 from ivvae_tf.backbones.tokens import Tokens
-from ivvae_tf.features import hog, pooling
+from ivvae_tf.features import hog, pooling, proportions
 from ivvae_tf.features.graph import FeatureGraph
 from ivvae_tf.features.pooling import LayerTokens
-from ivvae_tf.features.runtimes import RUNTIMES, Runtime
+from ivvae_tf.features.runtimes import LazyRuntime
 from ivvae_tf.features.views import offered_views
 from ivvae_tf.probe.pooled import Part, View
 
 FLIPPED_AXES = {"flip_vertical": 1, "flip_horizontal": 2}
 # A change to reading, resizing or pooling needs a new number, which starts new caches of features.
 _VERSION = 4
-# Several threads ask for a runtime at once, and only one should start it.
-_STARTING = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,11 +31,13 @@ class PooledBackbone:
     Its `precision` names the runtime of `compute`. The operations of `tokens` and `pool` are always float32.
     """
 
+    dtype = np.float32
+
     backbone: Backbone
     position: int = 0
     flips: tuple[str, ...] = ()
     precision: str = "float32"
-    _runtimes: dict[str | Path | None, Runtime] = dataclasses.field(default_factory=dict, init=False, repr=False)
+    _runtime: LazyRuntime = dataclasses.field(default_factory=LazyRuntime, init=False, repr=False)
 
     @functools.cached_property
     def views(self) -> dict[str, View]:
@@ -50,9 +50,11 @@ class PooledBackbone:
         blank_tokens = self.backbone.network.blank_tokens()
         widths = {}
         for view in self.views.values():
-            for part in view.lengths:
+            for part in _from_tokens(view.lengths):
                 blank = blank_hog if part.layer is None else blank_tokens
                 widths[part] = int(pooling.POOLINGS[part.pooling](blank).shape[1])
+        if "proportions" in self.views:
+            widths[proportions.PART] = proportions.WIDTH
         return widths
 
     @property
@@ -63,7 +65,7 @@ class PooledBackbone:
     def detailed_side(self) -> int:
         return self.backbone.detailed_side
 
-    @functools.cached_property
+    @property
     def cache_key(self) -> str:
         """Differs whenever the features would."""
         poolings = [(part.pooling, part.layer) for part in self.widths]
@@ -77,11 +79,13 @@ class PooledBackbone:
 
         A runtime keeps its converted network in the cache.
         """
-        with _STARTING:
-            if cache_dir not in self._runtimes:
-                graph = FeatureGraph(self.backbone, self._every_part, self.width, self.cache_key)
-                self._runtimes[cache_dir] = RUNTIMES[self.precision](graph, cache_dir)
-        return self._runtimes[cache_dir](images)
+        network_width = sum(self.widths[part] for part in _from_tokens(self.widths))
+        graph = FeatureGraph(self.backbone, self._every_part, network_width, self.cache_key)
+        measured = _MeasuredImages(images)
+        features = self._runtime.start(graph, self.precision, cache_dir)(measured)
+        if proportions.PART not in self.widths:
+            return features
+        return np.hstack([features, proportions.encode(measured.aspect_ratios)])
 
     def tokens(self, resized: tf.Tensor, parts: Collection[Part], portable: bool) -> LayerTokens:
         """What those parts are pooled from, for images [B, *size, 3] that the backbone has resized."""
@@ -89,18 +93,38 @@ class PooledBackbone:
         tokens: dict[int | None, Tokens] = {}
         if layers:
             tokens.update(self.backbone.tokens(resized, layers, portable).items())
-        if any(part.layer is None for part in parts):
+        if any(part.layer is None for part in _from_tokens(parts)):
             tokens[None] = Tokens(None, hog.histograms(resized))
         return tokens
 
     def pool(self, resized: tf.Tensor, parts: Collection[Part], portable: bool) -> dict[Part, tf.Tensor]:
-        """Those parts, each [B, width] at unit length, as operations of a graph."""
+        """Those parts, each [B, width] at unit length, as operations of a graph. Resized images have no proportions."""
         mirror_images = [resized]
         for flip in self.flips:
             mirror_images += [tf.reverse(images, [FLIPPED_AXES[flip]]) for images in mirror_images]
         passes = [self.tokens(images, parts, portable) for images in mirror_images]
-        return {part: pooling.pool(passes, part) for part in parts}
+        return {part: pooling.pool(passes, part) for part in _from_tokens(parts)}
 
     def _every_part(self, backbone: Backbone, resized: tf.Tensor, portable: bool) -> tf.Tensor:
         pooled = dataclasses.replace(self, backbone=backbone).pool(resized, self.widths, portable)
         return tf.concat(list(pooled.values()), -1)
+
+
+class _MeasuredImages(Sequence[np.ndarray]):
+    """Notes each image's width over its height as it is read, so that none is decoded twice."""
+
+    def __init__(self, images: Sequence[np.ndarray]) -> None:
+        self._images = images
+        self.aspect_ratios = np.ones(len(images), np.float32)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: Any) -> Any:
+        image = self._images[index]
+        self.aspect_ratios[index] = image.shape[1] / image.shape[0]
+        return image
+
+
+def _from_tokens(parts: Collection[Part]) -> list[Part]:
+    return [part for part in parts if part != proportions.PART]

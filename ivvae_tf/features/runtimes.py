@@ -21,6 +21,8 @@ _LARGE_IMAGES_AT_ONCE = 8
 _GPU_BATCH = 64
 # Larger batches fall out of a processor's cache, and are slower.
 _CPU_BATCH = 4
+# Several threads ask for a runtime at once, and only one should start it.
+_STARTING = threading.Lock()
 
 
 class Runtime(Protocol):
@@ -113,6 +115,22 @@ RUNTIMES: dict[str, Callable[[FeatureGraph, str | Path | None], Runtime]] = {
     "float32": TensorFlowRuntime,
     "int8": LiteRtRuntime,
 }
+
+
+class LazyRuntime:
+    """Starts a runtime when it is first needed, and again when the graph's weights or the cache folder have changed."""
+
+    def __init__(self) -> None:
+        self._started: dict[tuple[object, ...], Runtime] = {}
+
+    def start(self, graph: FeatureGraph, precision: str, cache_dir: str | Path | None) -> Runtime:
+        # TensorFlow reads the variables as they stand, and LiteRT has a copy.
+        precision = "float32" if graph.backbone.trainable else precision
+        key = (precision, graph.cache_key, cache_dir)
+        with _STARTING:
+            if key not in self._started:
+                self._started = {key: RUNTIMES[precision](graph, cache_dir)}
+            return self._started[key]
 
 
 def fastest_precision(backbones: Sequence[Backbone]) -> str:

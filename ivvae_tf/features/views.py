@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from ivvae_tf.backbones.tokens import LAST_LAYER, Network
+from ivvae_tf.features import proportions
 from ivvae_tf.probe.pooled import Part, View
 
 
@@ -45,6 +46,8 @@ def offered_views(network: Network, backbone: int = 0) -> dict[str, View]:
         if shares:
             lengths = {part: math.sqrt(share / sum(shares.values())) for part, share in shares.items()}
             views[name] = View(lengths, _PRIOR_SHARES.get(name, 0))
+    if backbone == proportions.PART.backbone:
+        views["proportions"] = View({proportions.PART: 1.0}, 0)
     return views
 
 

@@ -127,12 +127,16 @@ class FeatureEncoder(keras.Model):
     def start(self, start: Start) -> None:
         self.pixels.set_weights(start.pixels)
         self.principal_features.set_weights(start.features)
-        halves = [np.resize(start.centroids[half], (CENTROIDS, len(start.features.mean))) for half in (0, -1)]
-        self.centroids.assign(np.concatenate([np.pad(half, [(0, 1), (0, 0)]) for half in halves]))
+        self.set_centroids(start.centroids)
         unused = np.zeros((FEATURE_COMPONENTS, start.to_style.shape[1]))
         mean = np.tile(np.concatenate([start.to_style, -start.class_means @ start.to_style, unused]), self.style_rows)
         log_stddev = np.tile(start.log_stddev, self.style_rows)
         self.style.linear.set_weights([np.hstack([mean, 0 * mean]), np.hstack([0 * log_stddev, log_stddev])])
+
+    def set_centroids(self, centroids: Sequence[np.ndarray]) -> None:
+        """Takes those of each half of the images, [L, F]."""
+        halves = [np.resize(centroids[half], (CENTROIDS, self.centroids.shape[1])) for half in (0, -1)]
+        self.centroids.assign(np.concatenate([np.pad(half, [(0, 1), (0, 0)]) for half in halves]))
 
     def set_classifiers(self, classifiers: Sequence["LinearClassifier"]) -> None:
         """Takes each head's linear probe."""
@@ -144,9 +148,18 @@ class FeatureEncoder(keras.Model):
         centroids = np.unique(self.centroids.numpy(), axis=0)
         return centroids[centroids.any(1)]
 
-    def call(self, pixels: tf.Tensor, features: tf.Tensor, site_code: tf.Tensor | None = None) -> tf.Tensor:
-        points = self.principal_features(features)
-        logits = self.class_logits(features)
+    def call(
+        self,
+        pixels: tf.Tensor,
+        features: tf.Tensor,
+        site_code: tf.Tensor | None = None,
+        logits: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """`logits` [B, C] take the place of its own `class_logits`."""
+        # Only the class may shape a backbone that trains.
+        points = self.principal_features(tf.stop_gradient(features))
+        if logits is None:
+            logits = self.class_logits(features)
         # The style is what remains once the class is known. It must not bend the class to its own ends.
         probs = [tf.stop_gradient(tf.nn.softmax(head)) for head in tf.split(logits, self.class_sizes, -1)]
         coordinates = self.pixels(tf.reshape(pixels, (-1, self.pixels.mean.shape[0])))

@@ -26,6 +26,14 @@ def assign_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int =
     return folds
 
 
+def assign_folds_of_heads(labels: np.ndarray, groups: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
+    """As `assign_folds`, for labels [N, heads]. An image's first label stratifies, which is as good as any."""
+    first_heads = (labels >= 0).argmax(1)
+    first_labels = labels[np.arange(len(labels)), first_heads]
+    strata = np.where(first_labels >= 0, first_heads * (labels.max() + 1) + first_labels, -1)
+    return assign_folds(strata, groups, count, seed)
+
+
 def has_other_groups(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Bool [N]: whether the image has a label, and another group has that label too."""
     is_labelled = labels >= 0

@@ -65,9 +65,12 @@ def fit_fusion(
         # Where labels reach only some sites, a view that sees nothing but the site could predict them best.
         if (sites >= 0).any() and not labels_cover_sites(FeatureSpace.build(points[:, 0]), sites[rows], sample_labels):
             points = centre_by_site(points, sites[rows])
-        prior = [view.prior for view in features.views.values()]
-        shares = fit_view_shares(list(points.swapaxes(0, 1)), sample_labels, prior, groups[rows])
-        view_shares = dict(zip(features.views, shares.round(2).tolist(), strict=True))
+        # A view that is the same for all images, as their proportions often are, has no variance to share.
+        by_view = dict(zip(features.views, points.swapaxes(0, 1), strict=True))
+        names = [name for name, view in features.views.items() if view.prior or _varies(features, sample, name)]
+        prior = [features.views[name].prior for name in names]
+        shares = fit_view_shares([by_view[name] for name in names], sample_labels, prior, groups[rows])
+        view_shares = dict(zip(names, shares.round(2).tolist(), strict=True))
     return _fusion_with_shares(features, sample, view_shares)
 
 
@@ -163,6 +166,10 @@ def _fusion_with_shares(features: PooledFeatures, sample: np.ndarray, view_share
             # Rounded, so that another processor's last bits give the same model.
             weights[part] = float(f"{share**0.5 * length / spread:.3g}")
     return Fusion(weights, used)
+
+
+def _varies(features: PooledFeatures, sample: np.ndarray, name: str) -> bool:
+    return any(np.ptp(sample[:, features.columns[part]], 0).max() > 1e-4 for part in features.views[name].lengths)
 
 
 def _view_components(features: PooledFeatures, sample: np.ndarray, name: str) -> np.ndarray:

@@ -4,6 +4,7 @@ from ivvae_tf.report import galleries
 from ivvae_tf.report.captions import Picture
 from ivvae_tf.report.commands import Commands
 from ivvae_tf.report.diagnostics import warnings_of
+from ivvae_tf.report.finetuning import describe_finetuning
 from ivvae_tf.report.galleries import Card, Gallery
 from ivvae_tf.report.page import render
 from ivvae_tf.report.terminal import describe_fusion_weights, summary
@@ -13,6 +14,7 @@ __all__ = [
     "Commands",
     "Gallery",
     "Picture",
+    "describe_finetuning",
     "describe_fusion_weights",
     "galleries",
     "render",

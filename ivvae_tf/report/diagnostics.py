@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ivvae_tf.report import review, sites
+from ivvae_tf.report.finetuning import describe_finetuning
 from ivvae_tf.report.heads import MIN_LABELS_FOR_LEAKAGE, HeadScores, scores_by_head, whole_percent
 
 # Below this many nats, the style tells images apart hardly at all.
@@ -74,6 +75,7 @@ def verdict(metrics: Mapping[str, Any]) -> list[str]:
     """A few sentences on what the run has shown. It claims nothing that was not measured."""
     heads = scores_by_head(metrics)
     sentences = list(map(_describe_error, heads))
+    sentences += describe_finetuning(metrics)
     sentences += describe_cross_validation(metrics)
     for head in heads:
         sentences += review.describe(head)

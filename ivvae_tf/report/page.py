@@ -10,11 +10,13 @@ from ivvae_tf.evaluation import catalogue
 from ivvae_tf.report import curves, diagnostics, embedding, explorer, review, sites
 from ivvae_tf.report.captions import Picture
 from ivvae_tf.report.commands import Commands
+from ivvae_tf.report.finetuning import is_finetuned
 from ivvae_tf.report.galleries import Gallery
 from ivvae_tf.report.heads import NO_ERROR, score_rows, scores_by_head
 from ivvae_tf.vae import IVVAE
 
 _TEST_PREDICTIONS = "test_predictions.csv"
+_DECODER_DRAWINGS = ("styles", "reconstructions", "samples", "traversals")
 
 
 def render(
@@ -54,6 +56,10 @@ def render(
         labels = None
     if history:
         pictures = [picture for picture in pictures if picture.file.stem != "learning_curves"]
+    decoder_faults = diagnostics.decoder_faults(heads) if metrics.get("backbone") else []
+    if decoder_faults and any(head.get("redrawn") for head in heads):
+        # The gallery of counterfactuals shows what these smudges cannot.
+        pictures = [picture for picture in pictures if picture.file.stem not in _DECODER_DRAWINGS]
     groups = {name: score_rows(group, heads) for name, group in catalogue.GROUPS.items()}
 
     environment = jinja2.Environment(
@@ -74,7 +80,8 @@ def render(
         image_map=image_map,
         galleries=galleries,
         explorer=None if model.classifier_only else explorer.explorer_data(model, images, labels, learnt or {}),
-        decoder_faults=diagnostics.decoder_faults(heads) if metrics.get("backbone") else [],
+        decoder_faults=decoder_faults,
+        is_finetuned=is_finetuned(metrics),
         pictures=pictures,
         groups={name: rows for name, rows in groups.items() if rows},
         charts=list(curves.charts(history or {})),

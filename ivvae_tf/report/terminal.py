@@ -5,6 +5,7 @@ from typing import Any
 
 from ivvae_tf.evaluation import catalogue
 from ivvae_tf.report import diagnostics, review, sites
+from ivvae_tf.report.finetuning import describe_finetuning, is_finetuned
 from ivvae_tf.report.heads import NO_ERROR, HeadScores, ScoreRow, score_rows, scores_by_head
 
 _MAX_TABLE_ROWS = 12
@@ -26,6 +27,7 @@ def summary(metrics: Mapping[str, Any]) -> str:
         lines.append(f"  The model is that of epoch {metrics['kept_epoch']}, which did best on validation.")
     for head in heads:
         lines += _classifier_lines(head)
+    lines += describe_finetuning(metrics)
     lines += diagnostics.describe_cross_validation(metrics)
     lines += _site_lines(metrics)
     headlines = []
@@ -45,7 +47,7 @@ def _heading(metrics: Mapping[str, Any], heads: Sequence[HeadScores]) -> str:
     if 0 < labelled < images:
         words += f" ({labelled:,} with a label)"
     if metrics.get("classifier_only"):
-        words += ", by a linear probe"
+        words += ", by a fine-tuned classifier" if is_finetuned(metrics) else ", by a linear probe"
     else:
         words += f", after {metrics['train_seconds']:.0f} s of training with the {metrics['recipe']} recipe"
     if metrics.get("backbone"):

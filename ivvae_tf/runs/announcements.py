@@ -63,15 +63,15 @@ def log_training(plan: Plan, config: Config, table: ImageTable, model: IVVAE) ->
     )
     errors = _test_errors(model, table.in_split(TEST)) if model.extractor and labelled else []
     if errors:
-        log.info(f"The linear probe has a test error of {' and '.join(errors)}. The steps now teach the decoder.")
+        classifier = "fine-tuned classifier" if model.tuned_classifiers else "linear probe"
+        log.info(f"The {classifier} has a test error of {' and '.join(errors)}. The steps now teach the decoder.")
 
 
 def _describe_backbone(config: Config, extractor: FeatureExtractor | None, was_automatic: bool) -> str:
     if extractor is None:
         return f"Backbone: none, {automatic.why_no_backbone(config)}." if was_automatic else "Backbone: none."
-    purpose = ", for photographs" if was_automatic and not config.model.classifier_only else ""
     mirrored = ", averaged over mirror images" if extractor.flips else ""
-    return f"Backbone: {extractor.name} in {extractor.precision}{purpose}{mirrored}."
+    return f"Backbone: {extractor.name} in {extractor.precision}{mirrored}."
 
 
 def _describe_derived_settings(config: Config) -> str:

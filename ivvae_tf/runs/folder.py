@@ -95,6 +95,14 @@ class RunDir:
         return self.path / "checkpoints"
 
     @property
+    def finetuning_file(self) -> Path:
+        return self.path / "finetuning.npz"
+
+    @property
+    def tuned_weights_file(self) -> Path:
+        return self.checkpoints_folder / "tuned.npz"
+
+    @property
     def tensorboard_folder(self) -> Path:
         return self.path / "tensorboard"
 
@@ -139,7 +147,8 @@ class RunDir:
     @property
     def training_files(self) -> list[Path]:
         """What else it needs to train on."""
-        return [self.checkpoints_folder, self.tensorboard_folder, self.path / old_settings.LABELLED_FILES]
+        old_file = self.path / old_settings.LABELLED_FILES
+        return [self.checkpoints_folder, self.finetuning_file, self.tensorboard_folder, old_file]
 
     @property
     def frame_files(self) -> list[Path]:

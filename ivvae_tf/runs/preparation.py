@@ -10,6 +10,7 @@ from ivvae_tf.config.schema import Config, flatten
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.features.tuned import TunedTail
 from ivvae_tf.probe.fusion import check_view_shares
 from ivvae_tf.probe.pooled import Fusion
 from ivvae_tf.runs.folder import RunDir
@@ -49,6 +50,9 @@ def load_extractor(request: Request, plan: Plan, config: Config) -> FeatureExtra
         raise InputError(f"{extractor.name} cannot see images at {asked_side} pixels. It can at {side}.")
     if isinstance(settings.views, dict):
         check_view_shares(settings.views, extractor.views)
+    for backbone in extractor.backbones:
+        # A run fine-tunes a copy.
+        backbone.trainable = False
     return extractor.with_augmentation(settings.augmentation).replace(cache_dir=config.data.cache_dir)
 
 
@@ -56,8 +60,14 @@ def check_model_settings(config: Config, table: ImageTable, extractor: FeatureEx
     """Raises for whatever is wrong with the settings, before features are computed or the folder is made."""
     style_targets(table, config)
     class_weights(config, table)
-    if extractor:
-        build_model(config, table, extractor)
+    model = build_model(config, table, extractor)
+    if model.runs_backbone_in_step and config.training.finetune != "all":
+        raise InputError(
+            "A frozen backbone's features are computed once, so of model.augmentation it takes only flip_horizontal "
+            "and flip_vertical. Leave the rest out, or add --finetune=all, which trains from augmented pixels."
+        )
+    if extractor and config.training.finetune == "tail":
+        TunedTail.check_suits(extractor.backbones[0])
 
 
 def given_fusion(config: Config, extractor: FeatureExtractor) -> Fusion | Mapping[str, float] | None:
@@ -75,10 +85,12 @@ def with_fitted_backbone(config: Config, extractor: FeatureExtractor) -> Config:
     return config.changed(model=model)
 
 
-def record_run(request: Request, plan: Plan, config: Config, table: ImageTable, model: IVVAE) -> None:
+def record_run(
+    request: Request, plan: Plan, config: Config, table: ImageTable, extractor: FeatureExtractor | None
+) -> None:
     """Has the version's folder hold its settings and its manifest. The caller holds the workdir's lock."""
     if plan.is_resumed:
-        update_record(request, plan, config, lambda: model)
+        update_record(request, plan, config, lambda: build_model(config, table, extractor))
         return
     if plan.version > 1:
         plan.workdir.make_room()

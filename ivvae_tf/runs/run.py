@@ -311,13 +311,13 @@ class Run:
         A run of format 3 or older also gets its `needs_review` fitted.
         """
         table = self._table
-        probe = self._training_probe()
+        training = calibration.cross_validated_labels(self._folder, self.model, self._training_probe())
         with self._folder.locked():
             if not self.model.decision.margins:
-                calibration.fit_review(self._config, self.model, table, probe)
+                calibration.fit_review(self._config, self.model, table, training)
                 self._folder.write_model(self.model)
             history = self._folder.read_history()
-            output_files.write_results(self._folder, self._config, self.model, table, probe, history)
+            output_files.write_results(self._folder, self._config, self.model, table, training, history)
             self._workdir.publish(self._version)
         return self.metrics
 
@@ -450,7 +450,11 @@ class Run:
             )
         table = restore_table(self._manifest, self._folder, self._request)
         extractor = self.model.extractor
-        return table.replace(features=extractor.embed(table.originals)) if extractor else table
+        if extractor is None:
+            return table
+        return table.replace(
+            features=extractor.embed(table.originals), tuned_logits=extractor.tuned_logits(table.originals)
+        )
 
     @functools.cached_property
     def _predicted_table(self) -> ImageTable:

@@ -17,12 +17,13 @@ from ivvae_tf.data import Dataset
 from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.probe.probe import Probe
-from ivvae_tf.runs import announcements, preparation, saved_models
+from ivvae_tf.runs import announcements, finetuning, preparation, saved_models
 from ivvae_tf.runs.planning import Plan, plan_run
 from ivvae_tf.runs.request import Request
-from ivvae_tf.runs.results.calibration import calibrate
+from ivvae_tf.runs.results.calibration import calibrate, cross_validated_labels
 from ivvae_tf.runs.results.output_files import write_results
 from ivvae_tf.runs.results.report_files import History
+from ivvae_tf.runs.results.swaps import TrainingSwap
 from ivvae_tf.runs.run import Run
 from ivvae_tf.training.building import build_model
 from ivvae_tf.training.devices import Devices
@@ -95,13 +96,14 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
             extractor = extractor.replace(fusion=probe.fusion)
             config = preparation.with_fitted_backbone(config, extractor)
 
-        model = build_model(config, table, extractor)
-        if probe:
-            warm_start(model, probe, ImageBatch.from_table(table.in_split(TRAIN)))
-
         with plan.workdir.root.locked() if devices.is_chief else contextlib.nullcontext():
             if devices.is_chief:
-                preparation.record_run(request, plan, config, table, model)
+                preparation.record_run(request, plan, config, table, extractor)
+            if extractor and probe:
+                extractor, table = finetuning.tune(config, table, extractor, probe, plan.folder, devices)
+            model = build_model(config, table, extractor)
+            if probe:
+                warm_start(model, probe, ImageBatch.from_table(table.in_split(TRAIN)))
             announcements.log_training(plan, config, table, model)
             best_model, history = _fit(model, table, config, plan, devices)
             if devices.is_chief:
@@ -114,7 +116,7 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
 def _fit(model: IVVAE, table: ImageTable, config: Config, plan: Plan, devices: Devices) -> tuple[IVVAE, History]:
     if config.model.classifier_only:
         return model, {"seconds": []}
-    trainer = Trainer(config, plan.folder, devices)
+    trainer = Trainer(config, plan.folder, devices, TrainingSwap(table))
     return trainer.fit(model, table), trainer.history
 
 
@@ -130,9 +132,10 @@ def _finish(
     folder = plan.folder
     if not history["seconds"]:
         folder.write_empty_history()
-    calibrate(config, model, table, probe)
+    unseen = cross_validated_labels(folder, model, probe)
+    calibrate(config, model, table, unseen)
     folder.write_model(model)
-    write_results(folder, config, model, table, probe, history)
+    write_results(folder, config, model, table, unseen, history)
     log.info("Exporting.")
     origin = f"Version {plan.version}, with the weights {model_digest(model)}.\n"
     saved_models.export_once(model, folder.serving_folder, origin)

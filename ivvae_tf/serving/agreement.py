@@ -30,11 +30,11 @@ def sample_images(shape: Sequence[int], seed: int = 0) -> np.ndarray:
     return blocks[:, rows][:, :, columns] + generator.integers(64, size=shape, dtype=np.uint8)
 
 
-def run_signature(signature: Signature, images: np.ndarray) -> Arrays:
-    """The model's own answers. A GPU would round its products to fewer bits."""
-    (key,) = signature.inputs
+def run_signature(signature: Signature, *inputs: np.ndarray) -> Arrays:
+    """The model's own answers to inputs in the signature's order. A GPU would round its products to fewer bits."""
+    request = {key: tf.constant(values) for key, values in zip(signature.inputs, inputs, strict=True)}
     with tf.device("CPU"):
-        outputs = signature.function(**{key: tf.constant(images)})
+        outputs = signature.function(**request)
     return {name: tensor.numpy() for name, tensor in outputs.items()}
 
 

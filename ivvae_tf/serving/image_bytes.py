@@ -8,6 +8,7 @@ import tensorflow as tf
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.data.images import image_files, pixel_ranges
 from ivvae_tf.data.images.pixel_ranges import Depth, PixelRange
+from ivvae_tf.features import proportions
 from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.serving import image_formats
 from ivvae_tf.serving.pillow_resize import resized
@@ -50,11 +51,11 @@ def read_files(
     extractor: FeatureExtractor | None,
 ) -> tuple[ImageBatch, tf.Tensor]:
     """What `Reader.files` gives for N files' bytes, and their faults [N]. A file with a fault is read as black."""
-    backbones = extractor.backbones if extractor else []
+    backbones = extractor.resizers if extractor else []
     least_sides = [draft_side(image_shape)]
-    blanks = [tf.zeros(image_shape, tf.uint8)]
+    blanks = [tf.zeros(image_shape, tf.uint8), tf.constant(1.0)]
     for backbone in backbones:
-        least_sides.append(backbone.detailed_side)
+        least_sides.append(max(backbone.detailed_side, backbones[0].detailed_side))
         blanks.append(tf.zeros((*backbone.size, 3)))
 
     def read_file(content: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -63,14 +64,18 @@ def read_files(
         def decode_and_resize() -> list[tf.Tensor]:
             small, *detailed = file.decode(least_sides)
             inputs = [backbone.resize_one(image) for backbone, image in zip(backbones, detailed, strict=True)]
-            return [resized(small, image_shape), *inputs]
+            aspect_ratio = proportions.aspect_ratios((detailed or [small])[0][None])[0]
+            return [resized(small, image_shape), aspect_ratio, *inputs]
 
         return file.fault, *tf.cond(file.fault == "", decode_and_resize, lambda: blanks)
 
-    faults, pixels, *backbone_inputs = _map_with_fallback(read_file, files, fallback=(_DAMAGED, *blanks))
-    features = extractor.traced_embed_resized(backbone_inputs) if extractor else None
+    faults, pixels, aspect_ratios, *backbone_inputs = _map_with_fallback(read_file, files, fallback=(_DAMAGED, *blanks))
+    images = ImageBatch(tf.cast(pixels, tf.float32) / 255)
+    if extractor:
+        features, tuned_logits = extractor.traced_observe_resized(backbone_inputs, aspect_ratios)
+        images = ImageBatch(images.pixels, features, tuned_logits=tuned_logits)
     sentences = tf.strings.join(["The file in image_bytes ", faults])
-    return ImageBatch(tf.cast(pixels, tf.float32) / 255, features), fault_where(faults != "", sentences)
+    return images, fault_where(faults != "", sentences)
 
 
 def decode(content: tf.Tensor | bytes, pixel_range: Sequence[float] | None = None) -> tf.Tensor:

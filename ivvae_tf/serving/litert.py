@@ -20,6 +20,7 @@ from ivvae_tf.serving.validation import Tensors
 _SIGNATURE = "serving_default"
 _INPUT = "args_0"
 _ONLY_OUTPUT = "output_0"
+_ASPECT_RATIO = "aspect_ratio"
 
 _CHECKED_IMAGES = 7
 
@@ -28,6 +29,7 @@ def write(model: Servable, file: Path, int8: bool) -> None:
     """From one float32 image [1, H, W, C] in 0-1 to class probabilities.
 
     Phones' accelerators want every shape fixed, so H and W are those of the backbone, or else of the model.
+    A classifier that reads an image's proportions also takes its `aspect_ratio` [1] from before the resizing.
     The file is also a zip archive, with the class names and the settings for resizing.
     """
     height, width, channels = model.image_shape
@@ -35,11 +37,14 @@ def write(model: Servable, file: Path, int8: bool) -> None:
         height, width = model.extractor.size
 
     def classify(request: Tensors) -> Tensors:
-        posterior = model.posterior(observe_pixels(model, request[_INPUT]))
+        posterior = model.posterior(observe_pixels(model, request[_INPUT], request.get(_ASPECT_RATIO)))
         probs = model.latents.by_head(model.calibrated_probs(posterior))
         return probs if isinstance(probs, dict) else {_ONLY_OUTPUT: probs}
 
-    signature = signatures.trace(classify, {_INPUT: tf.TensorSpec((1, height, width, channels))})
+    inputs = {_INPUT: tf.TensorSpec((1, height, width, channels))}
+    if model.extractor is not None and model.extractor.uses_proportions:
+        inputs[_ASPECT_RATIO] = tf.TensorSpec((1,))
+    signature = signatures.trace(classify, inputs)
     file.write_bytes(_convert(model, signature, int8))
     _append_metadata(model, file)
     _check(file, signature, int8)
@@ -90,14 +95,18 @@ def _resizing_settings(model: Servable) -> dict[str, str | int]:
 def _check(file: Path, signature: signatures.Signature, int8: bool) -> None:
     shape = (_CHECKED_IMAGES, *signature.inputs[_INPUT].shape[1:])
     batches = agreement.sample_images(shape)[:, None].astype(np.float32) / 255
+    requests = [{_INPUT: image} for image in batches]
+    if _ASPECT_RATIO in signature.inputs:
+        for request, ratio in zip(requests, np.geomspace(0.5, 2, len(requests)), strict=True):
+            request[_ASPECT_RATIO] = np.array([ratio], np.float32)
     kernels = tf.lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     try:
         # TensorFlow's interpreter warns that it also comes as a package of its own.
         with warnings.catch_warnings(action="ignore"):
             interpreter = tf.lite.Interpreter(model_content=file.read_bytes(), experimental_op_resolver_type=kernels)
         classify = interpreter.get_signature_runner(_SIGNATURE)
-        found = [classify(**{_INPUT: image}) for image in batches]
+        found = [classify(**request) for request in requests]
     except (RuntimeError, ValueError) as error:
         raise warmup.warmup_failure(_SIGNATURE, str(error)) from error
-    expected = [agreement.run_signature(signature, image) for image in batches]
+    expected = [agreement.run_signature(signature, *request.values()) for request in requests]
     agreement.check_numbers(agreement.concatenate(found), agreement.concatenate(expected), int8)

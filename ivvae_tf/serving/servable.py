@@ -11,6 +11,7 @@ from ivvae_tf.batches.resizing import as_floats, preprocess
 from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.latents import Latents
 from ivvae_tf.core.posterior import Posterior
+from ivvae_tf.features import proportions
 from ivvae_tf.features.extractor import FeatureExtractor
 
 
@@ -45,11 +46,16 @@ class Servable(Protocol):
     def draw(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor: ...
 
 
-def observe_pixels(model: Servable, images: tf.Tensor) -> ImageBatch:
-    """What `Autoencoder.observe` gives for images [N, H, W, C], in operations that LiteRT has too."""
+def observe_pixels(model: Servable, images: tf.Tensor, aspect_ratios: tf.Tensor | None = None) -> ImageBatch:
+    """What `Autoencoder.observe` gives for images [N, H, W, C], in operations that LiteRT has too.
+
+    `aspect_ratios` [N] are for images that the client has resized.
+    """
     images = as_floats(images)
     pixels = preprocess(images, model.image_shape, portable=True)
     if model.extractor is None:
         return ImageBatch(pixels)
-    resized = [backbone.resize(images) for backbone in model.extractor.backbones]
-    return ImageBatch(pixels, model.extractor.traced_embed_resized(resized))
+    if aspect_ratios is None:
+        aspect_ratios = proportions.aspect_ratios(images)
+    features, tuned_logits = model.extractor.traced_observe_resized(model.extractor.resize(images), aspect_ratios)
+    return ImageBatch(pixels, features, tuned_logits=tuned_logits)

@@ -1,7 +1,7 @@
 """Chooses the best checkpoint, whose model a run keeps. Each rule is asked after every epoch, and updates progress."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ivvae_tf.training.checkpoints import Progress
 from ivvae_tf.training.state import State
@@ -10,6 +10,8 @@ _MIN_LABELS = 30
 # Epochs mostly err on the same images, so their errors differ far less than those of independent samples. Two
 # standard errors of such samples therefore leave room for having picked the best of hundreds.
 _STANDARD_ERRORS = 2
+# About one standard error of a swap that is measured on a hundred drawings.
+_MIN_SWAP_GAIN = 0.05
 
 
 def by_lowest(progress: Progress, values: State, log: str) -> int:
@@ -19,6 +21,28 @@ def by_lowest(progress: Progress, values: State, log: str) -> int:
         progress.best_loss = losses[-1]
         progress.best_variables = values
     return losses.index(min(losses)) + 1
+
+
+def by_patience(
+    progress: Progress, values: State, patience: int, epochs: int, swap_of: Callable[[State], float]
+) -> int:
+    """The latest epoch that improved the validation loss or the swap. After `patience` epochs without one, it stops.
+
+    The swap takes seconds, so it is measured only when the loss has given up. `epochs` is the planned length.
+    """
+    epoch = len(progress.history)
+    loss = progress.history[-1]["val_loss"]
+    has_improved = loss < progress.best_loss
+    if not has_improved and epoch - max(progress.best_epoch, progress.stopped_epoch) >= patience:
+        has_improved = swap_of(values) >= swap_of(progress.best_variables) + _MIN_SWAP_GAIN
+        if not has_improved:
+            progress.stopped_epoch = epoch
+            progress.stopped_of = epochs
+    if has_improved:
+        progress.best_epoch = epoch
+        progress.best_loss = loss
+        progress.best_variables = values
+    return progress.best_epoch
 
 
 def by_error(progress: Progress, values: State, labels: Mapping[str, float]) -> int:

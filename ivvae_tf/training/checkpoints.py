@@ -30,6 +30,9 @@ class Progress:
         leading_epoch: the epoch with the fewest mistakes on the validation labels, or 0.
         leading_error: its share of mistakes.
         leading_variables: the same values at that epoch.
+        best_epoch: under early stopping, that of the best checkpoint.
+        stopped_epoch: the epoch at which training last stopped early, or 0.
+        stopped_of: the epochs that it was then to take. A run that is given more goes on.
     """
 
     step: int = 0
@@ -41,6 +44,9 @@ class Progress:
     leading_epoch: int = 0
     leading_error: float = math.inf
     leading_variables: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    best_epoch: int = 0
+    stopped_epoch: int = 0
+    stopped_of: int = 0
 
 
 _VARIABLE_GROUPS = ("variables", "best_variables", "leading_variables")

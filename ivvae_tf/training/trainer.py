@@ -55,9 +55,15 @@ class Outputs(Protocol):
 
 
 class Trainer:
-    """Trains into a run's folder, from its newest checkpoint on. Only the chief reads or writes the folder."""
+    """Trains into a run's folder, from its newest checkpoint on. Only the chief reads or writes the folder.
 
-    def __init__(self, config: Config, outputs: Outputs, devices: Devices) -> None:
+    `swap` scores a model's drawings, for early stopping.
+    """
+
+    def __init__(
+        self, config: Config, outputs: Outputs, devices: Devices, swap: Callable[[IVVAE], float] = lambda model: 0.0
+    ) -> None:
+        self._swap = swap
         self.config = config
         self.settings = config.training
         self.run = outputs
@@ -101,6 +107,7 @@ class Trainer:
     def _train(self, training: Batches) -> None:
         """Leaves the history and the model of the chosen epoch in the run's folder."""
         progress = self._progress
+        self._epoch_steps = training.steps
         total = self.settings.epochs * training.steps
         if progress.step:
             log.info(f"Resuming at step {progress.step:,} of {total:,}.")
@@ -125,7 +132,8 @@ class Trainer:
         # A log file gets the lines of the epochs, with the time left, and no bar.
         hidden = not self.devices.is_chief
         with progress_bar(initial=progress.step, total=total, unit="step", smoothing=0.05, hidden=hidden) as bar:
-            while progress.step < total and not self._is_told_to_stop(signals):
+            has_stopped = self._has_stopped_early()
+            while progress.step < total and not has_stopped and not self._is_told_to_stop(signals):
                 logs = self._train_step(next(batches))
                 progress.step += 1
                 bar.update()
@@ -133,12 +141,16 @@ class Trainer:
                 progress.epoch_seconds += now - last_step
                 if progress.step % training.steps == 0:
                     self._end_epoch(self._model.tracker.measured(logs))
+                    has_stopped = self._has_stopped_early()
                 elif now - last_update >= _SECONDS_BETWEEN_UPDATES:
                     last_update = now
                     bar.set_postfix_str(f"loss {self._model.tracker.measured(logs)['loss']:.1f}", refresh=False)
                 if now - self._last_save >= self.settings.checkpoint_seconds:
                     self._save()
                 last_step = time.monotonic()
+
+    def _has_stopped_early(self) -> bool:
+        return bool(self.settings.patience) and self.devices.any(self._progress.stopped_of == self.settings.epochs)
 
     def _is_told_to_stop(self, signals: Sequence[int]) -> bool:
         if self.devices.is_cluster and self._progress.step % _STEPS_BETWEEN_VOTES:
@@ -170,13 +182,12 @@ class Trainer:
             | {f"val_{name}": value for name, value in validation_logs.items()}
         )
         progress.epoch_seconds = 0.0
-        if self.settings.select_epoch:
-            kept = best_checkpoint.by_lowest(progress, values, f"val_{self.settings.selection}")
-        else:
-            examples, heads = self._validating_model.tracker.examples(), self._model.latents.heads
-            labels = {key: examples[key] for key in (head_key("error", head) for head in heads) if examples[key]}
-            kept = best_checkpoint.by_error(progress, values, labels)
+        kept = self._choose_epoch(values)
         progress.history[-1]["kept_epoch"] = kept
+        if progress.stopped_epoch == epoch:
+            log.info(
+                f"The decoder has not improved since epoch {kept}, so it stops at epoch {epoch} and keeps that state."
+            )
         for name, scalars in {"train": logs, "validation": validation_logs}.items():
             with self._curve_writers[name].as_default(step=epoch):
                 for key, value in scalars.items():
@@ -184,6 +195,22 @@ class Trainer:
         # A small dataset has hundreds of short epochs.
         if epoch in (1, epochs) or epoch % math.ceil(_SECONDS_BETWEEN_LINES / progress.history[-1]["seconds"]) == 0:
             log.info(_describe(progress.history[-1], epochs))
+
+    def _choose_epoch(self, values: state.State) -> int:
+        """The epoch to keep, now that one has ended with these values."""
+        progress = self._progress
+        if self.settings.patience:
+            patience = math.ceil(self.settings.patience / self._epoch_steps)
+            return best_checkpoint.by_patience(progress, values, patience, self.settings.epochs, self._swap_of)
+        if self.settings.select_epoch:
+            return best_checkpoint.by_lowest(progress, values, f"val_{self.settings.selection}")
+        examples = self._validating_model.tracker.examples()
+        error_keys = [head_key("error", head) for head in self._model.latents.heads]
+        return best_checkpoint.by_error(progress, values, {key: examples[key] for key in error_keys if examples[key]})
+
+    def _swap_of(self, values: state.State) -> float:
+        state.assign(self._validating_model, values)
+        return self._swap(self._validating_model)
 
     @functools.cached_property
     def _test_step(self) -> Callable[[Any], dict[str, tf.Tensor]]:

@@ -1,5 +1,6 @@
 """The model's parts, and the tensors that flow between them. `IVVAE` puts Keras's face on it."""
 
+import dataclasses
 import random
 import types
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from ivvae_tf import backbones, objectives, presets
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import as_floats, preprocess
 from ivvae_tf.config.model import ModelSettings
-from ivvae_tf.core import schedules
+from ivvae_tf.core import replicas, schedules
 from ivvae_tf.core.decision import Decision
 from ivvae_tf.core.errors import InputError, check_seed
 from ivvae_tf.core.latents import Classes, Latents, Style
@@ -22,6 +23,7 @@ from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.data import one_hot
 from ivvae_tf.data.images.image_arrays import as_batch, checked_shape
 from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.features.pooled_backbone import FLIPPED_AXES
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.likelihoods import LIKELIHOODS
 from ivvae_tf.losses.loss import Loss, Penalty
@@ -99,7 +101,7 @@ class Autoencoder(keras.Model):
         if self.placement and self.latents.style_size < POSE_SIZE:
             raise InputError(f"placement takes {POSE_SIZE} style dimensions; received style={self.latents.style_size}.")
 
-        # With a backbone, the extractor does the augmenting in place of the loss.
+        # With a backbone, the extractor and `augment_backbone_inputs` do the augmenting in place of the loss.
         self.extractor = extractor and extractor.with_augmentation(self._settings.augmentation)
         loss_settings = self._settings.changed(augmentation={}) if extractor else self._settings
         terms = tuple(map(own_terms.parse, loss_terms))
@@ -107,6 +109,9 @@ class Autoencoder(keras.Model):
         # Keras saves the layers that are attributes.
         self.backbone = extractor.backbones[0] if extractor else None
         self.further_backbones = extractor.backbones[1:] if extractor else []
+        self.tuned_classifiers = list(extractor.tuned) if extractor else []
+        for classifier in self.tuned_classifiers:
+            classifier.trainable = False
         self.site_layer: Any = SiteLayer(extractor.feature_size, len(self.sites)) if extractor and self.sites else None
         self.rivals = self.stream_loss.rivals(self.seed)
         self.tracker = Tracker([*self.stream_loss.log_names, "gradient_norm"])
@@ -137,7 +142,8 @@ class Autoencoder(keras.Model):
     @property
     def served_weights(self) -> list[keras.Variable]:
         """Those of the networks, without any that only training needs."""
-        parts = (self.backbone, *self.further_backbones, self.site_layer, self.encoder, self.decoder)
+        backbones = (self.backbone, *self.further_backbones, *self.tuned_classifiers)
+        parts = (*backbones, self.site_layer, self.encoder, self.decoder)
         return [weight for part in parts if part is not None for weight in part.weights]
 
     # The settings. Each is also an attribute, and those that are weights can be assigned.
@@ -221,10 +227,34 @@ class Autoencoder(keras.Model):
     def observe(self, images: ImageBatch | tf.Tensor) -> ImageBatch:
         """B images of any size, with or without their features, as the networks take them."""
         images = ImageBatch.wrap(images)
-        features = images.features
-        if features is None and self.extractor:
-            features = self.extractor.embed_tensor(as_floats(images.pixels))
-        return ImageBatch(preprocess(images.pixels, self.image_shape), features, images.sites)
+        if images.backbone_inputs is not None:
+            images = self.run_backbone(images)
+        elif images.features is None and self.extractor:
+            seen = self.extractor.observe_tensor(as_floats(images.pixels))
+            images = dataclasses.replace(seen, pixels=images.pixels, sites=images.sites)
+        return dataclasses.replace(images, pixels=preprocess(images.pixels, self.image_shape))
+
+    @property
+    def runs_backbone_in_step(self) -> bool:
+        """Whether `fit` cannot use features that were computed once: the backbone trains, or sees augmented images."""
+        if not self.extractor:
+            return False
+        return self.extractor.is_trainable or any(
+            amount for name, amount in self.augmentation if name not in FLIPPED_AXES
+        )
+
+    def augment_backbone_inputs(self, images: ImageBatch, seed: tf.Tensor) -> ImageBatch:
+        """Of images that have them, for a training step."""
+        if not (self.extractor and self.augmentation):
+            return images
+        resized = self.extractor.largest_backbone.resize(images.backbone_inputs)
+        return dataclasses.replace(images, backbone_inputs=self.augmentation(resized, replicas.share(resized), seed))
+
+    def run_backbone(self, images: ImageBatch) -> ImageBatch:
+        """The images with what their `backbone_inputs` give, in place of those."""
+        assert self.extractor is not None
+        features = self.extractor.recompute(images.features, images.backbone_inputs)
+        return dataclasses.replace(images, features=features, backbone_inputs=None)
 
     def corrected_features(self, images: ImageBatch) -> tf.Tensor:
         """The features [B, F] that the classifier reads: those of the images, less the effect of any site."""
@@ -236,9 +266,11 @@ class Autoencoder(keras.Model):
         """q(y, z | x) of a batch of images."""
         seen = self.observe(images)
         inputs = [tf.convert_to_tensor(seen.pixels)]
+        options = {}
         if seen.features is not None:
             inputs += [self.corrected_features(seen), *self.site_code(seen)]
-        outputs = tf.cast(self.encoder(*inputs, training=training), tf.float32)
+            options["logits"] = self.class_logits(seen)
+        outputs = tf.cast(self.encoder(*inputs, training=training, **options), tf.float32)
         sizes = self.latents.class_sizes
         half = (outputs.shape[-1] - sum(sizes)) // 2
         *logits, mean, log_stddev = tf.split(outputs, [*sizes, half, half], -1)
@@ -246,9 +278,21 @@ class Autoencoder(keras.Model):
             mean, log_stddev = (tf.reshape(t, (-1, sum(sizes), self.latents.style_size)) for t in (mean, log_stddev))
         return Posterior(tuple(logits), mean, log_stddev)
 
+    def class_logits(self, images: ImageBatch) -> tf.Tensor:
+        """With a backbone, those of all heads side by side, [B, C], from features and any tuned logits."""
+        return self._with_tuned(self.encoder.class_logits(self.corrected_features(images)), images)
+
+    def _with_tuned(self, linear_logits: tf.Tensor, images: ImageBatch) -> tf.Tensor:
+        if not self.tuned_classifiers:
+            return linear_logits
+        linear_share = 1 - tf.add_n([classifier.share for classifier in self.tuned_classifiers])
+        return linear_share * linear_logits + images.tuned_logits
+
     def site_code(self, images: ImageBatch) -> list[tf.Tensor]:
         """For a model with sites, that of observed images [B, S]. The decoder takes it after the class vectors."""
-        return [] if self.site_layer is None else [self.site_layer.shares(images.features, images.sites)]
+        return (
+            [] if self.site_layer is None else [self.site_layer.shares(tf.stop_gradient(images.features), images.sites)]
+        )
 
     def calibrated_probs(self, posterior: Posterior) -> list[tf.Tensor]:
         """Each head's class probabilities [B, C], as users get them."""
@@ -273,11 +317,16 @@ class Autoencoder(keras.Model):
             calibrated.append(logits / self.calibration[head] + self.decision.head_offsets(head, logits.shape[1]))
         return calibrated
 
-    def propagated(self, images: ImageBatch) -> list[tf.Tensor] | None:
+    def probe_logits(self, images: ImageBatch) -> list[tf.Tensor] | None:
         """With a backbone, each head's logits [B, C] as the linear probe gives them, before any training step."""
         if images.features is None:
             return None
         return tf.split(self.encoder.probe(self.corrected_features(images)), self.latents.class_sizes, -1)
+
+    def propagated(self, images: ImageBatch) -> list[tf.Tensor] | None:
+        """The same, blended with any fine-tuned classifiers. The steps hold the class posterior near them."""
+        logits = self.probe_logits(images)
+        return logits and tf.split(self._with_tuned(tf.concat(logits, -1), images), self.latents.class_sizes, -1)
 
     def decode(self, style: tf.Tensor, classes: Sequence[tf.Tensor], training: bool = False) -> tfd.Distribution:
         """p(x | y, z) of each pixel, [B, *image_shape], from styles [B, J] and each head's class vectors [B, C].
@@ -308,7 +357,8 @@ class Autoencoder(keras.Model):
         nats = tf.reduce_sum(pixels.log_prob(images.pixels), [1, 2, 3])
         if self.feature_decoder is not None:
             features = tfd.Normal(self.feature_decoder(self._codes(style, classes)), self.feature_stddev)
-            observed = self.encoder.principal_features(self.corrected_features(images))
+            # A backbone that trains could otherwise make its features easy to explain.
+            observed = tf.stop_gradient(self.encoder.principal_features(self.corrected_features(images)))
             nats += tf.reduce_sum(features.log_prob(observed), 1)
         return nats, pixels.mean()
 
@@ -323,17 +373,17 @@ class Autoencoder(keras.Model):
         return error / (tf.math.reduce_variance(images.pixels, [1, 2, 3]) + _VARIANCE_FLOOR)
 
     def keep_frozen(self) -> None:
-        """Sees to it that gradients reach neither a backbone nor the linear probe."""
+        """Sees to it that gradients reach neither the linear probe nor the classifiers that a run has fine-tuned."""
         if not self.extractor:
             return
-        for backbone in self.extractor.backbones:
-            if backbone.trainable or any(weight.trainable for weight in backbone.weights):
-                raise InputError(
-                    "A backbone cannot be trained, since its features are computed once. Set model.backbone.trainable "
-                    "= False. To fine-tune a network, pass it as the encoder instead."
-                )
-        # Unfreezing the encoder reaches this layer too, but only a warm start may set it.
-        self.encoder.probe.trainable = False
+        if self.tuned_classifiers and self.extractor.is_trainable:
+            raise InputError(
+                "This model's fine-tuned classifiers read its frozen backbone, which therefore cannot train. Set "
+                "model.backbone.trainable = False, or start from a run with --finetune=none."
+            )
+        # Unfreezing the model reaches these layers too.
+        for layer in (self.encoder.probe, *self.tuned_classifiers):
+            layer.trainable = False
 
     def _codes(self, style: tf.Tensor, classes: Sequence[tf.Tensor]) -> tf.Tensor:
         if self.sites and len(classes) == len(self.latents.heads):

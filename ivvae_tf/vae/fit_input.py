@@ -51,7 +51,7 @@ class FitInput:
         """All the images in memory, and their labels."""
         if is_batched(x):
             return _gather(self._pipeline(x, y, None, None, "train"), 1)
-        images = Reader(self.model).read(x, training=True)
+        images = Reader(self.model, for_steps=True).read(x, training=True)
         heads = self.model.latents.heads
         # Images that have been read, as by `split_off`, come with class ids, whatever the user gave.
         if not isinstance(x, ImageBatch):
@@ -141,7 +141,8 @@ class FitInput:
         images, labels = self.whole(x, y)
         # A lone batch says nothing of its dataset; a size of 0 makes the estimators take the batch for it.
         labelled = None if y is None else Labelled(None, labels, np.int64(0))
-        return Feed(lambda: iter([Batch(self.model.observe(images), np.int64(0), labelled)]), 1)
+        images = dataclasses.replace(images, pixels=preprocess(images.pixels, self.model.image_shape))
+        return Feed(lambda: iter([Batch(images, np.int64(0), labelled)]), 1)
 
     def class_weights(self, class_weight: Mapping[Any, Any] | None) -> np.ndarray | None:
         """Keras's `class_weight`, by class id or name and with several heads by head, as a table [C + 1, heads]."""
@@ -298,7 +299,8 @@ def _gather(pipeline: Pipeline, epochs: int) -> Examples:
             break
     images, labels = _concatenate(parts)
     # Repeats would be each other's nearest neighbours.
-    keys = np.hstack([images.parts[-1].reshape(len(labels), -1), labels])
+    content = images.pixels if images.features is None else images.features
+    keys = np.hstack([content.reshape(len(labels), -1), labels])
     _, first_rows = np.unique(keys, axis=0, return_index=True)
     rows = np.sort(first_rows)
     return Examples(images[rows], labels[rows])

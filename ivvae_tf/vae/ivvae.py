@@ -1,6 +1,7 @@
 """The IV-VAE as a Keras model."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -52,8 +53,9 @@ class IVVAE(Autoencoder):
         loss_terms: further `losses.LossTerm`s.
         class_prior: each class's share of the data, [C], or a dict of them by head. If it is given, `fit` also shifts
             the classifier's odds to it. By default the shares are even, and nothing is shifted.
-        backbone: a frozen pretrained network for photos: "dinov2_small", "hf://OWNER/NAME", a folder or a
-            Keras model. It brings defaults of its own for the other settings.
+        backbone: a pretrained network for photos: "dinov2_small", "hf://OWNER/NAME", a folder or a
+            Keras model. It brings defaults of its own for the other settings. It is frozen, and
+            `model.backbone.trainable = True` has `fit` fine-tune it.
         sites: with a backbone, the names of the places where the photos were taken. `adapt` learns their effects.
         encoder: a Keras model from images to features; a linear output layer is added to it. It gets pixels in 0-1,
             unless its own scaling, its being one of `keras.applications` or `encoder_range` calls for others.
@@ -188,10 +190,15 @@ class IVVAE(Autoencoder):
         optimizers.check_schedule(self.optimizer, own_callbacks, epoch_steps * (epochs - initial_epoch))
         self._check_weights(epoch_steps * (epochs - initial_epoch))
         self._prepare_training()
-        self._adapt(lambda: training.examples(epochs - initial_epoch), given.class_weights(class_weight))
+        examples = functools.cache(lambda: training.examples(epochs - initial_epoch))
+        self._adapt(examples, given.class_weights(class_weight))
         all_callbacks = loops.callback_list(self, callbacks, verbose, training, epochs)
         # Callbacks may change any weight, and some that log need every name from the first epoch on.
         loops.fit(self, training, validation, validated, range(initial_epoch, epochs), all_callbacks, bool(callbacks))
+        if self.extractor and self.extractor.is_trainable and self.encoder.trainable:
+            from ivvae_tf.vae import warm_start
+
+            warm_start.refit_centroids(self, examples().images)
         if self.prior_is_known and not self.extractor and not is_batched(x):
             from ivvae_tf.vae import decision_fitting
 

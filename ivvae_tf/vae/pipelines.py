@@ -123,10 +123,11 @@ class Pipeline:
         self._brightest = max(images.max(), self._brightest)
         check_brightness(self._brightest, training=self.mode == "train")
         pixels = preprocess(images, self.model.image_shape).numpy()
-        features = Reader(self.model).features(images)
+        read = Reader(self.model, for_steps=self.mode != "predict").arrays(images)
         heads = self.model.latents.heads
         self.model.note_label_encoding(labels)
-        return Examples(ImageBatch(pixels, features), as_labels(without_one_hot(labels, heads), heads, len(images)))
+        class_ids = as_labels(without_one_hot(labels, heads), heads, len(images))
+        return Examples(dataclasses.replace(read, pixels=pixels), class_ids)
 
 
 def _is_pair_in_a_list(element: object) -> bool:

@@ -19,7 +19,7 @@ from ivvae_tf.data.class_names import comparison_key
 from ivvae_tf.data.findings import some
 from ivvae_tf.data.images import image_files
 from ivvae_tf.data.images.image_arrays import NotABatch, as_batch, as_bytes, check_brightness
-from ivvae_tf.data.images.originals import ArrayOriginals, FileOriginals
+from ivvae_tf.data.images.originals import ArrayOriginals, FileOriginals, Originals
 from ivvae_tf.data.images.pixel_ranges import restored
 from ivvae_tf.data.tables import label_cells
 from ivvae_tf.vae.autoencoder import Autoencoder
@@ -79,9 +79,13 @@ class _DecodedOriginals:
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """Gives `ImageBatch` arrays: pixels [N, H, W, C] and, for a model with a backbone, features."""
+    """Gives `ImageBatch` arrays: pixels [N, H, W, C] and, for a model with a backbone, features.
+
+    For the steps of `fit` and `evaluate`, it adds the `backbone_inputs` if the model needs them.
+    """
 
     model: Autoencoder
+    for_steps: bool = False
 
     def read(self, images: Any, *, training: bool = False) -> ImageBatch:
         """From an array, file names, or batches of images or of (images, labels)."""
@@ -97,13 +101,13 @@ class Reader:
             return read
         images = as_batch(images, self.model.image_shape)
         check_brightness(images.max(), training=training)
-        return ImageBatch(images, self.features(images))
+        return self.arrays(images)
 
-    def features(self, images: np.ndarray) -> np.ndarray | None:
-        """The backbone's features [N, F] of checked images [N, H, W, C], if there is a backbone."""
+    def arrays(self, images: np.ndarray) -> ImageBatch:
+        """From checked images [N, H, W, C]."""
         if self.model.extractor is None:
-            return None
-        return self.model.extractor.embed(ArrayOriginals.from_arrays(as_bytes(images)))
+            return ImageBatch(images)
+        return self._observed(images, ArrayOriginals.from_arrays(as_bytes(images)), False)
 
     def at_sites(self, images: Any, sites: Any) -> ImageBatch:
         """As `read`, with the `sites` that they were taken at."""
@@ -180,16 +184,27 @@ class Reader:
         decoded = [result for result in results if isinstance(result, _DecodedFile)]
         if not decoded:
             return ReadFiles([], None, reasons)
-        images = ImageBatch(np.stack([file.pixels for file in decoded]), self._file_features(decoded))
+        images = self._observed(np.stack([file.pixels for file in decoded]), self._originals(decoded), True)
         return ReadFiles([file.path for file in decoded], images, reasons)
 
-    def _file_features(self, decoded: Sequence[_DecodedFile]) -> np.ndarray | None:
-        if self.model.extractor is None:
-            return None
+    def _originals(self, decoded: Sequence[_DecodedFile]) -> Originals:
         paths = np.array([str(file.path) for file in decoded], object)
         digests = np.array([list(file.digest) for file in decoded], np.uint8)
-        files = FileOriginals(Path(), paths, digests, restored(self.model.pixel_range))
-        return self.model.extractor.embed(_DecodedOriginals(decoded, files), hide_progress=True)
+        return _DecodedOriginals(decoded, FileOriginals(Path(), paths, digests, restored(self.model.pixel_range)))
+
+    def _observed(self, pixels: np.ndarray, originals: Originals, hide_progress: bool) -> ImageBatch:
+        extractor = self.model.extractor
+        if extractor is None:
+            return ImageBatch(pixels)
+        features = extractor.embed(originals, hide_progress=hide_progress)
+        images = ImageBatch(pixels, features, None, extractor.tuned_logits(originals, hide_progress=hide_progress))
+        if not (self.for_steps and self.model.runs_backbone_in_step):
+            return images
+        backbone = extractor.largest_backbone
+        inputs = np.empty((len(originals), *backbone.size, 3), np.uint8)
+        for row in range(len(originals)):
+            inputs[row] = np.round(255 * backbone.resize_one(originals.read(row, backbone.detailed_side // 2)))
+        return dataclasses.replace(images, backbone_inputs=inputs)
 
     def _joined(self, parts: list[ImageBatch]) -> ImageBatch:
         if not parts:

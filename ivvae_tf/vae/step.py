@@ -1,5 +1,6 @@
 """One step of training or validation. `model.fit` and the commands' loop both take it."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Mapping
@@ -74,8 +75,18 @@ def _logs(model: Autoencoder, tallies: Mapping[str, Tally], step: tf.Tensor) -> 
     return {name: value for name, value in model.get_metrics_result().items() if name not in absent}
 
 
+def _augment_backbone_inputs(model: Autoencoder, batch: Batch, seed: tf.Tensor) -> Batch:
+    # Each stream draws its own amounts. The loss folds smaller numbers into the same seed.
+    streams = itertools.count(10)
+    return batch.map_images(
+        lambda images: model.augment_backbone_inputs(images, tf.random.fold_in(seed, next(streams)))
+    )
+
+
 def _loss(model: Autoencoder, batch: Batch, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, Tally]]:
     """Eq. 21, negated, and its logs."""
+    if training and batch.images.backbone_inputs is not None:
+        batch = _augment_backbone_inputs(model, batch, tf.stack([model.seed, step]))
     batch = batch.map_images(model.observe)
     labelled = batch.labelled
     # Noise is a function of the step, so that training resumes exactly. Validation draws from its

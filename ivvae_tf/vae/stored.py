@@ -113,6 +113,9 @@ def load_state(model: Autoencoder, store: Any) -> None:
     values = {name: np.array(store[name]).tolist() for name in store.keys()}  # noqa: SIM118
     meaning = json.loads(bytes(values.get("meaning", b"{}")))
     model.forget_traces()
+    if model.extractor:
+        # A new one keeps no cache key of the weights that are being replaced.
+        model.extractor = model.extractor.replace()
     if not model.encoder_name:
         input_range = meaning.get("encoder_range", _UNSTATED_ENCODER_RANGE)
         model.encoder.input_range = input_range if isinstance(input_range, str) else tuple(input_range)

@@ -3,6 +3,8 @@
 The classifier is the linear probe. An image is its class's mean plus a style, which probabilistic PCA finds.
 """
 
+import dataclasses
+
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
@@ -11,9 +13,10 @@ from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.networks.components import CENTROIDS, FEATURE_COMPONENTS, PIXEL_COMPONENTS, Basis, Start
-from ivvae_tf.probe import continual
+from ivvae_tf.probe import clusters, continual
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.probe.propagation import LinearClassifier
+from ivvae_tf.probe.space import FeatureSpace
 from ivvae_tf.vae.autoencoder import Autoencoder
 from ivvae_tf.vae.decision_fitting import fit_offsets
 from ivvae_tf.vae.predicting import classifier_features
@@ -21,6 +24,8 @@ from ivvae_tf.vae.predicting import classifier_features
 # The pixels that the principal components come from take at most 200 MB.
 _MAX_PIXEL_VALUES = 50_000_000
 _MAX_FEATURE_ROWS = 10_000
+_MAX_CENTROID_IMAGES = 2000
+_BACKBONE_BATCH = 16
 _EPSILON = 1e-6
 
 
@@ -38,6 +43,7 @@ def warm_start(model: Autoencoder, probe: Probe, images: ImageBatch) -> None:
 
 def adapt(model: Autoencoder, images: ImageBatch, labels: np.ndarray, class_weights: np.ndarray | None = None) -> None:
     """What `IVVAE.adapt` does for N images with labels [N, heads]. `class_weights` are [C, heads] or more rows."""
+    images = dataclasses.replace(images, backbone_inputs=None)
     is_first = not model.encoder.is_started
     if model.sites and images.sites is None and not model.site_layer.is_started:
         raise InputError("This model has sites. Before fit, show it each image's: model.adapt(images, labels, sites).")
@@ -53,6 +59,13 @@ def adapt(model: Autoencoder, images: ImageBatch, labels: np.ndarray, class_weig
         if class_weights is not None and (class_ids >= 0).any():
             classifiers[head] = classifiers[head].reweighted(class_weights[: len(classifiers[head].bias), head])
     model.encoder.set_classifiers(classifiers)
+
+
+def refit_centroids(model: Autoencoder, images: ImageBatch) -> None:
+    """Moves the centroids of the out-of-distribution score to where a backbone that has trained now puts the images."""
+    sample = images[np.sort(np.random.default_rng(0).permutation(len(images))[:_MAX_CENTROID_IMAGES])]
+    features = in_batches(lambda batch: model.corrected_features(model.observe(batch)), sample, size=_BACKBONE_BATCH)
+    model.encoder.set_centroids(clusters.fit_centroids(FeatureSpace.build(features), np.arange(len(sample)), CENTROIDS))
 
 
 def _fit_probe(model: Autoencoder, images: ImageBatch, labels: np.ndarray) -> Probe:

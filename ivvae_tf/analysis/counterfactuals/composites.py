@@ -15,6 +15,8 @@ _BEST_ALIGNED_EXEMPLARS = 4
 # A mask grows from seeds: these shares of the photo, where the exemplar would gain most.
 _SURFACE_SEED_SHARES = (0.06, 0.15, 0.35)
 _OBJECT_SEED_SHARES = (0.04, 0.2)
+# A spot holds the cells whose votes gain at least these shares of the largest gain.
+_SPOT_LEVELS = (0.4, 0.12)
 # Only patches whose distance is below this can lend each other a surface.
 _SAME_KIND_DISTANCE = 0.5
 _SURFACE_STIFFNESS = 0.08
@@ -83,6 +85,7 @@ def propose_composites(photo: Image.Image, patches: Patches, exemplars: Sequence
     composites: list[Composite] = []
     for index in np.argsort([warp.cost for warp in warps])[:_BEST_ALIGNED_EXEMPLARS]:
         pair = _AlignedPair(photo, patches, exemplars[index], warps[index])
+        composites += pair.composites(pair.spot_masks(), _SURFACE_COLOUR_HOLD)
         if pair.shows_same_kind:
             # The outline is not what makes the class, so the exemplar may be bent to it.
             supple_warp = Warp.fit(target, layouts[index], aspect, _SURFACE_STIFFNESS)
@@ -113,10 +116,21 @@ class _AlignedPair:
         excess_gain = np.maximum(gain - np.median(gain), 0) + 0.1 * gain.std() + 1e-6
         self._priority = excess_gain * self._colour_gaps * self._is_covered
 
+        self._vote_gains = None
+        if patches.votes is not None and exemplar.patches.votes is not None:
+            gained = warp.apply_to_maps(exemplar.patches.votes[..., None], seams.SIDE)[..., 0] * self._is_covered
+            self._vote_gains = gained - alignment.resample(patches.votes[..., None], seams.SIDE)[..., 0]
+
     @property
     def shows_same_kind(self) -> bool:
         """Whether the two show one kind of thing, as two leaves do."""
         return bool(np.average(self._token_distances, weights=self._priority + 1e-12) < _SAME_KIND_DISTANCE)
+
+    def spot_masks(self) -> list[np.ndarray]:
+        """Small regions where a patch head finds the exemplar's defect, or the photo's own. Without one, none."""
+        if self._vote_gains is None or self._vote_gains.max() <= 0:
+            return []
+        return [self._vote_gains >= level * self._vote_gains.max() for level in _SPOT_LEVELS]
 
     def surface_mask(self, seed_share: float) -> np.ndarray:
         """A region within the photo's own outline."""

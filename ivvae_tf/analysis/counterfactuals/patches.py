@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ivvae_tf.analysis.saliency import log_odds
-from ivvae_tf.features import pooling
+from ivvae_tf.analysis.saliency import PatchVotes, log_odds
+from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.features import pooling, proportions
 from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.features.views import default_weights
 
 _PART_COMPONENTS = 8
 
@@ -20,16 +22,21 @@ class Patches(NamedTuple):
     Attributes:
         tokens: of each layer that the classifier reads, the highest first; [rows, columns, width].
         gradients: in the same shapes, how the log-odds of the target class change with each token.
+        votes: a patch head's for that class, [rows, columns]; or None.
     """
 
     tokens: Sequence[np.ndarray]
     gradients: Sequence[np.ndarray]
+    votes: np.ndarray | None = None
 
 
 class PatchExtractor:
-    """Runs an `extractor`, and a classifier from its features [B, F] to `logits` [B, C]."""
+    """Runs an `extractor`, and a classifier from what that makes of B images to `logits` [B, C]."""
 
-    def __init__(self, extractor: FeatureExtractor, logits: Callable[[tf.Tensor], tf.Tensor]) -> None:
+    def __init__(
+        self, extractor: FeatureExtractor, logits: Callable[[ImageBatch], tf.Tensor], votes: PatchVotes | None = None
+    ) -> None:
+        self._votes = votes
         self._extractor = extractor
         self._logits = logits
         self._traced = tf.function(self._tokens_and_gradients, autograph=False)
@@ -37,16 +44,23 @@ class PatchExtractor:
     def extract(self, photo: np.ndarray, class_id: int) -> Patches:
         """From a uint8 photo [H, W, 3]."""
         resized = [backbone.resize_one(photo)[None] for backbone in self._extractor.backbones]
-        tokens, gradients = self._traced(resized, tf.constant(class_id, tf.int32))
-        return Patches(list(map(_as_grid, tokens)), list(map(_as_grid, gradients)))
+        tokens, gradients = self._traced(
+            resized, proportions.aspect_ratios(photo[None]), tf.constant(class_id, tf.int32)
+        )
+        votes = self._votes.grid(photo, class_id) if self._votes else None
+        return Patches(list(map(_as_grid, tokens)), list(map(_as_grid, gradients)), votes)
 
     def _tokens_and_gradients(
-        self, resized: list[tf.Tensor], class_id: tf.Tensor
+        self, resized: list[tf.Tensor], aspect_ratios: tf.Tensor, class_id: tf.Tensor
     ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         tokens_of_backbones = []
         layers = []
         for source, images in zip(self._extractor.sources, resized, strict=True):
-            by_layer = source.tokens(images, self._extractor.parts_of(source), portable=False)
+            # Photos are aligned by their tokens, even where the classifier reads nothing but their proportions.
+            parts = set(self._extractor.parts_of(source)) - {proportions.PART} or default_weights(
+                source.backbone.network
+            )
+            by_layer = source.tokens(images, parts, portable=False)
             tokens_of_backbones.append(by_layer)
             # The key None holds the HOG features, which come last.
             layers += [by_layer[key] for key in sorted(by_layer, key=lambda key: math.inf if key is None else -key)]
@@ -55,9 +69,12 @@ class PatchExtractor:
             watched.append([tokens for tokens in layer if tokens is not None])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
-            parts = self._extractor.fusion.weights
-            pooled = {part: pooling.pool([tokens_of_backbones[part.backbone]], part) for part in parts}
-            odds = log_odds(self._logits(self._extractor.fuse_tensors(pooled)), class_id)
+            pooled = {proportions.PART: proportions.encode(aspect_ratios)}
+            for part in self._extractor.fusion.weights.keys() - pooled.keys():
+                pooled[part] = pooling.pool([tokens_of_backbones[part.backbone]], part)
+            # The gradients are the linear classifier's alone.
+            images = ImageBatch(None, self._extractor.fuse_tensors(pooled), tuned_logits=0.0)
+            odds = log_odds(self._logits(images), class_id)
 
         gradients = []
         for *class_token_gradients, patch_gradients in tape.gradient(odds, watched, unconnected_gradients="zero"):

@@ -60,7 +60,7 @@ class Redrawer:
     model: IVVAE
     load_table: Callable[[], ImageTable]
     _searches: dict[int, CounterfactualSearch] = dataclasses.field(default_factory=dict)
-    _explainers: dict[int, saliency.IntegratedGradients] = dataclasses.field(default_factory=dict)
+    _explainers: dict[int, saliency.Explainer] = dataclasses.field(default_factory=dict)
 
     def redrawn(self, photo: Photo, choices: Sequence[ClassChoice], others_only: bool = False) -> Iterator[Redrawing]:
         """The photo as each of the choices. As the class that it is predicted to have, it stays as it is."""
@@ -107,7 +107,7 @@ class Redrawer:
         if class_id == UNLABELLED:
             class_id = self.predict(pixels).classes[0, head]
         if head not in self._explainers:
-            self._explainers[head] = saliency.IntegratedGradients(self.model, head)
+            self._explainers[head] = saliency.explainer_for(self.model, head)
         return self._explainers[head].saliency_map(pixels, int(class_id))
 
     def explain(self, pixels: np.ndarray, head: int, class_id: int) -> np.ndarray:
@@ -126,9 +126,11 @@ class Redrawer:
         positions = exemplars.shortlist(small, predicted.style_mean[0], styles, lambda some: table.images[rows[some]])
         return rows[positions].tolist()
 
-    def search(self, logits: Callable[[tf.Tensor], tf.Tensor]) -> CounterfactualSearch:
+    def search(
+        self, logits: Callable[[ImageBatch], tf.Tensor], votes: saliency.PatchVotes | None = None
+    ) -> CounterfactualSearch:
         assert self.model.extractor is not None
-        return CounterfactualSearch(self.model.extractor, logits, self.load_table().photo)
+        return CounterfactualSearch(self.model.extractor, logits, self.load_table().photo, votes)
 
     def _composite(self, image: Image.Image, predicted: Predictions, choice: ClassChoice) -> Edit:
         """Edits the image in place."""
@@ -144,7 +146,8 @@ class Redrawer:
         if len(at_own_site) >= _ENOUGH_EXEMPLARS:
             rows = at_own_site
         if choice.head not in self._searches:
-            self._searches[choice.head] = self.search(functools.partial(self._logits, choice.head))
+            votes = saliency.PatchVotes.from_model(self.model, choice.head)
+            self._searches[choice.head] = self.search(functools.partial(self._logits, choice.head), votes)
         shortlist = self.exemplar_rows(image, predicted, rows)
         return self._searches[choice.head].edit(image, choice.class_id, shortlist, float(usual_odds))
 
@@ -154,9 +157,8 @@ class Redrawer:
         small = as_image(np.round(255 * drawn).astype(np.uint8)).convert("RGB")
         return small.resize(image.size, Image.Resampling.BICUBIC)
 
-    def _logits(self, head: int, features: tf.Tensor) -> tf.Tensor:
-        corrected = self.model.corrected_features(ImageBatch(None, features))
-        return tf.split(self.model.encoder.class_logits(corrected), self.model.latents.class_sizes, -1)[head]
+    def _logits(self, head: int, images: ImageBatch) -> tf.Tensor:
+        return tf.split(self.model.class_logits(images), self.model.latents.class_sizes, -1)[head]
 
 
 def class_columns(latents: Latents, choice: ClassChoice) -> dict[str, str]:

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 from ivvae_tf.analysis.counterfactuals import large_photos
 from ivvae_tf.analysis.counterfactuals.composites import Composite, Exemplar, propose_composites
 from ivvae_tf.analysis.counterfactuals.patches import PatchExtractor
-from ivvae_tf.analysis.saliency import log_odds
+from ivvae_tf.analysis.saliency import PatchVotes, log_odds
+from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.features.extractor import FeatureExtractor
 
 # A change that barely tips this classifier would convince no other. It must go this far toward real photos' log-odds.
@@ -34,21 +35,23 @@ class Edit(NamedTuple):
 
 
 class CounterfactualSearch:
-    """For a classifier from the `extractor`'s features [B, F] to `logits` [B, C].
+    """For a classifier from what the `extractor` makes of B images to `logits` [B, C].
 
     `read_photo` reads one of the run's photos by its row, with sides of at least so many pixels where it has them.
+    With a patch head's `votes`, the smallest composites move only the patches that decide.
     """
 
     def __init__(
         self,
         extractor: FeatureExtractor,
-        logits: Callable[[tf.Tensor], tf.Tensor],
+        logits: Callable[[ImageBatch], tf.Tensor],
         read_photo: Callable[[int, int], np.ndarray],
+        votes: PatchVotes | None = None,
     ) -> None:
         self._extractor = extractor
         self._logits = logits
         self._read_photo = read_photo
-        self._patches = PatchExtractor(extractor, logits)
+        self._patches = PatchExtractor(extractor, logits, votes)
 
     def edit(self, photo: Image.Image, class_id: int, rows: Sequence[int], usual_odds: float) -> Edit:
         """Turns the RGB photo into that class, in place, with a part of one of the exemplars at `rows`.
@@ -84,7 +87,7 @@ class CounterfactualSearch:
             trial = photo.copy()
             candidate.paste_onto(trial, np.asarray(exemplars[candidate.row].photo))
             trials.append(np.asarray(trial))
-        logits = self._logits(tf.constant(self._extractor.embed_drawings(trials)))
+        logits = self._logits(self._extractor.observe_drawings(trials))
         return log_odds(logits, class_id).numpy().tolist()
 
     def _exemplar(self, row: int, size: tuple[int, int], class_id: int) -> Exemplar:

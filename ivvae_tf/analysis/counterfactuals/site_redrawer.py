@@ -39,7 +39,7 @@ class SiteRedrawer:
         self._redrawer = redrawer
         self._model = redrawer.model
         self._appearances = functools.cache(self._measure_appearances)
-        self._search = redrawer.search(self._model.site_layer.logits)
+        self._search = redrawer.search(lambda images: self._model.site_layer.logits(images.features))
 
     def rows(
         self, photo: Photo, choices: Sequence[ClassChoice], keeps_class: bool, sites: Sequence[int]

@@ -32,7 +32,7 @@ def baseline_scores(config: Config, model: IVVAE, table: ImageTable) -> dict[str
     predicted = [logistic_baseline.predict(train_images, labels, test_images) for labels in train.training_labels.T]
     scores = _errors("regression_error", model.latents, test, predicted)
 
-    probe_logits = model.propagated(test_images)
+    probe_logits = model.probe_logits(test_images)
     if probe_logits is not None:
         scores |= _errors("start_error", model.latents, test, [np.argmax(logits, 1) for logits in probe_logits])
     elif config.evaluation.labels_only and _can_build_networks(config):

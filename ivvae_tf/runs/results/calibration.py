@@ -1,6 +1,7 @@
 """Fits a run's confidence and its decision rule to labels that are neither learnt from nor tested on."""
 
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.evaluation.review import review_scores
 from ivvae_tf.evaluation.thresholds import Outcomes, confidence_needed
-from ivvae_tf.probe.probe import Probe
+from ivvae_tf.probe.probe import CrossValidated, Probe
+from ivvae_tf.runs.folder import RunDir
+from ivvae_tf.training.finetuning.outcome import Outcome
 from ivvae_tf.training.run_batches import calibration_sample
 from ivvae_tf.vae import IVVAE, decision_fitting
 from ivvae_tf.vae.decision_fitting import CalibrationSet
@@ -23,20 +26,45 @@ from ivvae_tf.vae.decision_fitting import CalibrationSet
 _ENOUGH_VALIDATION_GROUPS = 100
 
 
-def calibrate(config: Config, model: IVVAE, table: ImageTable, probe: Probe | None) -> None:
+# Gives each head's cross-validated logits for the training labels. They cost time, and are not always needed.
+TrainingLogits = Callable[[], Sequence[CrossValidated]]
+
+
+def cross_validated_labels(folder: RunDir, model: IVVAE, probe: Probe | None) -> TrainingLogits | None:
+    """Those of the `probe` that the model started from, blended with those of its fine-tuned classifiers."""
+    if probe is None:
+        return None
+    outcome = finetuning_outcome(folder, model) or Outcome()
+    return lambda: outcome.cross_validated(probe.cross_validated)
+
+
+def finetuning_outcome(folder: RunDir, model: IVVAE) -> Outcome | None:
+    """None for a run that was not to fine-tune."""
+    if not (model.tuned_classifiers or folder.finetuning_file.exists()):
+        return None
+    try:
+        return Outcome.load(folder.finetuning_file)
+    except (OSError, zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+        raise InputError(
+            f"{folder.finetuning_file} is lost or damaged, and the model cannot be calibrated without it. Copy it "
+            "again, or train into another --workdir."
+        ) from error
+
+
+def calibrate(config: Config, model: IVVAE, table: ImageTable, training: TrainingLogits | None) -> None:
     """Sets the model's temperatures and its decision rule."""
-    heads = calibration_sets(model, table, probe)
+    heads = calibration_sets(model, table, training)
     if config.evaluation.calibrate:
         decision_fitting.fit_temperatures(model, heads)
     decision_fitting.fit_offsets(model, ImageBatch.from_table(table.in_split(TRAIN)), class_weights(config, table))
-    fit_review(config, model, table, probe)
+    fit_review(config, model, table, training)
 
 
-def fit_review(config: Config, model: IVVAE, table: ImageTable, probe: Probe | None) -> None:
+def fit_review(config: Config, model: IVVAE, table: ImageTable, training: TrainingLogits | None) -> None:
     """Sets when the model asks for a review, which changes no other prediction."""
     model.decision = model.decision.with_min_recall(config.decision.min_recall)
     not_tested = table.take(slice(table.rows_of_split(TEST).start))
-    decision_fitting.fit_review(model, calibration_sets(model, table, probe), ImageBatch.from_table(not_tested))
+    decision_fitting.fit_review(model, calibration_sets(model, table, training), ImageBatch.from_table(not_tested))
 
 
 def class_weights(config: Config, table: ImageTable) -> list[np.ndarray] | None:
@@ -58,30 +86,32 @@ def class_weights(config: Config, table: ImageTable) -> list[np.ndarray] | None:
     return list(weights.values())
 
 
-def calibration_sets(model: IVVAE, table: ImageTable, probe: Probe | None) -> list[CalibrationSet]:
-    """Each head's: those of the validation split and, with a probe, the cross-validated training labels."""
+def calibration_sets(model: IVVAE, table: ImageTable, training: TrainingLogits | None) -> list[CalibrationSet]:
+    """Each head's: those of the validation split and, with a backbone, the cross-validated training labels."""
     sample, labels = calibration_sample(table)
     heads = decision_fitting.held_out_sets(model, ImageBatch.from_table(sample), labels, sample.fold_groups)
     for head, held_out in enumerate(heads):
-        if probe is None or _fewest_groups_of_a_class(held_out) >= _ENOUGH_VALIDATION_GROUPS:
+        if training is None or _fewest_groups_of_a_class(held_out) >= _ENOUGH_VALIDATION_GROUPS:
             continue
-        rows, logits = probe.cross_validated[head]
+        rows, logits = training()[head]
         is_real = table.is_real[rows]
         rows = rows[is_real]
         heads[head] = CalibrationSet(
             np.vstack([held_out.logits, logits[is_real]]),
-            np.hstack([held_out.labels, probe.labels[rows, head]]),
+            np.hstack([held_out.labels, table.training_labels[rows, head]]),
             # The two kinds of labels share no group, though a table without groups numbers each of its parts alike.
-            np.hstack([-1 - held_out.groups, probe.groups[rows]]),
+            np.hstack([-1 - held_out.groups, table.in_split(TRAIN).fold_groups[rows]]),
             len(rows),
         )
     return heads
 
 
-def decision_scores(model: IVVAE, table: ImageTable, probe: Probe | None, test: ImageTable) -> dict[str, Any]:
+def decision_scores(
+    model: IVVAE, table: ImageTable, training: TrainingLogits | None, test: ImageTable
+) -> dict[str, Any]:
     """How each head's review rule and confidence thresholds fare on the `test` split, and which labels chose them."""
     scores: dict[str, Any] = {}
-    for index, unseen in enumerate(calibration_sets(model, table, probe)):
+    for index, unseen in enumerate(calibration_sets(model, table, training)):
         head = model.latents.heads[index]
         labels = test.labels[:, index]
         unseen_probs = special.softmax(decision_fitting.calibrated_logits(model, index, unseen.logits), 1)

@@ -14,9 +14,10 @@ from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.evaluation.classes import class_scores
 from ivvae_tf.evaluation.scores import merge_heads
-from ivvae_tf.probe.folds import NO_FOLD, assign_folds
+from ivvae_tf.probe.folds import NO_FOLD, assign_folds_of_heads
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.training.building import build_model
+from ivvae_tf.training.finetuning.search import finetune
 from ivvae_tf.training.run_batches import total_steps, training_batches
 from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.decision_fitting import calibrated_logits
@@ -31,11 +32,8 @@ def cross_validate(
         # Weights that the labels chose must be chosen again without the hidden ones.
         config = config.changed(model=config.model.changed(views="auto"))
     table = _pool(table, config)
-    # A head's classes stratify the folds, and the first that has labels is as good as any.
-    first_heads = (table.training_labels >= 0).argmax(1)
-    first_labels = table.training_labels[np.arange(len(table)), first_heads]
-    strata = np.where(table.is_real & (first_labels >= 0), first_heads * max(table.class_sizes) + first_labels, -1)
-    folds = assign_folds(strata, table.fold_groups, fold_count, config.seed)
+    real_labels = np.where(table.is_real[:, None], table.training_labels, UNLABELLED)
+    folds = assign_folds_of_heads(real_labels, table.fold_groups, fold_count, config.seed)
     logits = [np.zeros((len(table), size), np.float32) for size in table.class_sizes]
     for fold in progress_bar(np.unique(folds[folds != NO_FOLD]), desc="Cross-validating", unit="fold"):
         is_hidden = np.isin(table.fold_groups, table.fold_groups[folds == fold])
@@ -58,14 +56,14 @@ def _pool(table: ImageTable, config: Config) -> ImageTable:
     """The training images, and those that were held out from the user's labels. A given test split stays out."""
     has_label_budget = config.data.labels_per_class is not None or config.data.label_fraction < 1
     # A copy for each fold would not fit in memory.
-    table = table.replace(features=None, predictions=None)
+    table = table.replace(features=None, tuned_logits=None, predictions=None)
     if table.info.held_out and not has_label_budget:
         return table.replace(drawn_labels=table.labels)
     return table.in_split(TRAIN)
 
 
 def _predict_by_probe(config: Config, model: IVVAE, table: ImageTable) -> list[np.ndarray]:
-    """Each head's logits for the test split."""
+    """Each head's logits for the test split. If the model is fine-tuned, the fold is too."""
     assert model.extractor is not None
     if len(table.info.site_names) < 2:
         # The fold has hidden all the other sites.
@@ -74,7 +72,16 @@ def _predict_by_probe(config: Config, model: IVVAE, table: ImageTable) -> list[n
     probe = Probe.fit(model.extractor(table.originals), table, fusion, seed=config.seed)
     assert probe.table_features is not None
     test = table.rows_of_split(TEST)
-    return probe.logits(probe.table_features[test], table.site_ids[test])
+    logits = probe.logits(probe.table_features[test], table.site_ids[test])
+    if not model.tuned_classifiers:
+        return logits
+
+    train = table.replace(features=probe.table_features).in_split(TRAIN)
+    extractor, outcome = finetune(config, train, model.extractor.replace(fusion=probe.fusion, tuned=()), probe)
+    if not outcome.is_tuned:
+        return logits
+    blended = outcome.probe_share * np.hstack(logits) + extractor.tuned_logits(table.take(test).originals)
+    return np.split(blended, np.cumsum(table.class_sizes)[:-1], 1)
 
 
 def _predict_by_network(config: Config, model: IVVAE, table: ImageTable) -> list[np.ndarray]:

@@ -15,10 +15,9 @@ from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.split_names import TEST
 from ivvae_tf.data.table import ImageTable, table_paths
-from ivvae_tf.probe.probe import Probe
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.results import class_examples
-from ivvae_tf.runs.results.calibration import decision_scores
+from ivvae_tf.runs.results.calibration import TrainingLogits, decision_scores, finetuning_outcome
 from ivvae_tf.runs.results.cross_validation import cross_validate
 from ivvae_tf.runs.results.report_files import History, Results, write_report
 from ivvae_tf.runs.results.scoring import score_model
@@ -29,11 +28,11 @@ from ivvae_tf.vae.predicting import with_predictions
 
 
 def write_results(
-    folder: RunDir, config: Config, model: IVVAE, table: ImageTable, probe: Probe | None, history: History
+    folder: RunDir, config: Config, model: IVVAE, table: ImageTable, training: TrainingLogits | None, history: History
 ) -> None:
-    """`probe` is the one that the model started from. Of a benchmark, only the test split is predicted."""
+    """Of a benchmark, only the test split is predicted."""
     results = _predict(config, model, table)
-    metrics = _describe_run(folder, config, model, table, history) | _measure(folder, config, model, results, probe)
+    metrics = _describe_run(folder, config, model, table, history) | _measure(folder, config, model, results, training)
     folder.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
     _write_predictions(folder, model, results.table, results.test)
     write_report(folder, config, model, results, metrics, history)
@@ -53,12 +52,14 @@ def _predict(config: Config, model: IVVAE, table: ImageTable) -> Results:
     return Results(table, test, audit_probe, redrawer, examples)
 
 
-def _measure(folder: RunDir, config: Config, model: IVVAE, results: Results, probe: Probe | None) -> dict[str, Any]:
+def _measure(
+    folder: RunDir, config: Config, model: IVVAE, results: Results, training: TrainingLogits | None
+) -> dict[str, Any]:
     """The scores in `metrics.json`."""
     table = results.table
     scores = score_model(config, model, table) | class_examples.scores(results.counterfactuals, model.latents)
     if not scores["classes_matched"]:
-        scores |= decision_scores(model, table, probe, results.test) | _predicted_counts(table, model.latents)
+        scores |= decision_scores(model, table, training, results.test) | _predicted_counts(table, model.latents)
     metrics = {"test": scores}
     if config.evaluation.folds:
         sets_views = "model.views" in folder.read_record()["asked"]
@@ -87,12 +88,14 @@ def summary(folder: RunDir, version: RunDir) -> str:
 def _describe_run(folder: RunDir, config: Config, model: IVVAE, table: ImageTable, history: History) -> dict[str, Any]:
     """What `metrics.json` holds besides scores."""
     description = Dataset.from_table(table).description
+    finetuning = finetuning_outcome(folder, model)
     return {
         "version": importlib.metadata.version("ivvae-tf"),
         "recipe": config.recipe,
         "classifier_only": config.model.classifier_only,
         "backbone": model.extractor.name if model.extractor else None,
         "views": dict(model.extractor.fusion.view_shares) if model.extractor else {},
+        "finetuning": finetuning and finetuning.to_metrics(),
         "train_seconds": round(sum(history["seconds"]), 1),
         "kept_epoch": _kept_epoch(history),
         "notices": folder.read_record()["notices"],

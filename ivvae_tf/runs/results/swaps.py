@@ -1,11 +1,13 @@
 """Swap scores: whether the decoder, asked for another class, draws that class."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from ivvae_tf.analysis.retrieval import learnt_classes
 from ivvae_tf.batches.image_batch import ImageBatch
+from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.latents import head_key
 from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
@@ -30,6 +32,30 @@ def swap_scores(model: IVVAE, table: ImageTable, with_judge: bool) -> dict[str, 
     if table.features is None:
         scores |= _judged_by_the_model(model, table)
     return scores
+
+
+class TrainingSwap:
+    """The swap of a model in training, as the mean over its heads. It reads the training split alone."""
+
+    def __init__(self, table: ImageTable) -> None:
+        self._train = table.in_split(TRAIN)
+        self._judges: dict[int, photo_swap_score.SwapJudge] = {}
+
+    def __call__(self, model: IVVAE) -> float:
+        if model.extractor is None:
+            return 0.0
+        images = ImageBatch.from_table(self._train)
+        swaps = []
+        for head, labels in enumerate(self._train.training_labels.T):
+            if not can_learn(labels):
+                continue
+            # By the classifier before any step, so that a resumed run has the same judge.
+            start_logits = in_batches(model.propagated, dataclasses.replace(images, pixels=labels))[head]
+            classes = np.where(labels >= 0, labels, start_logits.argmax(1))
+            if head not in self._judges:
+                self._judges[head] = photo_swap_score.SwapJudge(model.extractor, images, classes)
+            swaps.append(self._judges[head].scores(model, images, classes, head)["swap"])
+        return float(np.mean(swaps)) if swaps else 0.0
 
 
 def _judged_by_the_model(model: IVVAE, table: ImageTable) -> dict[str, Any]:
@@ -72,9 +98,9 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
         real = ImageBatch.from_table(train)
         real_labels = _completed(model, real, training_labels, head)
     images = ImageBatch.from_table(test)
-    scores = photo_swap_score.swap_scores(
-        model, real, real_labels, images, _completed(model, images, test_labels, head), head
-    )
+    assert model.extractor is not None
+    judge = photo_swap_score.SwapJudge(model.extractor, real, real_labels)
+    scores = judge.scores(model, images, _completed(model, images, test_labels, head), head)
     return scores | {"swap_judge": judge_split}
 
 

@@ -1,0 +1,47 @@
+"""The images that fine-tuning learns from, which have to fit in memory, and their folds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivvae_tf.data.table import ImageTable
+from ivvae_tf.probe.folds import NO_FOLD, assign_folds_of_heads
+
+FOLDS = 3
+_MAX_BYTES = 600_000_000
+_MAX_UNLABELLED = 500
+
+
+class Pool(NamedTuple):
+    """M `rows` of the training split, in a random order. Related images share one of the `folds` [M]."""
+
+    rows: np.ndarray
+    folds: np.ndarray
+
+
+def choose_pool(train: ImageTable, bytes_per_image: int, seed: int) -> Pool:
+    """All labelled images and a sample of the others. If the labels are too many, the largest classes lose some."""
+    capacity = _MAX_BYTES // bytes_per_image
+    labels = train.training_labels
+    shuffled = np.random.default_rng(seed).permutation(len(train))
+    has_label = (labels[shuffled] >= 0).any(1)
+    unlabelled = shuffled[~has_label][: min(_MAX_UNLABELLED, capacity // 4)]
+    labelled = shuffled[has_label]
+    labelled = labelled[np.argsort(_places_in_class(labels[labelled]), kind="stable")][: capacity - len(unlabelled)]
+    rows = np.concatenate([labelled, unlabelled])
+
+    groups = train.fold_groups
+    folds = assign_folds_of_heads(np.where(train.is_real[:, None], labels, -1), groups, FOLDS, seed)
+    # An unlabelled shot of a hidden object is hidden with it.
+    fold_of_group = np.full(groups.max() + 1, NO_FOLD)
+    fold_of_group[groups[folds != NO_FOLD]] = folds[folds != NO_FOLD]
+    return Pool(rows, fold_of_group[groups[rows]])
+
+
+def _places_in_class(labels: np.ndarray) -> np.ndarray:
+    """For each row of labels [K, heads], how many equal rows come before it."""
+    _, class_ids = np.unique(labels, axis=0, return_inverse=True)
+    order = np.argsort(class_ids, kind="stable")
+    places = np.empty(len(labels), int)
+    places[order] = np.arange(len(labels)) - np.searchsorted(class_ids[order], class_ids[order])
+    return places

@@ -1,0 +1,357 @@
+"""Fine-tuning: the blend, the patch head, a trainable backbone in `fit`, and whole runs."""
+
+import importlib
+import itertools
+import shutil
+
+import hypothesis
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+import tiny_backbone
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import special
+from sklearn.metrics import roc_auc_score
+
+import ivvae_tf
+from ivvae_tf import IVVAE, Run, backbones
+from ivvae_tf.config import backbone_trial
+from ivvae_tf.config.resolve import resolve
+from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.images.originals import ArrayOriginals
+from ivvae_tf.data.split_names import TRAIN
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.features.tuned import PatchHead
+from ivvae_tf.probe.blending import choose_blend
+from ivvae_tf.probe.probe import CrossValidated, Probe
+from ivvae_tf.training import best_checkpoint
+from ivvae_tf.training.checkpoints import Progress
+from ivvae_tf.training.finetuning import search, student
+from ivvae_tf.training.finetuning.outcome import Outcome, Trial
+from ivvae_tf.training.finetuning.pool import choose_pool
+from ivvae_tf.training.finetuning.recipes import RECIPES
+
+SMALL = {"model.image_shape": [12, 12, 3], "model.style": 2, "training.batch_size": 40}
+NAMES = ("blue", "free", "red")
+SPOTS = {0: (0, 0, 255), 2: (255, 0, 0)}
+
+
+def spotted(count, seed=0):
+    """Blocks of random colours. Two of the three classes have a spot in one. Also the labels and the spots' masks."""
+    generator, labels = np.random.default_rng(seed), np.arange(count) % 3
+    blocks = generator.integers(70, 186, (count, 4, 4, 3), np.uint8)
+    masks = np.zeros((count, 4, 4), bool)
+    for row, label in enumerate(labels):
+        if label in SPOTS:
+            place = (row, *generator.integers(4, size=2))
+            blocks[place], masks[place] = SPOTS[label], True
+    return blocks.repeat(8, 1).repeat(8, 2), labels, masks.repeat(8, 1).repeat(8, 2)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return tiny_backbone.save(tmp_path_factory.mktemp("backbone"))
+
+
+def informative(labels, strength, generator):
+    return strength * np.eye(3)[labels] + generator.normal(size=(len(labels), 3))
+
+
+def test_a_blend_follows_how_much_each_classifier_knows():
+    generator = np.random.default_rng(0)
+    labels, groups = generator.integers(3, size=3000), np.arange(3000)
+    weak = informative(labels, 1, generator)
+    # With independent noise of one size, Bayes's rule weighs each by its strength.
+    assert choose_blend(weak, informative(labels, 1, generator), labels, groups) == (0.5, True)
+    assert choose_blend(weak, informative(labels, 1.5, generator), labels, groups) == (0.6, True)
+    assert not choose_blend(weak, informative(labels, 0, generator), labels, groups).pays
+    assert not choose_blend(weak, 5 * weak, labels, groups).pays
+
+
+def test_noise_seldom_pays():
+    generator = np.random.default_rng(0)
+    labels = np.arange(60) % 3
+    trials = [(informative(labels, 1, generator), informative(labels, 0, generator)) for _ in range(40)]
+    assert sum(choose_blend(*pair, labels, np.arange(60)).pays for pair in trials) <= 2
+
+
+def test_a_gain_on_one_object_is_not_clear_however_many_shots_it_has():
+    labels = np.arange(90) % 3
+    current = informative(labels, 1, np.random.default_rng(0))
+    newcomer = current + 4 * np.eye(3)[labels] * (np.arange(90) < 45)[:, None]
+    assert choose_blend(current, newcomer, labels, np.arange(90)).pays
+    assert not choose_blend(current, newcomer, labels, np.maximum(np.arange(90), 44)).pays
+
+
+def test_only_labels_that_every_classifier_had_hidden_calibrate_the_blend(tmp_path):
+    tuned = np.array([[1, 2, 0, 0], [np.nan] * 4, [3, 4, 0, 0]], np.float32)
+    Outcome([Trial("head", True, 0.4, 2, 0.5, 0.0, 1.0)], np.array([0.25, 0.25, 1, 1]), tuned).save(tmp_path / "o.npz")
+    of_probe = CrossValidated(np.arange(3), np.full((3, 2), 4.0))
+    first, second = Outcome.load(tmp_path / "o.npz").cross_validated([of_probe, of_probe])
+    assert first.rows.tolist() == [0, 2]
+    assert first.logits.tolist() == [[2, 3], [4, 5]]
+    np.testing.assert_array_equal(second.logits, of_probe.logits)
+
+
+@hypothesis.given(st.integers(0, 1000), st.integers(8, 80))
+def test_the_pool_fits_its_memory_keeps_rare_classes_and_splits_no_group(seed, capacity):
+    generator = np.random.default_rng(seed)
+    labels = generator.permutation([0] * 40 + [1, 1, 2, 2] + [-1] * 16)
+    images = generator.integers(256, size=(60, 4, 4, 1), dtype=np.uint8)
+    table = ivvae_tf.data.load((images, labels), holdout=0).table
+    train = table.replace(groups=generator.integers(25, size=60), split=np.full(60, TRAIN))
+    rows, folds = choose_pool(train, 600_000_000 // capacity, seed)
+    assert len(set(rows)) == len(rows) <= capacity
+    assert np.isin(np.flatnonzero(train.training_labels[:, 0] > 0), rows).all()
+    assert pd.Series(folds).groupby(train.groups[rows]).nunique().max() == 1
+
+
+def test_the_patch_head_is_its_formula_and_its_patches_sum_to_it(tiny):
+    backbone, generator = backbones.load(tiny), np.random.default_rng(0)
+    head = PatchHead(backbone, 3)
+    hidden = backbone.trunk(backbone.resize(spotted(6)[0])).numpy()
+    head.adapt(hidden)
+    for weight in head.tuned_weights:
+        weight.assign(generator.normal(0, 0.3, weight.shape))
+    tokens = head.prepare(hidden).numpy()
+    np.testing.assert_allclose([np.abs(tokens.mean((0, 1))).max(), tokens.std()], [0, 1], atol=1e-4)
+
+    kernel, bias, class_kernel, class_bias = (weight.numpy() for weight in head.tuned_weights)
+    units = tokens @ kernel + bias
+    units *= special.ndtr(units)
+    rarity = np.sqrt(np.mean(tokens**2, 2, keepdims=True))
+    attended = np.sum(special.softmax(1.5 * rarity / rarity.std(), 1) * units, 1)
+    expected = np.hstack([units.mean(1), units.max(1), attended]) @ class_kernel + class_bias
+    np.testing.assert_allclose(head.logits(tokens), expected, atol=1e-3)
+    np.testing.assert_allclose(np.sum(head.patch_logits(tokens), 1) + class_bias, expected, atol=1e-3)
+
+
+def test_a_copy_at_another_side_is_the_network_loaded_at_that_side(tiny):
+    images = spotted(2)[0] / np.float32(255)
+    np.testing.assert_allclose(backbones.load(tiny).copy(16)(images), backbones.load(tiny, size=16)(images), atol=1e-4)
+
+
+def stop_with(losses, swaps):
+    """The epoch that is kept, and the one at which training stops or 0. An epoch's state is its number."""
+    progress = Progress()
+    for epoch, loss in enumerate(losses, 1):
+        progress.history.append({"val_loss": loss})
+        kept = best_checkpoint.by_patience(progress, {"epoch": epoch}, 2, 99, lambda state: swaps[state["epoch"] - 1])
+        assert progress.best_variables == {"epoch": kept}
+        if progress.stopped_of:
+            break
+    return kept, progress.stopped_epoch
+
+
+def test_the_decoder_stops_once_neither_its_loss_nor_its_swap_improves():
+    assert stop_with([5, 4, 3, 2, 1], [0] * 5) == (5, 0)
+    assert stop_with([5, 4, 6, 6, 1], [0.2] * 5) == (2, 4)
+    assert stop_with([5, 4, 6, 7, 8, 9], [0.2, 0.2, 0.2, 0.5, 0.5, 0.5]) == (4, 6)
+
+
+def test_proportions_tell_classes_that_stretching_makes_alike(tiny):
+    labels = np.arange(60) % 2
+    pictures = [Image.fromarray(image) for image in spotted(60)[0]]
+    images = [
+        np.asarray(picture.resize((32 + 24 * label, 32))) for picture, label in zip(pictures, labels, strict=True)
+    ]
+    extractor = FeatureExtractor.load(tiny)
+    table = ivvae_tf.data.load((spotted(60)[0], labels), holdout=0).table.replace(drawn_labels=labels[:, None])
+    probe = Probe.fit(extractor(ArrayOriginals.from_arrays(images)), table, rows=slice(None))
+    assert probe.fusion.view_shares["proportions"] > 0.5
+    (hidden,) = probe.cross_validated
+    assert (hidden.logits.argmax(1) == labels[hidden.rows]).all()
+    in_a_graph = extractor.replace(fusion=probe.fusion).embed_tensor(images[1][None] / np.float32(255))
+    np.testing.assert_allclose(in_a_graph[0], probe.table_features[1], atol=1e-3)
+
+    all_square = Probe.fit(extractor(table.originals), table, rows=slice(None))
+    assert "proportions" not in all_square.fusion.view_shares
+
+
+@pytest.mark.parametrize(("backbone_knows", "chosen"), [(True, "dinov2_small"), (False, "none")])
+def test_the_labels_decide_whether_drawings_get_a_backbone(backbone_knows, chosen, monkeypatch):
+    generator, labels = np.random.default_rng(0), np.arange(90) % 3
+    drawings = np.uint8(255 * (generator.random((90, 4, 4, 1)) < 0.4)).repeat(8, 1).repeat(8, 2)
+    table = ivvae_tf.data.load((drawings, labels)).table
+    assert not backbones.suits(drawings)
+    label_of = {table.originals.key(row): table.labels[row, 0] for row in range(len(table))}
+
+    def features(originals, *_):
+        known = np.array([label_of[originals.key(row)] for row in range(len(originals))])
+        return informative(known, 9 * backbone_knows, generator).astype(np.float32)
+
+    monkeypatch.setattr(backbone_trial, "_backbone_features", features)
+    assert resolve({"dataset": "drawings"}, table).model.backbone == chosen
+
+
+def keras_network():
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Conv2D(8, 8, 8), keras.layers.BatchNormalization(), keras.layers.ReLU()]
+    network = keras.Sequential([keras.Input((32, 32, 3)), *layers, keras.layers.GlobalMaxPooling2D()])
+    return backbones.load(network, input_range=(0, 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["dinov2", "keras"])
+def test_fit_trains_a_trainable_backbone_and_no_stale_feature_survives(kind, tiny, tmp_path):
+    images, labels, _ = spotted(90)
+    backbone = backbones.load(tiny) if kind == "dinov2" else keras_network()
+    settings = {"backbone": backbone, "decoder": "components", "augmentation": {"shift": 0.02}, "seed": 0}
+    model = IVVAE((12, 12, 3), 3, 2, **settings)
+    model.adapt(images, labels)
+    before, weights_before = model.predict(images, verbose=0), model.backbone.get_weights()
+
+    model.backbone.trainable = True
+    model.compile(keras.optimizers.Adam(3e-3 if kind == "dinov2" else 3e-4))
+    batches = itertools.cycle(zip(np.split(images, 3), np.split(labels, 3), strict=True))
+    given = {"x": images, "y": labels, "batch_size": 30} if kind == "dinov2" else {"x": batches, "steps_per_epoch": 3}
+    model.fit(**given, epochs=12, verbose=0)
+    after = model.predict(images, verbose=0)
+    assert np.abs(model.backbone.get_weights()[0] - weights_before[0]).max() > 1e-3
+    assert np.log(after[np.arange(90), labels]).mean() > np.log(before[np.arange(90), labels]).mean() + 0.05
+    np.testing.assert_allclose(after, model(images), atol=1e-4)
+
+    model.backbone.trainable = False
+    np.testing.assert_allclose(model.predict(images, verbose=0), after, atol=1e-4)
+    model.save(tmp_path / "model.keras")
+    np.testing.assert_allclose(keras.saving.load_model(tmp_path / "model.keras").predict(images), after, atol=1e-4)
+    fresh = IVVAE((12, 12, 3), 3, 2, **settings | {"backbone": tiny if kind == "dinov2" else keras_network()})
+    fresh.predict(images, verbose=0)
+    fresh.load_weights(tmp_path / "model.keras")
+    np.testing.assert_allclose(fresh.predict(images, verbose=0), after, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spotted")
+    images, labels, _ = spotted(300)
+    for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+        place = folder / ("test" if row >= 210 else "train") / ("unlabelled" if 120 <= row < 210 else NAMES[label])
+        place.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(place / f"{row:03}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tuned(folder, tiny, tmp_path_factory):
+    """The options of a run with a patch head and a whole backbone, which has finished."""
+    settings = SMALL | {"model.decoder": "components", "model.views": {"edges": 1, "proportions": 0.01}}
+    settings |= {"training.finetune_steps": 90}
+    options = {"workdir": tmp_path_factory.mktemp("runs") / "run", "backbone": tiny, "settings": settings}
+    ivvae_tf.run(folder, finetune="all", epochs=1, **options)
+    return options
+
+
+@pytest.mark.slow
+def test_a_run_learns_what_the_probe_cannot_and_stays_calibrated(tuned):
+    run = Run.open(tuned["workdir"])
+    scores = run.metrics["test"]
+    assert [trial["depth"] for trial in run.metrics["finetuning"]["trials"] if trial["kept"]] == ["head", "all"]
+    assert scores["error"] < scores["start_error"] / 3
+    assert "Fine-tuning a patch head took the cross-validated error" in run.summary()
+
+    images, labels, masks = spotted(150, seed=1)
+    predicted = run.predict(images)
+    is_right = predicted["class"] == np.array(NAMES)[labels]
+    assert abs(predicted["confidence"].mean() - is_right.mean()) < 0.1
+    assert np.mean(~is_right & ~predicted["needs_review"]) <= 0.1
+    np.testing.assert_allclose(run.embed(images[:5]), run.model.extractor.embed_drawings(images[:5]), atol=1e-5)
+
+    red = np.flatnonzero(labels == 2)[:8]
+    assert roc_auc_score(masks[red].ravel(), run.evidence(images[red], "red").ravel()) > 0.9
+    redrawn = run.redraw(images[labels == 1][:3], "red")
+    assert redrawn["reached"].sum() >= 2
+    assert redrawn["changed"][redrawn["reached"]].max() < 0.3
+    assert run.evaluate()["test"]["review"] == scores["review"]
+
+
+@pytest.mark.slow
+def test_all_three_exports_hold_the_tuned_classifiers(tuned, folder, monkeypatch):
+    run = Run.open(tuned["workdir"])
+    files = sorted(folder.glob("test/*/21?.png"))
+    images = np.stack([Image.open(file) for file in files])
+    expected = run.model.predict(images, verbose=0)
+
+    served = tf.saved_model.load(tuned["workdir"] / "serving/1").signatures
+    contents = tf.constant([file.read_bytes() for file in files])
+    np.testing.assert_allclose(served["encode_bytes"](image_bytes=contents)["class_probs"], expected, atol=0.01)
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    session = importlib.import_module("onnxruntime").InferenceSession(run.export(format="onnx"))
+    np.testing.assert_allclose(session.run(["class_probs"], {"images": images})[0], expected, atol=0.01)
+    classify = tf.lite.Interpreter(str(run.export(format="litert"))).get_signature_runner()
+    answer = classify(args_0=images[:1] / np.float32(255), aspect_ratio=np.ones(1, np.float32))
+    np.testing.assert_allclose(answer["output_0"], expected[:1], atol=0.01)
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_without_tuning_again(tuned, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(student.Tuner, "train", None)
+    workdir = shutil.copytree(tuned["workdir"], tmp_path / "run")
+    longer = ivvae_tf.run(folder, finetune="all", epochs=2, **tuned | {"workdir": workdir})
+    assert len(longer.history) == 2
+    earlier = Run.open(tuned["workdir"]).model
+    assert [own.digest() for own in longer.model.tuned_classifiers] == [
+        own.digest() for own in earlier.tuned_classifiers
+    ]
+    earlier.backbone.trainable = True
+    with pytest.raises(InputError, match="read its frozen backbone"):
+        earlier.compile("adam")
+
+
+def probed(tiny, labels, **training):
+    """What `finetune` takes."""
+    table = ivvae_tf.data.load((spotted(len(labels))[0], labels), holdout=0).table
+    tables = {"model": {"backbone": str(tiny), "image_shape": [12, 12, 3], "style": 2}, "training": training}
+    extractor = FeatureExtractor.load(tiny)
+    probe = Probe.fit(extractor(table.originals), table)
+    train = table.replace(features=probe.table_features).in_split(TRAIN)
+    return resolve({"dataset": "spots"} | tables, table), train, extractor.replace(fusion=probe.fusion), probe
+
+
+@pytest.mark.slow
+def test_auto_keeps_nothing_that_only_memorises(tiny):
+    random_labels = np.random.default_rng(0).integers(3, size=90)
+    extractor, outcome = search.finetune(*probed(tiny, random_labels))
+    assert not extractor.tuned
+    assert [(trial.depth, trial.kept) for trial in outcome.trials] == [("head", False)]
+
+
+def test_auto_does_not_try_with_two_labels_a_class(tiny):
+    _, outcome = search.finetune(*probed(tiny, np.where(np.arange(30) < 6, np.arange(30) % 3, -1)))
+    assert (list(outcome.trials), outcome.skipped) == ([], "the labels are too few to test it")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", ["head", "tail", "all"])
+def test_the_step_lowers_to_static_xla_repeats_exactly_and_moves_only_its_own_weights(depth, tiny):
+    config, train, extractor, probe = probed(tiny, np.arange(30) % 3, finetune=depth)
+    *_, classifier = search.new_classifiers(config, train, extractor)
+    recipe = RECIPES[depth](classifier, config.model.augmentation)
+    prepared = recipe.prepare(extractor.frozen_outputs(classifier, train.originals))
+    tuner = student.Tuner(recipe, config, train, extractor, probe, np.arange(len(train)), prepared)
+    weights = [*classifier.weights, *extractor.backbones[0].weights]
+    before = [weight.numpy() for weight in weights]
+
+    everything = np.ones(len(train), bool)
+    tuner.train(probe, everything, 3)
+    first = classifier.digest()
+    tuner.train(probe, everything, 3)
+    assert classifier.digest() == first
+    moved = {id(weight) for weight, old in zip(weights, before, strict=True) if (weight.numpy() != old).any()}
+    assert id(classifier.tuned_weights[0]) in moved
+    assert moved <= set(map(id, classifier.tuned_weights))
+
+    batch = tuner._batch(0, np.int32(probe.labels), everything / len(train), everything)
+    program = tf.function(tuner.student.train_step, jit_compile=True).experimental_get_compiler_ir(batch)("stablehlo")
+    assert "tensor<?" not in program
+
+
+def test_mistaken_options_are_refused_before_any_work(folder, tmp_path):
+    with pytest.raises(InputError, match="--finetune=head needs a backbone"):
+        ivvae_tf.run(folder, workdir=tmp_path / "run", backbone="none", finetune="head")
+    with pytest.raises(InputError, match="has no such blocks"):
+        ivvae_tf.run(folder, workdir=tmp_path / "run", backbone=keras_network, finetune="tail", settings=SMALL)
+    assert not (tmp_path / "run").exists()
