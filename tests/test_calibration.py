@@ -37,8 +37,9 @@ def noisy(count, labelled, seed):
 
 def fitted(model, table, probe=None):
     """The temperature, the thresholds for 95% precision, and the counts of the labels behind them."""
-    calibration.calibrate(default_config(), model, table, probe)
-    scores = calibration.decision_scores(model, table, probe, with_predictions(model, table.in_split(TEST)))
+    training = probe and (lambda: probe.cross_validated)
+    calibration.calibrate(default_config(), model, table, training)
+    scores = calibration.decision_scores(model, table, training, with_predictions(model, table.in_split(TEST)))
     return model.calibration[0], scores["confidence_needed"][0], scores["confidence_labels"]
 
 

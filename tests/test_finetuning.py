@@ -349,9 +349,11 @@ def test_the_step_lowers_to_static_xla_repeats_exactly_and_moves_only_its_own_we
     assert "tensor<?" not in program
 
 
-def test_mistaken_options_are_refused_before_any_work(folder, tmp_path):
+def test_mistaken_options_are_refused_before_any_work(folder, tiny, tmp_path):
     with pytest.raises(InputError, match="--finetune=head needs a backbone"):
         ivvae_tf.run(folder, workdir=tmp_path / "run", backbone="none", finetune="head")
     with pytest.raises(InputError, match="has no such blocks"):
         ivvae_tf.run(folder, workdir=tmp_path / "run", backbone=keras_network, finetune="tail", settings=SMALL)
+    with pytest.raises(InputError, match="add --finetune=all"):
+        ivvae_tf.run(folder, workdir=tmp_path / "run", backbone=tiny, settings={"model.augmentation.rotation": 10})
     assert not (tmp_path / "run").exists()

@@ -260,7 +260,7 @@ def record_version(**changes):
     """Plans a run and writes its record, which is all that the next plan reads. Returns the plan."""
     request = Request.from_arguments("photos", **{"epochs": 1, "set": SETTINGS, **changes})
     plan = plan_run(request, "runs/photos")
-    preparation.record_run(request, plan, *preparation.resolve_run(request, plan), model=None)
+    preparation.record_run(request, plan, *preparation.resolve_run(request, plan), extractor=None)
     return plan
 
 

@@ -120,5 +120,6 @@ def test_an_export_computes_only_the_views_in_use_and_litert_has_them_all(folder
     model.adapt(images, labels)
     model.export(tmp_path / "all.tflite", "litert")
     image = tf.image.resize(images[:1] / 255, extractor.size).numpy()
-    (answer,) = Interpreter(str(tmp_path / "all.tflite")).get_signature_runner()(args_0=image).values()
+    classify = Interpreter(str(tmp_path / "all.tflite")).get_signature_runner()
+    (answer,) = classify(args_0=image, aspect_ratio=np.ones(1, np.float32)).values()
     np.testing.assert_allclose(answer, model(image), atol=1e-3)

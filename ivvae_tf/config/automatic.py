@@ -9,7 +9,6 @@ from scipy import special
 
 from ivvae_tf import backbones, presets
 from ivvae_tf.batches import streams
-from ivvae_tf.config.backbone_trial import backbone_pays
 from ivvae_tf.config.schema import Config, Settings
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images import storage
@@ -68,6 +67,8 @@ def _wants_backbone(
     distorts = any(asked.get("augmentation", {}).values())
     if is_tiny or distorts or _setting_for_pixels(asked):
         return False
+    from ivvae_tf.config.backbone_trial import backbone_pays  # Checking the settings must not load TensorFlow.
+
     return backbone_pays(train, config, side)
 
 

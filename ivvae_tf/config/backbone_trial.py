@@ -7,6 +7,8 @@ from ivvae_tf.config.schema import Config
 from ivvae_tf.core.progress import log
 from ivvae_tf.data.images.originals import Originals
 from ivvae_tf.data.table import ImageTable
+from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.features.pixel_features import pixel_features
 from ivvae_tf.probe.probe import Probe
 
 _MAX_LABELS = 300
@@ -26,8 +28,6 @@ def backbone_pays(train: ImageTable, config: Config, side: int | None) -> bool:
     labelled = np.flatnonzero((train.training_labels >= 0).any(1))
     if len(labelled) <= _MIN_PIXEL_MISTAKES:
         return False
-    from ivvae_tf.features.pixel_features import pixel_features  # Checking the settings must not load TensorFlow.
-
     sample = train.take(np.sort(np.random.default_rng(0).permutation(labelled)[:_MAX_LABELS]))
     by_pixels = _cross_validated_mistakes(pixel_features(sample.images), sample)
     if by_pixels.sum() < _MIN_PIXEL_MISTAKES or by_pixels.mean() < _MIN_PIXEL_ERROR:
@@ -41,8 +41,6 @@ def backbone_pays(train: ImageTable, config: Config, side: int | None) -> bool:
 
 
 def _backbone_features(originals: Originals, config: Config, side: int | None) -> np.ndarray:
-    from ivvae_tf.features.extractor import FeatureExtractor
-
     extractor = FeatureExtractor.load(backbones.DEFAULT, side).with_precision(config.model.backbone_precision)
     return extractor.replace(cache_dir=config.data.cache_dir).embed(originals)
 

@@ -41,7 +41,13 @@ _UNSTATED: dict[int, Settings] = {
             "classifier_only": False,
         },
         "decision": {"min_recall": 0.9, "class_weight": {}},
-        "training": {"selection": "loss", "jit_compile": True, "patience": 0, "finetune": "none"},
+        "training": {
+            "selection": "loss",
+            "jit_compile": True,
+            "patience": 0,
+            "finetune": "none",
+            "finetune_unlabelled_weight": 0.0,
+        },
     },
 }
 # An old run does not say which settings its command gave. Where one of these differs, the command was another.
