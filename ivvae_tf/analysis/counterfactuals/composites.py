@@ -130,7 +130,9 @@ class _AlignedPair:
         """Small regions where a patch head finds the exemplar's defect, or the photo's own. Without one, none."""
         if self._vote_gains is None or self._vote_gains.max() <= 0:
             return []
-        return [self._vote_gains >= level * self._vote_gains.max() for level in _SPOT_LEVELS]
+        masks = [self._vote_gains >= level * self._vote_gains.max() for level in _SPOT_LEVELS]
+        spots, _ = ndimage.label(masks[0])
+        return [spots == spots.flat[self._vote_gains.argmax()], *masks]
 
     def surface_mask(self, seed_share: float) -> np.ndarray:
         """A region within the photo's own outline."""
