@@ -52,6 +52,7 @@ setup(
         "safetensors>=0.5",
         "scikit-learn>=1.6,<2",
         "scipy>=1.16,<2",
+        "sentencepiece>=0.2.1",
         "tifffile>=2026.3.3",
         "tomli-w>=1.2,<2",
         "tqdm>=4.67,<5",

@@ -42,7 +42,7 @@ def int8(folder):
 
 @pytest.fixture
 def suits_int8(monkeypatch):
-    monkeypatch.setattr("ivvae_tf.backbones.dinov2._LEAST_WEIGHTS_FOR_INT8", 0)
+    monkeypatch.setattr("ivvae_tf.backbones.vit._LEAST_WEIGHTS_FOR_INT8", 0)
 
 
 def test_int8_features_are_near_those_of_float32_for_images_of_any_size_and_colour(int8):

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 # Keras must know the networks to load a model that holds one.
-from ivvae_tf.backbones import dinov2, keras_networks  # noqa: F401
+from ivvae_tf.backbones import dinov2, keras_networks, siglip  # noqa: F401
 from ivvae_tf.backbones.tokens import LAST_LAYER, Network, Tokens
 from ivvae_tf.batches import resizing
 

@@ -6,12 +6,16 @@ from pathlib import Path
 
 import keras
 
-from ivvae_tf.backbones import dinov2, input_ranges, pretrained_files
+from ivvae_tf.backbones import input_ranges, pretrained_files
 from ivvae_tf.backbones.backbone import Backbone
+from ivvae_tf.backbones.dinov2 import Dinov2
 from ivvae_tf.backbones.input_ranges import InputRange
 from ivvae_tf.backbones.keras_networks import KerasNetwork
+from ivvae_tf.backbones.siglip import Siglip
 from ivvae_tf.core import plugins
 from ivvae_tf.core.errors import InputError
+
+_BUILT_IN_FAMILIES = (Dinov2, Siglip)
 
 
 def load(
@@ -22,12 +26,12 @@ def load(
     """A frozen network for photos. Raises `Unavailable` if it would have to be downloaded and cannot be.
 
     Args:
-        source: `dinov2_small` or `dinov2_base`; `hf://OWNER/NAME`, perhaps with `@REVISION`; a folder saved by
-            transformers, timm or KerasHub; a Keras model from images [B, H, W, 1 or 3] to features, which is copied;
-            a `.keras` file of one; or `module:function`, which returns any of these.
+        source: `dinov2_small`, `dinov2_base` or `siglip_base`; `hf://OWNER/NAME`, perhaps with `@REVISION`; a folder
+            saved by transformers, timm or KerasHub; a Keras model from images [B, H, W, 1 or 3] to features, which is
+            copied; a `.keras` file of one; or `module:function`, which returns any of these.
         input_range: the values that the network takes for black and white, such as (0, 255); "imagenet" for
             ImageNet's mean and deviation; or "caffe". By default it is read from the network or its files.
-        size: the side in pixels at which a DINOv2 sees images, 182 by default. Other networks have their own.
+        size: the side in pixels at which a DINOv2 or a SigLIP sees images. By default a DINOv2 takes 182.
     """
     if isinstance(source, Backbone) and input_range is None:
         return source
@@ -65,12 +69,8 @@ def _load_keras_model(source: keras.Model | Path, asked: InputRange | None) -> t
 def _load_folder(folder: Path, asked: InputRange | None, size: int | None) -> tuple[keras.Layer, InputRange]:
     config = json.loads((folder / "config.json").read_bytes())
     input_range = asked or input_ranges.read_from_folder(folder, config)
-    is_plain_dinov2 = config.get("model_type") == "dinov2" and not config.get("use_swiglu_ffn")
-    if not is_plain_dinov2 or input_range.bgr:
-        return KerasNetwork.from_folder(folder, config, input_range.bgr), input_range
-    from safetensors.numpy import load_file
-
-    tensors = {}
-    for file in pretrained_files.weight_files(config, folder.joinpath):
-        tensors.update(load_file(file))
-    return dinov2.Dinov2.from_checkpoint(config, tensors, size or dinov2.SIDE), input_range
+    for family in _BUILT_IN_FAMILIES:
+        if family.can_read(config) and not input_range.bgr:
+            files = pretrained_files.weight_files(config, folder.joinpath)
+            return family.from_checkpoint(config, files, size), input_range
+    return KerasNetwork.from_folder(folder, config, input_range.bgr), input_range

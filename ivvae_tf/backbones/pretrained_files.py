@@ -11,13 +11,23 @@ from tqdm import tqdm
 from ivvae_tf.core.errors import InputError
 
 DEFAULT = "dinov2_small"
+# It reads class names, and "auto" adds it where it pays.
+SECOND = "siglip_base"
+BOTH = f"{DEFAULT}+{SECOND}"
 # Each names one revision, so that an update on the hub changes nobody's features.
 NAMED = {
     DEFAULT: "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "dinov2_base": "hf://facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    SECOND: "hf://google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
 }
+VOCABULARY = "spiece.model"
 # Configs, preprocessor settings and weights. PyTorch's pickles and other exports of a model stay on the hub.
-_DOWNLOADED_FILES = ["*.json", "*.safetensors", "model*.weights.h5"]
+_DOWNLOADED_FILES = ["*.json", "*.safetensors", "model*.weights.h5", VOCABULARY]
+
+_WITHOUT = {
+    DEFAULT: "--backbone=none, which makes far more errors on photographs",
+    SECOND: f"--backbone={DEFAULT}, which needs labels and cannot read class names",
+}
 
 
 class Unavailable(InputError):
@@ -37,8 +47,13 @@ def path_of(name: str) -> Path:
         raise Unavailable(
             f"The backbone {name} is not on this computer and could not be downloaded: {_cause(error)}. You can also "
             f"copy the files of https://huggingface.co/{repository} into a folder and give --backbone=FOLDER, or do "
-            "without by --backbone=none, which makes far more errors on photographs."
+            f"without by {_WITHOUT.get(name, _WITHOUT[DEFAULT])}."
         ) from error
+
+
+def split_names(name: str) -> list[str]:
+    """Those of `A+B`. A path may have a plus of its own."""
+    return [name] if Path(name).expanduser().exists() else name.split("+")
 
 
 def check_name(name: str) -> None:
@@ -47,7 +62,7 @@ def check_name(name: str) -> None:
     if not (is_stored or _hub_address(name) or is_function(name)):
         raise InputError(
             f"Unknown backbone {name!r}. Choose auto, none, {', '.join(NAMED)}, hf://OWNER/NAME, a folder that holds "
-            "a network's config.json and weights, a .keras file, or module:function."
+            "a network's config.json and weights, a .keras file, or module:function. Join several by +."
         )
 
 

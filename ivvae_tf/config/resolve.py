@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ivvae_tf import objectives, presets
-from ivvae_tf.backbones.pretrained_files import NAMED
+from ivvae_tf.backbones.pretrained_files import NAMED, split_names
 from ivvae_tf.config import automatic
 from ivvae_tf.config.label_budget import draw_labels
 from ivvae_tf.config.schema import IN_MEMORY, Config, Settings, flatten
@@ -56,9 +56,9 @@ def with_absolute_paths(config: Config) -> Config:
     dataset = config.dataset
     if dataset not in (*loading.NAMES, IN_MEMORY):
         dataset = _absolute(dataset)
-    backbone = config.model.backbone
-    if backbone not in ("auto", "none", *NAMED):
-        backbone = _absolute(backbone)
+    backbone = "+".join(
+        name if name in ("auto", "none", *NAMED) else _absolute(name) for name in split_names(config.model.backbone)
+    )
     data = config.data.changed(
         data_dir=config.data.data_dir and _absolute(config.data.data_dir),
         labels=tuple(map(_absolute, config.data.labels)),

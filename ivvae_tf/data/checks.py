@@ -37,7 +37,7 @@ def check_labels(
     """`factors` holds each head's ids [N], and `parts` [N] the split that each image was given."""
     is_labelled = np.max(list(factors.values()), 0) >= 0
     if not is_labelled.any():
-        if options.classes:
+        if options.classes or options.class_names:
             return
         advice = (
             "Fill in the label column."
@@ -46,9 +46,10 @@ def check_labels(
         )
         raise findings.refusal(
             f"No image has a label. {advice} "
-            "To train without any, say how many classes to look for with --set=data.classes=N."
+            "To train without any, name the classes, as in --class_names=cat,dog, or say how many to look for with "
+            "--set=data.classes=N."
         )
-    if not is_labelled[parts == TRAIN].any():
+    if not (is_labelled[parts == TRAIN].any() or options.class_names):
         raise findings.refusal("Only validation or test images have labels. Label some of the training images too.")
     for head, names in value_names.items():
         if len(names) < 2:
@@ -64,7 +65,8 @@ def check_labels(
         trained = _class_sizes(ids[parts == TRAIN], names)
         tested = _class_sizes(ids[parts == TEST], names)
         total = _class_sizes(ids, names)
-        _check_trained(trained, tested, total, prefix, findings)
+        if not options.class_names:
+            _check_trained(trained, tested, total, prefix, findings)
         for name, twin in class_names.rare_twins(total):
             findings.warnings.append(
                 f"{prefix}The class {name!r} has {counted(total[name], 'image')} and {twin!r} has {total[twin]:,}. "
@@ -100,5 +102,5 @@ def _check_trained(
     if unlearnt:
         findings.warnings.append(
             f"{prefix}No training image has the label {some(unlearnt)}, so {counted(len(unlearnt), 'class')} "
-            f"cannot be learnt. Training has {some(learnt)}."
+            f"cannot be learnt from labels. Training has {some(learnt)}."
         )

@@ -45,6 +45,20 @@ def check_count(head: str, count: int) -> None:
         )
 
 
+def check_given(names: Sequence[str]) -> None:
+    """Of `--class_names`."""
+    check_count("--class_names", len(names))
+    if "" in names:
+        raise InputError("--class_names has an empty name. Look for a stray comma.")
+    if len(names) == 1:
+        raise InputError(f"--class_names needs two classes or more, with commas between them; received {names[0]!r}.")
+    by_key: dict[str, str] = {}
+    for name in names:
+        first = by_key.setdefault(comparison_key(name), name)
+        if first != name:
+            raise InputError(f"--class_names has one class twice, as {first!r} and as {name!r}.")
+
+
 def comparison_key(name: str) -> str:
     """Equal for names that differ only in letter case, character width, spacing or a final stop or comma.
 
@@ -80,10 +94,10 @@ def rare_twins(sizes: Mapping[str, int]) -> Iterator[tuple[str, str]]:
 
 def _differ_by_a_typo(name: str, other: str) -> bool:
     """Judges by the words that differ, since a long shared part makes any two names look alike."""
-    words = _words(name)
-    other_words = _words(other)
-    rest = "".join(word for word in words if word not in other_words)
-    other_rest = "".join(word for word in other_words if word not in words)
+    own_words = words(name)
+    other_words = words(other)
+    rest = "".join(word for word in own_words if word not in other_words)
+    other_rest = "".join(word for word in other_words if word not in own_words)
     shorter, longer = sorted((rest, other_rest), key=len)
     is_prefixed = longer.endswith(shorter) and longer.removesuffix(shorter) in _OPPOSING_PREFIXES
     is_numeral = re.fullmatch("[ivx]*", longer)
@@ -92,7 +106,8 @@ def _differ_by_a_typo(name: str, other: str) -> bool:
     return difflib.SequenceMatcher(None, shorter, longer).ratio() >= _LEAST_SIMILARITY
 
 
-def _words(name: str) -> list[str]:
+def words(name: str) -> list[str]:
+    """In lower case, of a name such as `Granny-Smith`, `black_rot` or `RedPanda`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W_]+", spaced.casefold())
 
@@ -100,7 +115,7 @@ def _words(name: str) -> list[str]:
 @functools.lru_cache(2 * MOST_CLASSES)
 def _letters(name: str) -> str:
     """The letters and digits, without a plural's s."""
-    return re.sub(r"(?<=\w\w)s$", "", "".join(_words(name)))
+    return re.sub(r"(?<=\w\w)s$", "", "".join(words(name)))
 
 
 @functools.lru_cache(2 * MOST_CLASSES)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data import checks, class_names, splits
+from ivvae_tf.data import checks, splits
 from ivvae_tf.data.findings import Findings, counted, some
 from ivvae_tf.data.grouping import find_groups
 from ivvae_tf.data.images import image_files
 from ivvae_tf.data.labels import UNLABELLED
+from ivvae_tf.data.named_classes import add_named_classes, name_clusters
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.split_names import NAMES, TEST, TRAIN, VALIDATION
 from ivvae_tf.data.table import ImageTable
@@ -26,6 +27,7 @@ def assign_splits(table: ImageTable, options: Options, earlier_sides: np.ndarray
         options: those of the reading.
         earlier_sides: for each image, the `splits.Side` that it is to keep; [N].
     """
+    table = add_named_classes(table, options.class_names)
     if table.info.is_users_own:
         try:
             table = _hold_out(table, options, earlier_sides)
@@ -34,15 +36,6 @@ def assign_splits(table: ImageTable, options: Options, earlier_sides: np.ndarray
                 raise
             raise InputError(f"{error}\n{image_files.describe_skipped(table.info.skipped)}") from error
     return name_clusters(table, options).sorted_by_split()
-
-
-def name_clusters(table: ImageTable, options: Options) -> ImageTable:
-    """Where no image has a label, the classes to look for are numbered."""
-    if not options.classes or any((class_ids >= 0).any() for class_ids in table.factors.values()):
-        return table
-    class_names.check_count("data.classes", options.classes)
-    numbers = [str(number) for number in range(options.classes)]
-    return table.with_info(value_names=dict.fromkeys(table.info.value_names, numbers))
 
 
 def _hold_out(given: ImageTable, options: Options, earlier_sides: np.ndarray | None) -> ImageTable:

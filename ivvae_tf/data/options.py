@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import pydantic
 
 from ivvae_tf.core.errors import InputError, check_choice
 from ivvae_tf.core.settings import Table, setting
+from ivvae_tf.data import class_names
 from ivvae_tf.data.images.image_arrays import checked_shape
 
 LARGEST_SIDE = 256
@@ -62,8 +64,24 @@ class DataOptions(Reading):
     factors: tuple[str, ...] = setting((), "Tables of file names and known factors, for a folder of images.")
     holdout: float = setting(0.2, "The share of your labels to test on, where there is no test split.", ge=0, lt=1)
     classes: int | None = setting(None, "How many classes to look for, where no image has a label.", ge=2)
+    class_names: dict[str, str] = setting(
+        {}, "The classes, which are then recognised without labels. Each is a name, or `name=a description`."
+    )
     data_dir: str | None = setting(None, "Where TensorFlow Datasets keeps its data.")
     cache_dir: str | None = setting(None, "Where decoded images and features are kept, if not in the user's cache.")
+
+    @pydantic.field_validator("class_names", mode="before")
+    @classmethod
+    def _names_as_table(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            value = value.split(",")
+        if isinstance(value, Mapping):
+            pairs = list(value.items())
+        elif isinstance(value, list | tuple | np.ndarray) and all(isinstance(entry, str) for entry in value):
+            pairs = [entry.partition("=")[::2] for entry in value]
+        else:
+            return value
+        return {str(name).strip(): text.strip() if isinstance(text, str) else text for name, text in pairs}
 
 
 class Options(DataOptions):
@@ -95,6 +113,7 @@ class Options(DataOptions):
         if options.class_folders and not (options.class_folders.isdecimal() and int(options.class_folders)):
             choices = ("outer", "inner", "deepest", "none", "1", "2", "3")
             check_choice("value of --class_folders:", options.class_folders, choices)
+        class_names.check_given(list(options.class_names))
         if options.site_column and options.site_level:
             raise InputError("--site_column and --site_level both say where the sites are. Give one of them.")
         return options

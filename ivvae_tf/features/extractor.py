@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +12,15 @@ import tensorflow as tf
 
 from ivvae_tf import backbones
 from ivvae_tf.backbones.backbone import Backbone
+from ivvae_tf.backbones.pretrained_files import split_names
+from ivvae_tf.backbones.tokens import LAST_LAYER
 from ivvae_tf.batches.augment import Augmentation
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.core.errors import check_choice
 from ivvae_tf.core.progress import progress_bar
 from ivvae_tf.data.images.originals import ArrayOriginals, Originals
-from ivvae_tf.features import proportions
+from ivvae_tf.data.named_classes import class_descriptions
+from ivvae_tf.features import class_texts, proportions
 from ivvae_tf.features.cache import FeatureSource, ReadOnDemand, cached_features
 from ivvae_tf.features.pooled_backbone import FLIPPED_AXES, PooledBackbone
 from ivvae_tf.features.runtimes import RUNTIMES, fastest_precision
@@ -25,7 +28,7 @@ from ivvae_tf.features.trunk_output import TrunkOutput
 from ivvae_tf.features.tuned import CLASSIFIERS, TunedClassifier
 from ivvae_tf.features.tuned.classifier import TunedLogits, blend
 from ivvae_tf.features.views import default_weights
-from ivvae_tf.probe.pooled import Fusion, Part, PooledFeatures, Transform, View
+from ivvae_tf.probe.pooled import ClassEmbeddings, Fusion, Part, PooledFeatures, Transform, View
 
 _CHUNK_ROWS = 1024
 _TOKEN_CHUNK_ROWS = 256
@@ -40,19 +43,25 @@ class FeatureExtractor:
         fusion: which parts the classifier reads, and their weights.
         cache_dir: where the cache lies, if not in the user's cache folder.
         tuned: classifiers that were fine-tuned from the first backbone. The pooled features owe them nothing.
+        class_embeddings: what a backbone's text tower has made of the class names, which are the probe's prior.
     """
 
     sources: tuple[PooledBackbone, ...]
     fusion: Fusion
     cache_dir: str | Path | None = None
     tuned: tuple[TunedClassifier, ...] = ()
+    class_embeddings: ClassEmbeddings | None = None
 
     @classmethod
     def load(cls, backbone: Any, size: int | None = None) -> "FeatureExtractor":
-        """From whatever `backbones.load` takes, with the last layer's features. An extractor stays as it is."""
+        """From whatever `backbones.load` takes, or `A+B`, with the last layer's features. An extractor stays as it is.
+
+        `size` is that of the first backbone.
+        """
         if isinstance(backbone, FeatureExtractor):
             return backbone
-        return cls.from_backbones([backbones.load(backbone, size=size)])
+        first, *further = split_names(backbone) if isinstance(backbone, str) else [backbone]
+        return cls.from_backbones([backbones.load(first, size=size), *map(backbones.load, further)])
 
     @classmethod
     def from_backbones(cls, loaded: Sequence[Backbone]) -> Self:
@@ -82,7 +91,24 @@ class FeatureExtractor:
             return self
         return self.replace(sources=tuple(dataclasses.replace(source, precision=precision) for source in self.sources))
 
+    def with_classes(self, class_names: Iterable[Sequence[str]], descriptions: Mapping[str, str]) -> Self:
+        """Which has read each head's `class_names`, or their `descriptions`, if a backbone has a text tower."""
+        names = [name for of_head in class_names for name in of_head]
+        if self.knows_classes(names):
+            return self
+        for source in self.sources if names else ():
+            if class_texts.reads_text(source.backbone):
+                texts = class_descriptions(names, descriptions)
+                vectors = class_texts.embed_descriptions(source.backbone, texts, self.cache_dir)
+                part = Part(source.position, "class_token", LAST_LAYER)
+                return self.replace(class_embeddings=ClassEmbeddings(names, vectors, part))
+        return self.replace(class_embeddings=None)
+
     # What it is.
+
+    def knows_classes(self, names: Sequence[str]) -> bool:
+        """Whether its `class_embeddings` are of those classes of all heads."""
+        return self.class_embeddings is not None and list(self.class_embeddings.class_names) == list(names)
 
     @property
     def backbones(self) -> list[Backbone]:
@@ -146,11 +172,20 @@ class FeatureExtractor:
     def __call__(self, originals: Originals, *, hide_progress: bool = False) -> PooledFeatures:
         """The pooled features of N images. Each is computed when it is first read, and then comes from the cache."""
         read = functools.partial(self._read, originals, hide_progress)
-        return PooledFeatures(read, np.arange(len(originals)), self._columns, self.views)
+        return PooledFeatures(read, np.arange(len(originals)), self._columns, self.views, self.class_embeddings)
 
     def embed(self, originals: Originals, *, hide_progress: bool = False) -> np.ndarray:
         """The fused features, float32 [N, feature_size]."""
         return self(originals, hide_progress=hide_progress).fuse(self.fusion)
+
+    def name_scores(self, fused: np.ndarray) -> np.ndarray | None:
+        """The cosines [N, C] of fused features [N, feature_size] with the class names, if it has read those."""
+        return self.fusion.name_scores(fused, self._columns, self.class_embeddings)
+
+    def first_backbone_features(self, fused: np.ndarray) -> np.ndarray:
+        """Those columns of fused features [N, feature_size] that the first backbone gives; all, if it gives none."""
+        own = [fused[:, columns] for part, columns in self.fusion.columns(self._columns).items() if not part.backbone]
+        return np.hstack(own) if own else fused
 
     def embed_drawings(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """As `embed`, for uint8 pictures [H, W, 1 or 3] that will not be seen again, and so stay out of the cache."""
@@ -280,6 +315,7 @@ class FeatureExtractor:
             "view_shares": dict(self.fusion.view_shares),
             "precision": self.precision,
             "tuned": [classifier.get_config() for classifier in self.tuned],
+            "class_embeddings": self.class_embeddings and self.class_embeddings.get_config(),
         }
 
     @classmethod
@@ -291,4 +327,5 @@ class FeatureExtractor:
         for own in config.get("tuned", ()):
             tuned.append(CLASSIFIERS[own["depth"]](extractor.backbones[0], own["classes"], own["side"]))
         fusion = Fusion(weights or extractor.fusion.weights, config["view_shares"])
-        return extractor.replace(fusion=fusion, tuned=tuple(tuned))
+        embeddings = config.get("class_embeddings") and ClassEmbeddings.from_config(config["class_embeddings"])
+        return extractor.replace(fusion=fusion, tuned=tuple(tuned), class_embeddings=embeddings)

@@ -29,10 +29,16 @@ VIEWS = {
 }
 # What the views' shares lean toward, where the labels are too few to tell.
 _PRIOR_SHARES = {"last_layer": 0.6, "middle_layers": 0.2, "texture": 0.2}
+# A further backbone is there for its last layer, which counts as much as all the views of the first.
+_FURTHER_PRIOR_SHARE = 1.0
+_FURTHER_LEAST_SHARE = 0.1
 
 
 def offered_views(network: Network, backbone: int = 0) -> dict[str, View]:
     """By name, the views that a network can give as the backbone at that position."""
+    if backbone:
+        part = Part(backbone, "class_token" if network.has_class_token else "mean_patch", LAST_LAYER)
+        return {f"backbone_{backbone + 1}": View({part: 1.0}, _FURTHER_PRIOR_SHARE, _FURTHER_LEAST_SHARE)}
     impossible = _impossible_poolings(network)
     views = {}
     taken = set()
@@ -46,13 +52,15 @@ def offered_views(network: Network, backbone: int = 0) -> dict[str, View]:
         if shares:
             lengths = {part: math.sqrt(share / sum(shares.values())) for part, share in shares.items()}
             views[name] = View(lengths, _PRIOR_SHARES.get(name, 0))
-    if backbone == proportions.PART.backbone:
-        views["proportions"] = View({proportions.PART: 1.0}, 0)
+    views["proportions"] = View({proportions.PART: 1.0}, 0)
     return views
 
 
 def default_weights(network: Network, backbone: int = 0) -> dict[Part, float]:
     """The fusion weights of a backbone whose views have not been weighted on any data."""
+    if backbone:
+        (view,) = offered_views(network, backbone).values()
+        return dict(view.lengths)
     mean_patch = Part(backbone, "mean_patch", LAST_LAYER)
     if not network.has_class_token:
         return {mean_patch: 1.0}

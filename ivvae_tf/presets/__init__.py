@@ -80,5 +80,6 @@ def is_table(key: str, value: Any) -> bool:
         "style",
         "class_prior",
         "class_weight",
+        "class_names",
         "views",
     )

@@ -70,6 +70,8 @@ def fit_fusion(
         names = [name for name, view in features.views.items() if view.prior or _varies(features, sample, name)]
         prior = [features.views[name].prior for name in names]
         shares = fit_view_shares([by_view[name] for name in names], sample_labels, prior, groups[rows])
+        shares = np.maximum(shares, [features.views[name].least_share for name in names])
+        shares /= shares.sum()
         view_shares = dict(zip(names, shares.round(2).tolist(), strict=True))
     return _fusion_with_shares(features, sample, view_shares)
 

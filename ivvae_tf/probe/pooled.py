@@ -1,8 +1,8 @@
 """Pooled features as the probe receives them, and the weights that fuse them into one vector."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,10 +25,29 @@ class Part(NamedTuple):
 
 
 class View(NamedTuple):
-    """Parts that are weighted as one: each part's `lengths`, and the `prior` share that fusion leans toward."""
+    """Parts that are weighted as one: each part's `lengths`, and the `prior` share that fusion leans toward.
+
+    Fusion gives it at least the `least_share`.
+    """
 
     lengths: Mapping[Part, float]
     prior: float
+    least_share: float = 0.0
+
+
+class ClassEmbeddings(NamedTuple):
+    """What a text tower makes of the `class_names` of all heads: `vectors` [C, width], in the space of one `part`."""
+
+    class_names: Sequence[str]
+    vectors: np.ndarray
+    part: Part
+
+    def get_config(self) -> dict[str, Any]:
+        return {"class_names": list(self.class_names), "vectors": self.vectors.tolist(), "part": list(self.part)}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(list(config["class_names"]), np.array(config["vectors"], np.float32), Part(*config["part"]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +70,25 @@ class Fusion:
         """The fused features [N, F] of pooled ones, whose parts lie at those `columns`."""
         return np.hstack([pooled[:, columns[part]] * scale for part, scale in self.scales.items()])
 
+    def columns(self, pooled_columns: Mapping[Part, slice]) -> dict[Part, slice]:
+        """Where each part lies in the fused features."""
+        columns = {}
+        start = 0
+        for part in self.weights:
+            width = pooled_columns[part].stop - pooled_columns[part].start
+            columns[part] = slice(start, start + width)
+            start += width
+        return columns
+
+    def name_scores(
+        self, fused: np.ndarray, pooled_columns: Mapping[Part, slice], embeddings: ClassEmbeddings | None
+    ) -> np.ndarray | None:
+        """The cosines [N, C] of images with the class names, if there are those and the features hold their part."""
+        if embeddings is None or embeddings.part not in self.weights:
+            return None
+        columns = self.columns(pooled_columns)[embeddings.part]
+        return fused[:, columns] @ embeddings.vectors.T / self.scales[embeddings.part]
+
 
 @dataclasses.dataclass(frozen=True)
 class PooledFeatures:
@@ -61,12 +99,14 @@ class PooledFeatures:
         rows: the rows of the source that these N images are, [N].
         columns: where each part lies.
         views: by name.
+        class_embeddings: if a backbone has read the names of the classes.
     """
 
     read: Callable[[np.ndarray, Transform], np.ndarray]
     rows: np.ndarray
     columns: Mapping[Part, slice]
     views: Mapping[str, View]
+    class_embeddings: ClassEmbeddings | None = None
 
     def __len__(self) -> int:
         return len(self.rows)

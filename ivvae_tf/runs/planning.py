@@ -25,6 +25,7 @@ from ivvae_tf.runs.request import Request, reading_options
 from ivvae_tf.runs.workdir import Workdir
 
 _LEFT_TO_THE_DATA = (("model.backbone", "auto"), ("model.views", "auto"))
+_AUTOMATIC_BACKBONES = (backbones.DEFAULT, backbones.BOTH)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +79,8 @@ def plan_run(request: Request, workdir: str | Path | None) -> Plan:
         for candidate in candidates:
             check_same_settings(request, _latest(candidate))
     if not candidates and request.config.model.backbone not in ("auto", "none"):
-        pretrained_files.check_name(request.config.model.backbone)
+        for name in pretrained_files.split_names(request.config.model.backbone):
+            pretrained_files.check_name(name)
 
     manifests = {}
     for candidate in reversed(candidates):
@@ -120,7 +122,7 @@ def check_same_settings(request: Request, run: RunDir) -> None:
     asked = resolve(sources.combine([{"preset": data_preset}, request.settings]))
     before = deciding_settings(stored)
     after = deciding_settings(asked)
-    was_automatic = "model.backbone" not in record["asked"] or stored.model.backbone == backbones.DEFAULT
+    was_automatic = "model.backbone" not in record["asked"] or stored.model.backbone in _AUTOMATIC_BACKBONES
     if asked.model.backbone == "auto" and was_automatic:
         after["model.backbone"] = before["model.backbone"]
     if "training.epochs" not in flatten(request.settings) or asked.training.epochs > stored.training.epochs:
@@ -143,15 +145,16 @@ def asked_keys(settings: Settings) -> list[str]:
 
 
 def local_backbone_digest(name: str) -> str | None:
-    """Of the files of a backbone on this disk. None for any other, and for one that is no longer there."""
-    path = Path(name)
-    if not path.is_absolute() or not path.exists():
+    """Of the files of the backbones on this disk. None if there are none, or if one is no longer there."""
+    paths = list(filter(Path.is_absolute, map(Path, pretrained_files.split_names(name))))
+    if not paths or not all(map(Path.exists, paths)):
         return None
     digest = hashlib.sha256()
-    for file in sorted(filter(Path.is_file, [path, *path.glob("*")])):
-        if file.suffix in (".json", ".safetensors", ".h5", ".keras"):
-            with file.open("rb") as content:
-                digest.update(hashlib.file_digest(content, "sha256").digest())
+    for path in paths:
+        for file in sorted(filter(Path.is_file, [path, *path.glob("*")])):
+            if file.suffix in (".json", ".safetensors", ".h5", ".keras"):
+                with file.open("rb") as content:
+                    digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()
 
 

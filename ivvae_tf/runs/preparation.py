@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping
 
-from ivvae_tf.backbones.pretrained_files import is_function
+from ivvae_tf.backbones.pretrained_files import is_function, split_names
 from ivvae_tf.config.label_budget import draw_labels
 from ivvae_tf.config.resolve import resolve
 from ivvae_tf.config.schema import Config, flatten
@@ -128,10 +128,10 @@ def _stored_extractor(plan: Plan, config: Config) -> FeatureExtractor | None:
         return _extractor_in(plan.folder)
     # A backbone that is on this disk, or that code makes, may have changed since the last version.
     name = config.model.backbone
-    if plan.version == 1 or local_backbone_digest(name) or is_function(name):
+    if plan.version == 1 or local_backbone_digest(name) or any(map(is_function, split_names(name))):
         return None
     earlier = _extractor_in(plan.workdir.version(plan.workdir.newest_finished()))
-    if earlier is None or earlier.name != name or config.model.backbone_size not in (None, earlier.size[0]):
+    if earlier is None or earlier.name != name or config.model.backbone_size not in (None, earlier.backbones[0].size[0]):
         return None
     return FeatureExtractor.from_backbones(earlier.backbones)
 

@@ -49,7 +49,7 @@ def define_data_options(own_flags: flags.FlagValues, *but: str) -> None:
         if name in REPEATED:
             define = flags.DEFINE_multi_string
             text += " May be repeated."
-        elif get_origin(field.annotation) is tuple:
+        elif get_origin(field.annotation) in (tuple, dict):
             define = flags.DEFINE_list
         if name not in ("classes", *but):
             define(name, None, text, flag_values=own_flags)
