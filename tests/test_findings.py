@@ -97,7 +97,7 @@ def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
     for pattern in (
         r"dinov2_small backbone",
         r"Error +2\.50% +\(95% interval 1\.70% to 3\.66%\)",
-        r"Largest-class guess +90\.00%",
+        r"Majority-class baseline +90\.00%",
         catalogue.SCORES["regression_error"].title + r" +2\.40%",
         r"'a' taken for 'b': 3 of 100",
         r"98\.0% +97\.0% +91\.5% to 99\.0% +100 +a\n",
@@ -113,6 +113,37 @@ def test_the_summary_gives_the_error_its_company_and_says_each_notice_once():
         assert len(re.findall(pattern, text)) == 1, pattern
 
 
+def review_scores(reviewed, min_recall=0.9):
+    classes = [{"passed_wrongly": 0.01, "passed_wrongly_interval": [0, 0.05], "reviewed": reviewed}] * 10
+    scores = {"min_recall": min_recall, "reviewed": reviewed, "passed_wrongly": 0.01, "classes": classes}
+    return scores | {"class_labels": [20] * 10, "labels_needed": 9}
+
+
+def test_the_summary_leads_with_the_error_the_baseline_the_review_rate_and_the_next_steps():
+    text = report.summary(metrics(review=review_scores(0.6), class_effect=0.02))
+    parts = ["  Error", "Linear-probe baseline", "60.0% of the test", "Next steps:", "Commonest mistakes", "Warning:"]
+    assert sorted(parts, key=text.index) == parts
+    assert "Read the 1 warning below" in text
+
+
+@pytest.mark.parametrize(
+    ("reviewed", "min_recall", "is_advised"), [(0.6, 0.9, True), (0.1, 0.9, False), (0.6, 0, False)]
+)
+def test_a_lower_min_recall_is_advised_only_where_it_would_save_many_reviews(reviewed, min_recall, is_advised):
+    text = report.summary(metrics(review=review_scores(reviewed, min_recall)))
+    assert ("a lower --min_recall" in text) == is_advised
+    assert "warning" not in text
+
+
+@pytest.mark.parametrize("recipe", ["tuned", "paper"])
+def test_the_terminal_has_the_information_terms_only_under_the_paper_s_recipe(recipe):
+    information = {"elbo": -150.0, "leakage": 0.11, "mi_class_label": 2.0, "mi_style_label": 0.1, "mig_all": 0.5}
+    text = report.summary(metrics(swap=0.99, **information) | {"recipe": recipe})
+    assert "Swap score" in text
+    for key in information:
+        assert (catalogue.SCORES[key].title in text) == (recipe == "paper")
+
+
 def test_a_run_without_labels_to_spare_says_why_it_has_no_threshold():
     text = report.summary(metrics(confidence_labels={"validation": 4, "left_out": 0}))
     assert re.search(r"not calibrated, and there is no threshold.* takes 30 labels.* this run has 4\.", text)
@@ -125,7 +156,7 @@ def test_thresholds_that_a_stored_run_chose_on_its_test_labels_are_not_repeated(
 
 @pytest.mark.parametrize("leakage", [0.0, 1.0])
 def test_a_leakage_from_seven_images_is_not_stated(leakage):
-    text = report.summary(metrics(leakage=leakage, **classifier(0, LABELS[:35])))
+    text = report.summary(metrics(leakage=leakage, **classifier(0, LABELS[:35])) | {"recipe": "paper"})
     assert re.search(catalogue.SCORES["leakage"].title + " +unknown", text) and "Warning" not in text
     assert "1,000 test images (35 with a label)" in text
 
@@ -144,7 +175,7 @@ def test_the_first_releases_metrics_are_summed_up(name):
     text = report.summary(stored)
     errors = [stored["test"][key.replace("confusion", "error")] for key in stored["test"] if "confusion" in key]
     assert re.findall(r"  Error.*? ([\d.]+%)", text) == [f"{error:.2%}" for error in errors]
-    assert text.count("Largest-class guess") == len(errors) > 0
+    assert text.count("Majority-class baseline") == len(errors) > 0
 
 
 def test_every_score_is_in_the_manual():

@@ -46,7 +46,7 @@ def test_a_folder_gives_scores_predictions_and_a_report(run):
     assert [row["class"] for row in rows] == ["'=top", *NAMES[1:]] * 20
     page = (run / "report.html").read_text("utf-8")
     assert "<b>middle" not in page
-    assert page.rpartition(">Labels to check")[2].split("</figure>")[0].endswith("mislabelled.png</figcaption>")
+    assert page.rpartition(">Possible label errors")[2].split("</figure>")[0].endswith("mislabelled.png</figcaption>")
 
 
 def test_validation_labels_calibrate_so_that_the_test_labels_stay_unseen(tmp_path):

@@ -305,7 +305,7 @@ def test_the_report_shows_and_enlarges_redrawings_and_evidence(run, browser):
     page.goto((run.workdir / "report.html").as_uri())
     assert "the model takes 3 for that class" in page.locator("#warnings").text_content()
     assert page.locator(".gallery", has_text="Saliency maps and counterfactuals").locator("img").count() == 9
-    picture = page.locator(".gallery", has_text="Wrong test images").locator("img").nth(1)
+    picture = page.locator(".gallery", has_text="Misclassified test images").locator("img").nth(1)
     picture.press("Enter")
     assert page.locator("#enlarged img").bounding_box()["width"] > 2 * picture.bounding_box()["width"]
     assert (

@@ -103,7 +103,7 @@ def test_the_explorer_shows_what_the_model_draws_and_names_stay_text(browser, mo
 
 def test_the_page_names_the_mistakes_and_links_the_full_table(browser, file):
     page, _ = opened(browser, file)
-    wrong = page.locator(".gallery", has_text="Wrong test images").text_content()
+    wrong = page.locator(".gallery", has_text="Misclassified test images").text_content()
     assert f"{NAMES[0]}1.png" in wrong
     assert f"Labelled {NAMES[0]}, predicted {NAMES[1]} (" in wrong
     assert f"{NAMES[0]!r} taken for {NAMES[1]!r}" in page.locator("#classifier").text_content()
@@ -173,7 +173,7 @@ def test_the_first_releases_metrics_render(name):
     run = Path(__file__).with_name("fixtures") / name
     stored = json.loads((run / "metrics.json").read_text())
     page = report.render("", keras.models.load_model(run / "model.keras"), stored, "", toy_images(2)[0], [])
-    assert "Largest-class guess" in page
+    assert "Majority-class baseline" in page
     assert "Classes, weakest first" in page
 
 
@@ -201,7 +201,7 @@ def test_figures_are_captioned_by_name():
     names = ["nearest_styles.png", "traversals.png", "traversals.gif", "confusion_my_head.png"]
     titles = [report.Picture.from_file(Path(name)).title for name in names]
     assert len(set(titles)) == len(names)
-    assert titles[-1] == "Confusion: my_head"
+    assert titles[-1] == "Confusion matrix: my_head"
 
 
 @pytest.mark.filterwarnings("error:Glyph")

@@ -28,7 +28,8 @@ class Score(NamedTuple):
         unit: what it is measured in.
         better: the direction in which it improves, or None if neither is better.
         meaning: what it measures, and what a good value looks like.
-        headline: whether the terminal and a sweep's tables and plots show it. The report shows all.
+        headline: whether a sweep's tables and plots show it, and the terminal under the paper's recipe.
+        practical: whether the terminal shows that headline under any recipe. The report shows all scores.
     """
 
     key: str
@@ -37,6 +38,7 @@ class Score(NamedTuple):
     better: Literal["lower", "higher"] | None
     meaning: str
     headline: bool = False
+    practical: bool = False
 
     @property
     def arrow(self) -> str:
@@ -56,50 +58,53 @@ class Score(NamedTuple):
 
 # fmt: off
 ERRORS = [
-    Score("error", "Error", FINE_SHARE, "lower", "The share of images given the wrong class.", headline=True),
+    Score("error", "Error", FINE_SHARE, "lower", "The share of images given the wrong class.",
+          headline=True, practical=True),
     Score("balanced_error", "Balanced error", FINE_SHARE, "lower",
           "The mean of the classes' errors, in which a rare class counts as much as a common one."),
-    Score("macro_f1", "Macro F1", RATIO, "higher", "The classes' mean F1, which joins precision and recall."),
-    Score("majority_error", "Largest-class guess", FINE_SHARE, None,
-          "The error of always answering with the commonest class."),
+    Score("macro_f1", "Macro F1", RATIO, "higher", "The classes' mean F1, which combines precision and recall."),
+    Score("majority_error", "Majority-class baseline", FINE_SHARE, None,
+          "The error of always predicting the most common class."),
     Score("regression_error", "Linear-probe baseline", FINE_SHARE, None,
           "The error of a logistic regression on the same features and labels."),
-    Score("start_error", "Linear probe's error", FINE_SHARE, None,
+    Score("start_error", "Error before fine-tuning", FINE_SHARE, None,
           "The error of the linear probe alone, before any fine-tuning or training step."),
-    Score("labels_only_error", "Labels-only error", FINE_SHARE, None,
+    Score("labels_only_error", "Labels-only baseline", FINE_SHARE, None,
           "The error of the same encoder, trained without the unlabelled images."),
 ]
 
 GROUPS = {
     "Class and style": [
         Score("leakage", "Class information in the style", SHARE, "lower",
-              "How often the style alone gives the class away. Chance is ideal.", headline=True),
+              "How often the class can be predicted from the style alone. Chance is ideal.", headline=True),
         Score("class_effect", "Class effect", RATIO, "higher",
               "How much a drawing changes with its class, as a share of how much it changes with its style. "
-              "Under 0.1, the drawings ignore the class.", headline=True),
-        Score("swap", "Swap", SHARE, "higher",
-              "How often an independent classifier sees the class that a drawing was asked to show.", headline=True),
-        Score("swap_real", "Swap on real photos", SHARE, None,
+              "Under 0.1, the drawings ignore the class.", headline=True, practical=True),
+        Score("swap", "Swap score", SHARE, "higher",
+              "How often an independent classifier sees the class that a drawing was asked to show.",
+              headline=True, practical=True),
+        Score("swap_real", "Swap score of real photos", SHARE, None,
               "How often that classifier is right about real photos, blurred as much. No drawing can be expected to "
-              "do better.", headline=True),
+              "do better.", headline=True, practical=True),
         Score("mi_class_label", "I(y;t)", NATS, "higher",
-              "What the class code holds about the true class: at most the log of the number of classes.",
-              headline=True),
+              "The mutual information of the class code and the true class: at most the log of the number of "
+              "classes.", headline=True),
         Score("mi_style_label", "I(z;t)", NATS, "lower",
-              "What the style dimensions hold about the true class, summed. 0 is ideal.", headline=True),
+              "The mutual information of each style dimension and the true class, summed. 0 is ideal.", headline=True),
     ],
     "Images": [
         Score("psnr", "PSNR", DECIBELS, "higher",
-              "How close a redrawn image is to the original. Pixels are off by a tenth of their range at 20 dB, "
-              "and by a thirtieth at 30 dB.", headline=True),
+              "How close a reconstruction is to the original. Pixels are off by a tenth of their range at 20 dB, "
+              "and by a thirtieth at 30 dB.", headline=True, practical=True),
         Score("elbo", "ELBO", IMAGE_NATS, "higher",
               "A lower bound on the log-likelihood of an image. It compares only runs on the same data.",
               headline=True),
         Score("reconstruction", "Reconstruction", IMAGE_NATS, "higher",
-              "The log-likelihood of an image redrawn from its code."),
-        Score("kl_style", "Style KL", NATS, None, "What the style spends on an image. Near 0, it is unused."),
+              "The log-likelihood of an image under the decoder, given its code."),
+        Score("kl_style", "Style KL", NATS, None,
+              "The KL divergence of the style from its prior. Near 0, the style has collapsed."),
         Score("kl_class", "Class KL", NATS, None,
-              "What the class spends on an image: near the log of the number of classes when the model is sure."),
+              "The same for the class code: near the log of the number of classes when the model is confident."),
         Score("active_dimensions", "Active dimensions", COUNT, None, "Style dimensions that vary between images."),
     ],
     "Independence": [
@@ -114,7 +119,7 @@ GROUPS = {
         Score("reg_style", "Style against prior", NATS, "lower",
               "How far each dimension is from N(0, 1), summed. Near 0, random styles look like real ones."),
         Score("reg_class", "Class against prior", NATS, None,
-              "How far the relaxed class codes are from the prior's. A sure classifier reads high."),
+              "How far the relaxed class codes are from the prior's. A confident classifier reads high."),
         Score("mi_joint", "I(y,z;x)", NATS, None,
               "What the code holds about which image it is: at most the log of the number of images."),
     ],
@@ -133,7 +138,7 @@ GROUPS = {
               "The accuracy of factors predicted from the code."),
         Score("sap", "SAP", RATIO, "higher", "How far the best single latent leads the second as a linear predictor."),
         Score("factor_vae_score", "FactorVAE score", RATIO, "higher",
-              "How often the stillest latent tells which factor was fixed."),
+              "How often the least varying latent tells which factor was fixed."),
     ],
 }
 # fmt: on

@@ -8,7 +8,7 @@ _TITLES_AND_CAPTIONS = {
         "The nearest style in every class",
         "All of these are real images. Beside the first of a row stands the image of each class whose style is "
         "nearest to it. They should share its colours, pose or background, and differ in class. An unlabelled "
-        "image stands under the class that the model is sure of, which can be wrong.",
+        "image stands under the class that the model confidently predicts, which can be wrong.",
     ),
     "styles": (
         "Every style as every class",
@@ -17,19 +17,22 @@ _TITLES_AND_CAPTIONS = {
     ),
     "reconstructions": (
         "Reconstructions",
-        "A soft class blurs an image whose class is in doubt. A hard class commits to the likeliest.",
+        "A soft class blurs an image whose class is uncertain. A hard class commits to the likeliest.",
     ),
     "samples": ("Samples", "New images. Each row is one random style."),
     "traversals": (
-        "Traversals",
+        "Latent traversals",
         "Each row moves one dimension of one image's style. A row that stays the same is an unused dimension.",
     ),
-    "traversals.gif": ("Traversals in motion", "A dimension should do the same to every image."),
+    "traversals.gif": ("Animated latent traversals", "A dimension should do the same to every image."),
     "information": (
         "Mutual information",
         "Disentangled means one dark cell in each row. MIG is the mean lead of the first over the second.",
     ),
-    "confusion": ("Confusion", "Right predictions are blue and mistakes orange. The darkest orange is the commonest."),
+    "confusion": (
+        "Confusion matrix",
+        "Right predictions are blue and mistakes orange. The darkest orange is the commonest.",
+    ),
     "learning_curves": (
         "Learning curves",
         "The mean of each term over an epoch. The KL terms are estimates from single batches.",

@@ -61,7 +61,9 @@ def mistakes(latents: Latents, table: ImageTable, explain: Explain | None) -> Ga
     count = int(is_wrong.any(1).sum())
     wrong_confidence = np.where(is_wrong, table.predicted.confidence, 0).max(1)
     rows = np.argsort(-wrong_confidence, kind="stable")[: min(count, _MISTAKE_CARDS)]
-    extent = f"These are the {len(rows)} surest mistakes" if len(rows) < count else "The surest mistakes come first"
+    extent = "The most confident mistakes come first"
+    if len(rows) < count:
+        extent = f"These are the {len(rows)} most confident mistakes"
     caption = (
         f"The model is wrong about {count:,} of {has_label.any(1).sum():,} labelled test images. {extent}. "
         "If some of these labels look wrong, check all the test labels: to correct only these would flatter the error."
@@ -73,13 +75,13 @@ def mistakes(latents: Latents, table: ImageTable, explain: Explain | None) -> Ga
             head = is_wrong[row].argmax()
             saliency = explain(table.photo(row), head, table.predicted.classes[row, head])
             cards[position] = cards[position]._replace(beside={"The saliency map for the predicted class": saliency})
-    return Gallery("Wrong test images", caption, cards, is_open=True)
+    return Gallery("Misclassified test images", caption, cards, is_open=True)
 
 
 def least_confident(latents: Latents, table: ImageTable) -> Gallery:
     rows = np.argsort(table.predicted.confidence.min(1), kind="stable")[:CARDS]
     caption = "The test images with the lowest confidence, whether the prediction is right or wrong."
-    return Gallery("Unsure test images", caption, _prediction_cards(latents, table, rows))
+    return Gallery("Least confident test images", caption, _prediction_cards(latents, table, rows))
 
 
 def most_novel(latents: Latents, table: ImageTable) -> Gallery:
@@ -91,16 +93,16 @@ def most_novel(latents: Latents, table: ImageTable) -> Gallery:
         cards.append(_card(table, row, note))
     median = np.median(table.predicted.novelty) if cards else 0
     caption = (
-        "These are least like the training images. Novelty is an out-of-distribution score, and the median image has "
-        f"{median:.2f}. Look for broken files and for things of no known class: the model gives even those a class, "
-        "and can be sure of it."
+        "These test images are least like the training images. Novelty is the out-of-distribution score, and its "
+        f"median is {median:.2f}. Look for broken files and for things of no known class: the model gives even those "
+        "a class, and can be confident of it."
     )
-    return Gallery("Most novel test images", caption, cards)
+    return Gallery("Out-of-distribution candidates", caption, cards)
 
 
 def far(latents: Latents, table: ImageTable, rows: Iterable[int]) -> Gallery:
     """The given rows, as examples of the images that no label speaks for."""
-    caption = "No training label is near these, so their classes are guesses. They are the best of their kind to label."
+    caption = "No labelled training image resembles these, so their predictions are unreliable. Label them first."
     return Gallery("Far from every label", caption, _prediction_cards(latents, table, rows), is_open=True)
 
 
@@ -124,10 +126,10 @@ def to_check(latents: Latents, table: ImageTable, head_index: int, doubts: Doubt
         likelier = head.class_names[doubts.classes[position]]
         note = f"Labelled {label}, looks like {likelier} (doubt {whole_percent(doubts.doubt[position])})"
         cards.append(_card(table, row, note))
-    title = f"Labels to check: {head.name}" if len(latents.heads) > 1 else "Labels to check"
+    title = f"Possible label errors: {head.name}" if len(latents.heads) > 1 else "Possible label errors"
     caption = (
-        "These are possible label errors: to judge by the other labels, another class fits each better. Many will be "
-        "right all the same, but training follows even a wrong one. Test labels are never listed."
+        "These images may be mislabelled: to judge by the other labels, another class fits each better. Many will be "
+        "right all the same, but training follows even a wrong label. Test labels are never listed."
     )
     if len(cards) < len(suspects):
         caption += f" Only the {len(cards)} likeliest of {len(suspects):,} are shown."
