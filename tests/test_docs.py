@@ -15,6 +15,20 @@ from ivvae_tf.config.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+SEARCH_TERMS = [
+    "active learning",
+    "conformal prediction",
+    "counterfactual",
+    "domain shift",
+    "embedding",
+    "fine-tuning",
+    "label noise",
+    "linear probe",
+    "near-duplicate",
+    "out-of-distribution",
+    "saliency map",
+    "semi-supervised",
+]
 
 
 def blocks(page, language):
@@ -45,6 +59,16 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / file for file in re.findall(r"\]\(([^)#]+\.md)", PAGES[ROOT / "README.md"])}
+    assert set(PAGES) - linked == {ROOT / "README.md"}
+
+
+@pytest.mark.parametrize("term", SEARCH_TERMS)
+def test_the_readme_has_the_terms_that_readers_search_for(term):
+    assert term in PAGES[ROOT / "README.md"].lower()
 
 
 def test_the_settings_page_has_a_valid_example_and_the_tables_of_today_s_code():
