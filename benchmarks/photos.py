@@ -2,29 +2,28 @@
 
 python benchmarks/photos.py photos/* --workdir=runs/photos --torch_python=env/bin/python
 
-Each set holds train/CLASS/*.jpg and test/CLASS/*.jpg. Every task is scored as a run starts, with no training step. The
-first `--trained` draws with 10 labels a class also get a whole run. The same command resumes.
+Each set holds train/CLASS/*.jpg and test/CLASS/*.jpg. Every task is scored by the linear probe that a run starts from.
+A task with no label gets the names of its classes. The same command resumes.
 """
 
 import argparse
 import itertools
 import json
 import subprocess
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from precision import percent_wrong, prepare
-from sklearn.decomposition import PCA
-from sklearn.metrics import roc_auc_score
+from precision import prepare
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
-import ivvae_tf
 from ivvae_tf.data.split_names import TEST
+from ivvae_tf.data.table import ImageTable
+from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.probe.probe import Probe
-
-STRANGERS = 50
+from ivvae_tf.runs.results.backbone_scores import name_diagnostics
 
 
 def write_task(source: Path, task: Path, per_class: int, seed: int, kind: str) -> None:
@@ -48,42 +47,45 @@ def write_task(source: Path, task: Path, per_class: int, seed: int, kind: str) -
                 link.symlink_to(files[row].resolve())
 
 
-def pca_psnr(dataset: ivvae_tf.data.Dataset, components: int) -> float:
-    train, test = (
-        np.float32(split.images).reshape(len(split.images), -1) / 255 for split in (dataset.train, dataset.test)
-    )
-    pca = PCA(components, random_state=0).fit(train)
-    return -10 * np.log10(np.mean(np.square(pca.inverse_transform(pca.transform(test)).clip(0, 1) - test)))
+def error_on_test(probe: Probe, table: ImageTable) -> float:
+    is_tested = table.is_test & table.is_labelled
+    predicted = probe.classifiers[0].logits(probe.table_features[is_tested]).argmax(1)
+    return float(np.mean(predicted != table.labels[is_tested, 0]))
 
 
-def novelty_auroc(run: ivvae_tf.Run, strangers: object) -> float:
-    own, other = pd.read_csv(run.workdir / "test_predictions.csv")["novelty"], run.predict(strangers)["novelty"]
-    return roc_auc_score([0] * len(own) + [1] * len(other), [*own, *other])
+def siglip_probe_error(table: ImageTable, extractor: FeatureExtractor) -> float:
+    """Of a logistic regression on SigLIP's features alone."""
+    labelled = table.take(np.flatnonzero(table.training_labels[:, 0] >= 0))
+    test = table.take(np.flatnonzero(table.is_test & table.is_labelled))
+    features = extractor(labelled.originals)
+    columns = features.columns[extractor.class_embeddings.part]
+    scaler = StandardScaler().fit(features.to_array()[:, columns])
+    regression = LogisticRegression(max_iter=1000)
+    regression.fit(scaler.transform(features.to_array()[:, columns]), labelled.labels[:, 0])
+    return 1 - regression.score(scaler.transform(extractor(test.originals).to_array()[:, columns]), test.labels[:, 0])
 
 
-def some_of(files: Iterator[Path]) -> list[Path]:
-    return list(np.random.default_rng(0).permutation(np.array(sorted(files)))[:STRANGERS])
-
-
-def score_start(task: Path, each_view: bool) -> dict[str, object]:
+def score_with_labels(task: Path) -> dict[str, object]:
     table, extractor = prepare(task)
-    features = extractor(table.originals)
-    test = table.in_split(TEST)
-    probe = Probe.fit(features, table)
-    row = {"no_steps": percent_wrong(probe, extractor, test) / 100, "views": dict(probe.fusion.view_shares)}
-    for name in extractor.views if each_view else ():
-        row[name] = percent_wrong(Probe.fit(features, table, {name: 1.0}), extractor, test) / 100
+    if extractor is None:
+        return {"backbones": 0}
+    error = error_on_test(Probe.fit(extractor(table.originals), table), table)
+    row = {"backbones": len(extractor.backbones), "default": error, "dinov2_small": error}
+    if len(extractor.backbones) > 1:
+        first = extractor.first_backbone_only()
+        row["dinov2_small"] = error_on_test(Probe.fit(first(table.originals), table), table)
+        row["siglip_probe"] = siglip_probe_error(table, extractor)
     return row
 
 
-def score_run(task: Path, others: list[Path], workdir: Path) -> dict[str, object]:
-    start = time.monotonic()
-    run = ivvae_tf.run(task, workdir=workdir / task.name)
-    row = {"seconds": time.monotonic() - start}
-    row |= {name: run.metrics["test"][name] for name in ("error", "start_error", "leakage", "leakage_chance", "psnr")}
-    row["pca_psnr"] = pca_psnr(ivvae_tf.data.load(task), run.model.latents.style_size)
-    strangers = some_of(file for other in others for file in other.glob("test/*/*.jpg"))
-    return row | ({"novelty_auroc": novelty_auroc(run, strangers)} if strangers else {})
+def score_with_names(task: Path) -> dict[str, object]:
+    table, extractor = prepare(task, class_names=[folder.name for folder in task.glob("test/*")])
+    probe = Probe.fit(extractor(table.originals), table)
+    extractor = extractor.replace(fusion=probe.fusion)
+    (names,) = name_diagnostics(extractor, table.replace(features=probe.table_features), probe)
+    confidence = probe.classifiers[0].probs(probe.table_features[table.rows_of_split(TEST)]).max(1).mean()
+    row = {"default": error_on_test(probe, table), "confidence": confidence, "siglip_names": names["error"]}
+    return row | {name: names[name] for name in ("agreement", "lead", "informative")}
 
 
 def kept(file: Path, measure: Callable[..., dict[str, object]], *arguments: object) -> dict[str, object]:
@@ -92,32 +94,28 @@ def kept(file: Path, measure: Callable[..., dict[str, object]], *arguments: obje
     return json.loads(file.read_text())
 
 
-def main(sets: list[Path], workdir: Path, torch_python: str | None, draws: int, trained: int) -> None:
-    cases = [("even", per_class, seed) for seed in range(draws) for per_class in (10, 2)]
-    rows, runs = [], []
-    for (kind, per_class, seed), source in itertools.product([*cases, ("uneven", 10, 0), ("uneven", 2, 0)], sets):
-        write_task(
-            source, task := workdir / "tasks" / f"{source.name}-{kind}-{per_class}-{seed}", per_class, seed, kind
-        )
-        is_main, file = (kind, per_class) == ("even", 10), workdir / f"{task.name}.json"
-        rows.append({"task": task, "set": source.name, "kind": kind, "labels": per_class, "seed": seed})
-        rows[-1] |= kept(file, score_start, task, is_main and not seed)
-        if is_main and seed < trained:
-            others = [other for other in sets if other != source]
-            runs.append({"set": source.name} | kept(file.with_suffix(".run.json"), score_run, task, others, workdir))
-    table = pd.DataFrame(rows).drop(columns="views")
-    print(table.dropna().set_index("set").drop(columns=["task", "kind", "labels", "seed"]).round(3).to_string())
-    table = table[["task", "set", "kind", "labels", "no_steps"]]
+def main(sets: list[Path], workdir: Path, torch_python: str | None, draws: int, labels: list[int]) -> None:
+    cases = []
+    for per_class in labels:
+        cases += [("even", per_class, seed) for seed in range(draws if per_class else 1)]
+        cases.append(("uneven", per_class, 0))
+    rows = []
+    for source, (kind, per_class, seed) in itertools.product(sets, cases):
+        task = workdir / "tasks" / f"{source.name}-{kind}-{per_class}-{seed}"
+        write_task(source, task, per_class, seed, kind)
+        scores = kept(workdir / f"{task.name}.json", score_with_labels if per_class else score_with_names, task)
+        rows.append({"task": task, "set": source.name, "kind": kind, "labels": per_class} | scores)
+
+    table = pd.DataFrame(rows)
     if torch_python:
+        has_labels = table["labels"] > 0
         probe = [torch_python, Path(__file__).with_name("torch_features.py"), "probe", workdir / "probe_features.npz"]
-        table = table.assign(probe=json.loads(subprocess.check_output([*probe, *table["task"]])))
+        table.loc[has_labels, "probe"] = json.loads(subprocess.check_output([*probe, *table["task"][has_labels]]))
     means = table.drop(columns="task").groupby(["kind", "labels", "set"]).mean()
     if torch_python:
-        means["ratio"] = means["no_steps"] / means["probe"]
+        means["ratio"] = means["default"] / means["probe"]
         print(means["ratio"].groupby(["kind", "labels"]).mean().round(3).to_string())
     print(means.round(3).to_string())
-    if runs:
-        print(pd.DataFrame(runs).groupby("set").mean().round(3).to_string())
 
 
 if __name__ == "__main__":
@@ -125,6 +123,6 @@ if __name__ == "__main__":
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--torch_python", help="a Python with torch and transformers, for the probe")
-    parser.add_argument("--trained", type=int, default=1)
+    parser.add_argument("--labels", type=int, nargs="+", default=[10, 2, 0], help="a class")
     parser.add_argument("--draws", type=int, default=3)
     main(**vars(parser.parse_args()))

@@ -27,7 +27,7 @@ def prepare(task: Path, **flags: object) -> tuple[ImageTable, FeatureExtractor]:
     request = Request.from_arguments(task, **flags)
     plan = plan_run(request, None)
     config, table = preparation.resolve_run(request, plan)
-    return table, preparation.load_extractor(request, plan, config)
+    return table, preparation.load_extractor(request, plan, config, table)
 
 
 def subsample(table: ImageTable, test: int | None, unlabelled: int | None) -> ImageTable:
@@ -50,7 +50,7 @@ def percent_wrong(probe: Probe, extractor: FeatureExtractor, images: ImageTable)
 
 
 def compare(task: Path, test: int | None, unlabelled: int | None) -> dict[str, object]:
-    table, extractor = prepare(task, classifier_only=True)
+    table, extractor = prepare(task, backbone="dinov2_small")
     int8 = extractor.with_precision("int8")
     float32 = extractor.with_precision("float32")
     sample = subsample(table, test, unlabelled)

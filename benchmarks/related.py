@@ -1,4 +1,4 @@
-"""Prints the figures of docs/copies.md: the planted duplicates that are found, and how a set's own images are grouped.
+"""Prints the figures of docs/results.md: the planted duplicates that are found, and how a set's own images are grouped.
 
 python benchmarks/related.py photos/trash photos/tiles mnist_sample
 python benchmarks/related.py photos/flowers --scale 2000 10000 100000

@@ -26,8 +26,8 @@ flags.DEFINE_integer("port", 0, "The page's port on 127.0.0.1. Default: any free
 flags.DEFINE_string(
     "backbone",
     "auto",
-    "The pretrained network: auto (default: dinov2_small for photos, else none), none, dinov2_small, dinov2_base, "
-    "hf://OWNER/NAME, or a folder. With none, the learner sees the pixels.",
+    "The pretrained network: auto (default: dinov2_small for photos, with siglip_base to guess from the names of the "
+    "classes), none, dinov2_small, dinov2_base, hf://OWNER/NAME, a folder, or A+B. With none, it sees the pixels.",
     FLAGS,
 )
 flags.DEFINE_integer("suggest", None, "Serve no page, but write the N images most worth labelling.", 1, None, FLAGS)

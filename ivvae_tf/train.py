@@ -2,6 +2,7 @@
 
     python -m ivvae_tf.train --dataset=mnist_sample
     python -m ivvae_tf.train --dataset=photos --labels=labels.csv
+    python -m ivvae_tf.train --dataset=photos --class_names=glass,paper,metal
     python -m ivvae_tf.train --dataset=mnist --recipe=paper --epochs=30 --set=objective.tc_style=8
 
 Precedence: defaults < preset < --config < flags. The same command again resumes the run, or trains a
@@ -38,9 +39,9 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "backbone",
     None,
-    "The pretrained network: auto (default: dinov2_small for photos, and wherever the labels favour it),"
-    ", none, dinov2_small, dinov2_base, "
-    "hf://OWNER/NAME, a folder, a .keras file or module:function.",
+    "The pretrained network: auto (default: dinov2_small for photos, with siglip_base beside it where the labels "
+    "favour that or --class_names is given), none, dinov2_small, dinov2_base, siglip_base, hf://OWNER/NAME, a folder, "
+    "a .keras file or module:function. A+B uses both.",
     FLAGS,
 )
 flags.DEFINE_string(

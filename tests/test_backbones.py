@@ -139,7 +139,8 @@ def test_thumbnails_are_seen_in_more_patches(tmp_path, shape, asked, side):
     assert FeatureExtractor.load(folder, config.model.backbone_size).size == (side, side)
 
 
-def test_photographs_lose_their_backbone_only_when_the_user_says_so():
+def test_photographs_lose_their_backbone_only_when_the_user_says_so(monkeypatch):
+    monkeypatch.setattr("ivvae_tf.config.backbone_trial.second_backbone_pays", lambda *_: False)
     photos = (noise(8, (99, 99, 3)), np.arange(8) % 2)
     assert prepared(photos)[0].model.backbone == backbones.DEFAULT
     assert prepared(photos, model={"network": "deep", "backbone": "none"})[0].model.backbone == "none"

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 BENCHMARKS = sorted((Path(__file__).parents[1] / "benchmarks").glob("*.py"))
-AWAITING_A_PORT = ("photos.py", "step_speed.py")
 
 
 def imported_names(tree):
@@ -40,8 +39,6 @@ def missing_names(source):
 
 @pytest.mark.parametrize("script", BENCHMARKS, ids=lambda script: script.name)
 def test_what_a_benchmark_names_in_the_package_exists(script):
-    if script.name in AWAITING_A_PORT and missing_names(script.read_text("utf-8")):
-        pytest.xfail("It still uses removed modules.")
     assert missing_names(script.read_text("utf-8")) == []
 
 

@@ -184,6 +184,7 @@ def test_the_labels_decide_whether_drawings_get_a_backbone(backbone_knows, chose
         return informative(known, 9 * backbone_knows, generator).astype(np.float32)
 
     monkeypatch.setattr(backbone_trial, "_backbone_features", features)
+    monkeypatch.setattr(backbone_trial, "second_backbone_pays", lambda *_: False)
     assert resolve({"dataset": "drawings"}, table).model.backbone == chosen
 
 

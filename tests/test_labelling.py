@@ -1,4 +1,5 @@
 import types
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -89,7 +90,7 @@ def advised(labels, rejected=None):
     probe = Probe.from_features(blobs()[0], table.labels, [3])
     notes = types.SimpleNamespace(classes=[*"abc"], skipped=[], confirmed={}, rejected=rejected or {})
     given = {str(row): "abc"[label] for row, label in enumerate(labels) if label >= 0}
-    return lambda *view: ActiveLearner(table, probe.with_labels).advice(
+    return lambda *view: ActiveLearner(table, mock.Mock(wraps=probe.with_labels, name_scores=lambda *_: None)).advice(
         types.SimpleNamespace(labels=given, notes=notes), *view
     )[0]
 

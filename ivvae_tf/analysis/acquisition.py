@@ -62,11 +62,12 @@ def acquire(
     sites = np.full(len(points), -1) if sites is None else sites
     is_labelled = (probe.labels >= 0).all(1)
     margins = _margins(probs or probe.quick_probs)
+    margins[_contradicts_names(probe)] = 0
     shuffled = np.random.default_rng(check_seed(seed)).permutation(len(points))
     candidates = shuffled[(among & ~is_labelled)[shuffled]]
     if not len(candidates):
         return candidates
-    if margins.any() and not is_labelled.any():
+    if probs and not is_labelled.any():
         # The probabilities come from labels that are not given here. What they are sure of, those labels cover.
         least_sure = np.argsort(margins[candidates], kind="stable")[: max(len(candidates) // 5, count)]
         candidates = candidates[np.sort(least_sure)]
@@ -127,6 +128,15 @@ def _reach_every_site(chosen: list[int], sites: np.ndarray, worth: np.ndarray) -
     dropped = repeats[::-1][: len(missing)]
     added = [int(np.where(sites == site, worth, -1).argmax()) for site in missing]
     return [row for row in chosen if row not in dropped] + added
+
+
+def _contradicts_names(probe: Probe) -> np.ndarray:
+    """Bool [N]: where class names that are trusted say otherwise than the probe, one of the two is wrong."""
+    contradicts = np.zeros(len(probe.labels), bool)
+    for head, logits in enumerate(probe.name_logits):
+        if logits is not None and probe.name_weights[head]:
+            contradicts |= logits.argmax(1) != probe.quick_probs[head].argmax(1)
+    return contradicts
 
 
 def _margins(probs: Sequence[np.ndarray]) -> np.ndarray:

@@ -45,11 +45,13 @@ def nearest_styles(table: ImageTable, queries: Predictions, choices: Sequence[Cl
 
 
 def learnt_classes(table: ImageTable) -> dict[str, np.ndarray]:
-    """By head, the ids of the classes that some label has taught. A head without any label has found its own."""
+    """By head, the ids of the classes that a label has taught, or that the model sees in some image."""
     learnt = {}
-    for (head, names), class_ids in zip(table.class_names.items(), table.training_labels.T, strict=True):
-        has_labels = (class_ids >= 0).any()
-        learnt[head] = np.unique(class_ids[class_ids >= 0]) if has_labels else np.arange(len(names))
+    for index, (head, names) in enumerate(table.class_names.items()):
+        class_ids = table.training_labels[:, index]
+        if table.predictions is not None:
+            class_ids = np.append(class_ids, table.predicted.classes[table.learnable, index])
+        learnt[head] = np.unique(class_ids[class_ids >= 0]) if (class_ids >= 0).any() else np.arange(len(names))
     return learnt
 
 

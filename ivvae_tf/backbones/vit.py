@@ -62,6 +62,13 @@ class VisionTransformer(keras.layers.Layer):
         return self.count_params() >= _LEAST_WEIGHTS_FOR_INT8
 
     @property
+    def operations(self) -> int:
+        """The floating-point operations of the blocks, for one image."""
+        dense = 4 * self.width**2 + 2 * self.width * self.hidden
+        attention = 2 * self.length * self.width
+        return 2 * self.depth * self.length * (dense + attention)
+
+    @property
     def trunk_depth(self) -> int:
         """The first two thirds of the blocks."""
         return max(self.depth - math.ceil(self.depth / 3), 1)

@@ -40,9 +40,12 @@ _MIN_BACKBONE_SIDE = 24
 def choose_backbone(train: ImageTable, config: Config, asked: Mapping[str, Any]) -> Settings:
     """`model.backbone` and any `model.backbone_size`, given the `model` settings that the user has `asked` for.
 
-    Photographs never go without a backbone unless the user says so. For other images, the labels decide.
+    Photographs never go without a backbone unless the user says so. For other images the labels decide, as they
+    do on a second backbone.
     """
     name = config.model.backbone
+    if name == "auto" and config.data.class_names:
+        name = backbones.BOTH
     if name == "none" or (name == "auto" and (config.preset != AUTO_PRESET or config.recipe == "paper")):
         return _no_backbone(config)
     sample = _sample_originals(train)
@@ -54,7 +57,7 @@ def choose_backbone(train: ImageTable, config: Config, asked: Mapping[str, Any])
         if not _wants_backbone(train, config, asked, sample, side):
             return _no_backbone(config)
         _refuse_settings_for_pixels(asked)
-        name = backbones.DEFAULT
+        name = backbones.BOTH if _wants_second_backbone(train, config, side) else backbones.DEFAULT
     return {"backbone": name} if side is None else {"backbone": name, "backbone_size": side}
 
 
@@ -70,6 +73,15 @@ def _wants_backbone(
     from ivvae_tf.config.backbone_trial import backbone_pays  # Checking the settings must not load TensorFlow.
 
     return backbone_pays(train, config, side)
+
+
+def _wants_second_backbone(train: ImageTable, config: Config, side: int | None) -> bool:
+    if config.model.views != "auto":
+        # The views of a run that kept the second backbone name it.
+        return isinstance(config.model.views, dict) and "backbone_2" in config.model.views
+    from ivvae_tf.config.backbone_trial import second_backbone_pays
+
+    return second_backbone_pays(train, config, side)
 
 
 def why_no_backbone(config: Config) -> str:
@@ -103,6 +115,8 @@ def derive_settings(
 
 
 def _no_backbone(config: Config) -> Settings:
+    if config.data.class_names:
+        raise InputError(f"--class_names are read by the backbone {backbones.SECOND}. Leave --backbone=none out.")
     if isinstance(config.model.views, dict):
         reason = f", {why_no_backbone(config)}" if config.model.backbone == "auto" else ""
         raise InputError(f"model.views is for a backbone, and there is none{reason}.")

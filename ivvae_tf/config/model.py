@@ -25,7 +25,7 @@ class ModelSettings(LossSettings):
     )
     classifier_only: bool = setting(
         False,
-        "A run fits only the linear probe: it trains no decoder, draws nothing, and exports no drawing signature.",
+        "A run fits only the classifier: it trains no decoder, draws nothing, and exports no drawing signature.",
     )
     class_gain: float = setting(
         1.0, "Multiplies the class vectors that the decoder is given, so that it learns to use them first.", gt=0

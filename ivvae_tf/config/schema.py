@@ -45,15 +45,18 @@ class RunModelSettings(ModelSettings):
     )
     backbone: str = setting(
         "auto",
-        "`auto`, `none`, `dinov2_small`, `dinov2_base`, or [another network](photos.md#choosing-a-backbone).",
+        "`auto`, `none`, `dinov2_small`, `dinov2_base`, `siglip_base`, "
+        "[another network](photos.md#choosing-a-backbone), or several as `A+B`.",
     )
     backbone_size: int | None = setting(
-        None, "The side in pixels at which a DINOv2 sees images: by default 182, or 224 for thumbnails and sites.", ge=1
+        None,
+        "The side at which the first backbone sees images. A DINOv2 takes 182, or 224 for thumbnails and sites.",
+        ge=1,
     )
     backbone_precision: Literal["float32", "int8"] | None = setting(
         None,
-        "The [number format](photos.md#int8-and-float32) of the backbone's features. By default a DINOv2 takes `int8` "
-        "on a CPU, unless `training.precision` is `float32`. A run keeps the one it began with.",
+        "The [number format](photos.md#int8-and-float32) of the backbone's features. By default DINOv2 and SigLIP "
+        "take `int8` on a CPU, unless `training.precision` is `float32`. A run keeps the one it began with.",
     )
     views: Literal["auto", "fixed"] | dict[str, float] = setting(
         "auto",

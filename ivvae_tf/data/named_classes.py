@@ -30,6 +30,7 @@ def add_named_classes(table: ImageTable, named: Mapping[str, str]) -> ImageTable
     (factor,) = table.info.head_factors.values()
     labelled = list(table.info.value_names[factor])
     added = _names_without_labels(list(named), labelled)
+    table = table.with_info(named_classes=named)
     if not added:
         return table
     classes, ids = class_names.numbered(factor, [*labelled, *added])

@@ -36,6 +36,7 @@ class TableInfo:
     Attributes:
         site_names: the sites that training images come from, the largest first.
         chosen_heads: the factors to learn as class heads, if not the usual ones.
+        named_classes: the option `class_names`, as the images were read with it.
     """
 
     value_names: Mapping[str, Sequence[str]]
@@ -48,6 +49,7 @@ class TableInfo:
     findings: Findings = dataclasses.field(default_factory=Findings)
     site_names: Sequence[str] = ()
     chosen_heads: Sequence[str] = ()
+    named_classes: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def is_users_own(self) -> bool:

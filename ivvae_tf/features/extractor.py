@@ -104,6 +104,10 @@ class FeatureExtractor:
                 return self.replace(class_embeddings=ClassEmbeddings(names, vectors, part))
         return self.replace(class_embeddings=None)
 
+    def first_backbone_only(self) -> Self:
+        """As if it had been loaded alone, and had seen no label."""
+        return type(self)(self.sources[:1], Fusion(default_weights(self.backbones[0].network)), self.cache_dir)
+
     # What it is.
 
     def knows_classes(self, names: Sequence[str]) -> bool:

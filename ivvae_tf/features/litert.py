@@ -6,11 +6,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from tensorflow.lite.python.convert_phase import ConverterError
 
+from ivvae_tf.backbones.backbone import Backbone
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.progress import log
 from ivvae_tf.data.images import cache
@@ -18,6 +20,8 @@ from ivvae_tf.features.graph import FeatureGraph
 
 _MODEL_KEY = b"model"
 _STDERR = 2
+# In a smaller network it pays to let the converter fold the factors around a kernel into it.
+_LEAST_WEIGHTS_TO_WITHHOLD = 50_000_000
 
 
 class Stream:
@@ -62,15 +66,29 @@ def _convert(graph: FeatureGraph) -> bytes:
 
     log.info(f"Converting {graph.backbone.source} to int8. This is done once.")
     backbone = graph.backbone.for_int8()
-    one_image = tf.TensorSpec([1, *backbone.size, 3])
-    traced = tf.function(lambda resized: graph.features(backbone, resized, True), [one_image], autograph=False)
+    kernels = _withheld_kernels(backbone)
+
+    def features(resized: tf.Tensor, *transposed: tf.Tensor) -> tf.Tensor:
+        with keras.StatelessScope(list(zip(kernels.values(), map(tf.transpose, transposed), strict=True))):
+            return graph.features(backbone, resized, True)
+
+    inputs = [tf.TensorSpec([1, *backbone.size, 3], name="image")]
+    inputs += [tf.TensorSpec(kernel.shape[::-1], name=name) for name, kernel in kernels.items()]
+    traced = tf.function(features, inputs, autograph=False)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([traced.get_concrete_function()], tf.Module())
     try:
-        return quantise(converter.convert())
+        return quantise(converter.convert(), {name: kernel.numpy().T for name, kernel in kernels.items()})
     except ConverterError as error:
         # The converter's message goes on to list the whole graph.
         causes = [line.partition("error:")[2] for line in str(error).splitlines() if "error:" in line]
         raise _refusal(backbone.source, causes[0] if causes else str(error)) from error
+
+
+def _withheld_kernels(backbone: Backbone) -> dict[str, keras.Variable]:
+    """Those that the converter sees as inputs, by name. It would copy them as constants twenty times over."""
+    if backbone.count_params() < _LEAST_WEIGHTS_TO_WITHHOLD:
+        return {}
+    return {f"kernel_{index}": weight for index, weight in enumerate(backbone.weights) if len(weight.shape) == 2}
 
 
 def _refusal(backbone_name: str, cause: str) -> InputError:

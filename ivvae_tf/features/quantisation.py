@@ -3,6 +3,8 @@
 LiteRT's converter quantises every layer or none, and a few layers cannot bear it.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
@@ -15,9 +17,13 @@ _LEAST_WEIGHTS = 1024
 _LARGEST_LEVEL = 127
 
 
-def quantise(content: bytes) -> bytes:
-    """A float32 model with int8 kernels in its dense layers and convolutions, except those in a `FLOAT32_SCOPE`."""
+def quantise(content: bytes, withheld: Mapping[str, np.ndarray]) -> bytes:
+    """A float32 model with int8 kernels in its dense layers and convolutions, except those in a `FLOAT32_SCOPE`.
+
+    The inputs that are named in `withheld` become constants with those values.
+    """
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
+    _fill_in(model, withheld)
     for graph in model.subgraphs:
         for operation in graph.operators:
             if model.operatorCodes[operation.opcodeIndex].builtinCode not in _QUANTISED_OPERATIONS:
@@ -29,6 +35,21 @@ def quantise(content: bytes) -> bytes:
             if is_constant and is_large and not is_kept and kernel.type == schema.TensorType.FLOAT32:
                 _quantise_kernel(kernel, model.buffers[kernel.buffer])
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def _fill_in(model: schema.ModelT, values: Mapping[str, np.ndarray]) -> None:
+    graph = model.subgraphs[0]
+    remaining_inputs = []
+    for index in graph.inputs:
+        tensor = graph.tensors[index]
+        if tensor.name.decode() not in values:
+            remaining_inputs.append(index)
+            continue
+        buffer = schema.BufferT()
+        buffer.data = values[tensor.name.decode()].ravel().view(np.uint8)
+        tensor.buffer = len(model.buffers)
+        model.buffers.append(buffer)
+    graph.inputs = remaining_inputs
 
 
 def _quantise_kernel(kernel: schema.TensorT, buffer: schema.BufferT) -> None:

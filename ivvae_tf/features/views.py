@@ -31,14 +31,13 @@ VIEWS = {
 _PRIOR_SHARES = {"last_layer": 0.6, "middle_layers": 0.2, "texture": 0.2}
 # A further backbone is there for its last layer, which counts as much as all the views of the first.
 _FURTHER_PRIOR_SHARE = 1.0
-_FURTHER_LEAST_SHARE = 0.1
 
 
 def offered_views(network: Network, backbone: int = 0) -> dict[str, View]:
     """By name, the views that a network can give as the backbone at that position."""
     if backbone:
         part = Part(backbone, "class_token" if network.has_class_token else "mean_patch", LAST_LAYER)
-        return {f"backbone_{backbone + 1}": View({part: 1.0}, _FURTHER_PRIOR_SHARE, _FURTHER_LEAST_SHARE)}
+        return {f"backbone_{backbone + 1}": View({part: 1.0}, _FURTHER_PRIOR_SHARE)}
     impossible = _impossible_poolings(network)
     views = {}
     taken = set()

@@ -12,10 +12,9 @@ from ivvae_tf.analysis.acquisition import acquire
 from ivvae_tf.analysis.label_errors import find_label_errors
 from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.labelling.loading import FitProbe
+from ivvae_tf.labelling.loading import ProbeFitter
 from ivvae_tf.labelling.store import State
 from ivvae_tf.probe.probe import Probe
-from ivvae_tf.probe.propagation import can_learn
 
 TABS = ("label", "grid", "review", "measure", "none")
 _QUEUE_LENGTH = 6
@@ -49,7 +48,7 @@ class _Fit(NamedTuple):
 class ActiveLearner:
     """Labels of held-out images never reach the probe whose guesses it offers and scores."""
 
-    def __init__(self, table: ImageTable, fit_probe: FitProbe, seed: int = 0) -> None:
+    def __init__(self, table: ImageTable, fit_probe: ProbeFitter, seed: int = 0) -> None:
         self._table = table
         self._fit_probe = fit_probe
         self._seed = seed
@@ -117,12 +116,16 @@ class ActiveLearner:
         if count >= _GROWTH * self._labels_at_last_fusion + _LABELS_COMPARED:
             self._probe = self._fit_probe(labels[:, None])
             self._labels_at_last_fusion = count
-        probe = self._probe.with_labels(labels[:, None], [len(classes)])
+        if last and last.classes == classes and last.probe.space is self._probe.space:
+            name_scores = last.probe.name_scores
+        else:
+            name_scores = self._fit_probe.name_scores(self._probe, [classes])
+        probe = self._probe.with_labels(labels[:, None], [len(classes)]).with_names(name_scores)
 
         while self._earlier and self._earlier[-1][0] >= count:
             self._earlier.pop()
         guesses = np.full(len(labels), -1)
-        if can_learn(labels):
+        if probe.can_guess(0):
             guesses = probe.quick_probs[0].argmax(1)
             self._earlier.append((count, guesses))
         self._fit = _Fit(classes, labels, probe, guesses)
@@ -158,7 +161,7 @@ class ActiveLearner:
 
     def _error(self, fit: _Fit, labels: np.ndarray, is_open: np.ndarray) -> dict[str, Any] | None:
         is_tested = self._table.held_out & (labels >= 0)
-        if not (is_tested.any() and can_learn(fit.labels)):
+        if not (is_tested.any() and fit.probe.can_guess(0)):
             return None
         wrong = int(np.sum(fit.guesses[is_tested] != labels[is_tested]))
         count = int(is_tested.sum())

@@ -1,12 +1,15 @@
 """Reads a folder for labelling, as `train` will read it, and fits the probe that guides the labelling."""
 
+import dataclasses
+import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf import backbones
 from ivvae_tf.config.resolve import resolve
 from ivvae_tf.config.schema import IN_MEMORY
 from ivvae_tf.core.errors import InputError
@@ -23,8 +26,33 @@ from ivvae_tf.probe.probe import Probe
 
 _THUMBNAIL_SIDE = 16
 
-# From labels [N, heads] of a table's images to a probe on all those images.
-FitProbe = Callable[[np.ndarray], Probe]
+
+@dataclasses.dataclass(frozen=True)
+class ProbeFitter:
+    """Fits probes on all of a table's images. Without an `extractor` they see thumbnails."""
+
+    table: ImageTable
+    extractor: FeatureExtractor | None
+    descriptions: Mapping[str, str]
+
+    def __call__(self, labels: np.ndarray) -> Probe:
+        """For labels [N, heads]. With a backbone each fit weights the views anew, as `train` would."""
+        if self.extractor is None:
+            return self._on_thumbnails.with_labels(labels)
+        features = self.extractor(self.table.originals)
+        return Probe.fit(features, self.table.replace(drawn_labels=labels), rows=slice(None))
+
+    def name_scores(self, probe: Probe, classes: Iterable[Sequence[str]]) -> np.ndarray | None:
+        """For one of its probes, the cosines [N, C] with each head's `classes`, if a backbone reads names."""
+        if self.extractor is None or probe.table_features is None:
+            return None
+        extractor = self.extractor.replace(fusion=probe.fusion).with_classes(classes, self.descriptions)
+        return extractor.name_scores(probe.table_features)
+
+    @functools.cached_property
+    def _on_thumbnails(self) -> Probe:
+        table = self.table
+        return Probe.from_features(_thumbnails(table), table.labels, table.class_sizes, table.fold_groups)
 
 
 def load_table(folder: Path, options: Options) -> tuple[ImageTable, Options]:
@@ -47,15 +75,21 @@ def load_table(folder: Path, options: Options) -> tuple[ImageTable, Options]:
     return table.replace(split=given.split[np.argsort(given.names)]), options
 
 
-def probe_fitter(table: ImageTable, options: Options, backbone: str = "auto") -> FitProbe:
-    """With a backbone each fit weights the views anew, as `train` would for those labels."""
-    config = resolve({"dataset": IN_MEMORY, "model": {"backbone": backbone}}, table.sorted_by_split())
-    if config.model.backbone == "none":
-        probe = Probe.from_features(_thumbnails(table), table.labels, table.class_sizes, table.fold_groups)
-        return probe.with_labels
-    extractor = FeatureExtractor.load(config.model.backbone, config.model.backbone_size).with_precision(None)
-    features = extractor.replace(cache_dir=options.cache_dir)(table.originals)
-    return lambda labels: Probe.fit(features, table.replace(drawn_labels=labels), rows=slice(None))
+def probe_fitter(
+    table: ImageTable, options: Options, backbone: str = "auto", classes: Sequence[str] = ()
+) -> ProbeFitter:
+    """If the `classes` are named, "auto" adds the backbone that reads names to the one that photographs get."""
+    # Fixed views spare the trial of that backbone.
+    views = "auto" if len(classes) < 2 else "fixed"
+    settings = {"dataset": IN_MEMORY, "model": {"backbone": backbone, "views": views}}
+    model = resolve(settings | {"data": {"cache_dir": options.cache_dir}}, table.sorted_by_split()).model
+    name = model.backbone
+    if backbone == "auto" and (options.class_names or (len(classes) > 1 and name != "none")):
+        name = backbones.BOTH
+    if name == "none":
+        return ProbeFitter(table, None, {})
+    extractor = FeatureExtractor.load(name, model.backbone_size).with_precision(None)
+    return ProbeFitter(table, extractor.replace(cache_dir=options.cache_dir), options.class_names)
 
 
 def _read_records(folder: Path, options: Options) -> tuple[Records, Options]:

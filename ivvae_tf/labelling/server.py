@@ -21,7 +21,7 @@ from ivvae_tf.core.text import decode_file_names
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.labelling import train_command
 from ivvae_tf.labelling.active_learner import TABS, ActiveLearner
-from ivvae_tf.labelling.loading import FitProbe
+from ivvae_tf.labelling.loading import ProbeFitter
 from ivvae_tf.labelling.store import Outdated, Seen, State, Step, Store
 
 _HOST = "127.0.0.1"
@@ -59,7 +59,7 @@ def reserve_port(port: int = 0) -> socket.socket:
 class Page:
     """The Flask `app` for a table's images and a store's labels. Every request needs the `token`."""
 
-    def __init__(self, table: ImageTable, fit_probe: FitProbe, store: Store, command: str, seed: int = 0) -> None:
+    def __init__(self, table: ImageTable, fit_probe: ProbeFitter, store: Store, command: str, seed: int = 0) -> None:
         """`command` is the one that trains on the labels."""
         self._table = table
         self._store = store

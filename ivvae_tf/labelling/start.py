@@ -32,6 +32,7 @@ def open_page(
 
     A table of sites alone is only read.
     """
+    classes = [*classes, *options.class_names]
     site_tables = [table for table in options.labels if _has_only_sites(table, options)]
     label_tables = [table for table in options.labels if table not in site_tables]
     if len(label_tables) > 1:
@@ -45,7 +46,7 @@ def open_page(
     if ignores_folders:
         options = options.changed(class_folders="none")
     table, options = load_table(folder, options)
-    fit_probe = probe_fitter(table, options, backbone)
+    fit_probe = probe_fitter(table, options, backbone, classes)
 
     if is_new:
         table_file.create(path)
@@ -62,10 +63,12 @@ def suggest_images(
     folder: Path, options: Options, count: int, classes: Sequence[str] = (), backbone: str = "auto", seed: int = 0
 ) -> pd.DataFrame:
     """The `count` images most worth labelling, none of them held out."""
-    if _should_ignore_folders(folder, options, classes):
+    if _should_ignore_folders(folder, options, [*classes, *options.class_names]):
         options = options.changed(class_folders="none")
     table, options = load_table(folder, options)
-    probe = probe_fitter(table, options, backbone)(table.learnable_labels)
+    fit_probe = probe_fitter(table, options, backbone)
+    probe = fit_probe(table.learnable_labels)
+    probe = probe.with_names(fit_probe.name_scores(probe, table.class_names.values()))
     rows = acquire(probe, table.learnable, count, seed=seed, sites=table.site_ids)
     return suggestions.to_fill_in(table.names[rows], table.class_names, suggestions.probe_guesses(probe, rows))
 

@@ -17,7 +17,6 @@ from ivvae_tf.core.latents import ONLY_HEAD
 from ivvae_tf.data.table import table_paths
 from ivvae_tf.data.tables import label_table
 from ivvae_tf.probe.probe import Probe
-from ivvae_tf.probe.propagation import can_learn
 
 _STYLE_OR_PROBABILITY = re.compile(r"\w+_\d+|p_.*", re.DOTALL)
 
@@ -55,9 +54,8 @@ def suggestion_table(
 
 
 def probe_guesses(probe: Probe, rows: np.ndarray) -> list[np.ndarray | None]:
-    """Each head's probabilities [K, C] at those rows, or None until two of its classes have labels."""
-    heads = zip(probe.quick_probs, probe.labels.T, strict=True)
-    return [probs[rows] if can_learn(class_ids) else None for probs, class_ids in heads]
+    """Each head's probabilities [K, C] at those rows, or None until labels or names have taught it."""
+    return [probs[rows] if probe.can_guess(head) else None for head, probs in enumerate(probe.quick_probs)]
 
 
 def to_fill_in(paths: Any, heads: Mapping[str, Sequence[str]], probs: Sequence[np.ndarray | None]) -> pd.DataFrame:

@@ -26,6 +26,7 @@ def build_command(folder: Path, options: Options, table: Path, backbone: str) ->
         arguments.append(f"--labels={_shortened(path)}")
 
     settings = options.chosen | {"cache_dir": options.cache_dir}
+    settings["class_names"] = [f"{name}={text}" if text else name for name, text in options.class_names.items()]
     if backbone != "auto":
         settings["backbone"] = backbone
     if options.holdout != Options().holdout:

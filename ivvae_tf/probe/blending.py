@@ -12,6 +12,7 @@ _LABEL_NOISE = 0.02
 _MIN_STANDARD_ERRORS = 1.5
 # Saving a smaller share of the mistakes would not be worth a slower model.
 _MIN_RELATIVE_GAIN = 0.05
+_EPSILON = 1e-12
 
 
 class Blend(NamedTuple):
@@ -19,6 +20,14 @@ class Blend(NamedTuple):
 
     share: float
     pays: bool
+
+
+class Comparison(NamedTuple):
+    """One classifier's log loss and mistakes over another's, and by how many `standard_errors` its loss is lower."""
+
+    loss_ratio: float
+    mistake_ratio: float
+    standard_errors: float
 
 
 def mix(current: np.ndarray, newcomer: np.ndarray, share: float | np.ndarray) -> np.ndarray:
@@ -35,12 +44,25 @@ def choose_blend(current: np.ndarray, newcomer: np.ndarray, labels: np.ndarray, 
     losses = np.array([_calibrated_losses(mix(current, newcomer, share), labels) for share in _SHARES])
     best = losses.sum(1).argmin()
     share = round(float(_SHARES[best]), 1)
-    gains = np.bincount(np.unique(groups, return_inverse=True)[1], losses[0] - losses[best])
+    gain = compare(current, mix(current, newcomer, share), labels, groups)
+    return Blend(share, gain.standard_errors > _MIN_STANDARD_ERRORS and gain.mistake_ratio <= 1 - _MIN_RELATIVE_GAIN)
+
+
+def compare(before: np.ndarray, after: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Comparison:
+    """From two classifiers' logits [K, C] for `labels` [K] that neither has seen, and their `groups` [K]."""
+    if len(np.unique(groups)) < 2:
+        return Comparison(1.0, 1.0, 0.0)
+    losses_before = _calibrated_losses(before, labels)
+    losses_after = _calibrated_losses(after, labels)
+    gains = np.bincount(np.unique(groups, return_inverse=True)[1], losses_before - losses_after)
     standard_error = gains.std(ddof=1) * len(gains) ** 0.5
-    is_clear = gains.sum() > _MIN_STANDARD_ERRORS * standard_error
-    mistakes_before = np.sum(current.argmax(1) != labels)
-    mistakes_after = np.sum(mix(current, newcomer, share).argmax(1) != labels)
-    return Blend(share, bool(is_clear and mistakes_after <= (1 - _MIN_RELATIVE_GAIN) * mistakes_before))
+    mistakes_before = np.sum(before.argmax(1) != labels)
+    mistakes_after = np.sum(after.argmax(1) != labels)
+    return Comparison(
+        loss_ratio=float(losses_after.sum() / losses_before.sum()),
+        mistake_ratio=float((mistakes_after + _EPSILON) / (mistakes_before + _EPSILON)),
+        standard_errors=float(gains.sum() / (standard_error + _EPSILON)),
+    )
 
 
 def _calibrated_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

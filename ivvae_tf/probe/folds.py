@@ -40,3 +40,12 @@ def has_other_groups(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     class_and_group = np.unique(np.stack([labels[is_labelled], groups[is_labelled]], 1), axis=0)
     classes, group_counts = np.unique(class_and_group[:, 0], return_counts=True)
     return np.isin(labels, classes[group_counts > 1])
+
+
+def places_in_class(labels: np.ndarray) -> np.ndarray:
+    """For each row of labels [K, heads], how many equal rows come before it."""
+    _, class_ids = np.unique(labels, axis=0, return_inverse=True)
+    order = np.argsort(class_ids, kind="stable")
+    places = np.empty(len(labels), int)
+    places[order] = np.arange(len(labels)) - np.searchsorted(class_ids[order], class_ids[order])
+    return places

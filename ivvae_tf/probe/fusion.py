@@ -10,7 +10,7 @@ import scipy.sparse.linalg
 from ivvae_tf.core.errors import InputError, check_choice, check_number
 from ivvae_tf.probe.domains import centre_by_site, labels_cover_sites
 from ivvae_tf.probe.folds import has_other_groups
-from ivvae_tf.probe.pooled import Fusion, PooledFeatures
+from ivvae_tf.probe.pooled import Fusion, PooledFeatures, View
 from ivvae_tf.probe.space import FeatureSpace, NeighbourGraph, principal_axes
 
 _MAX_LABELS = 600
@@ -23,6 +23,9 @@ _PRIOR_LOG_RIDGE = -2.5
 _OPTIMIZER_STEPS = 25
 # A view with a smaller share is not worth computing.
 _MIN_SHARE = 0.05
+# Of several backbones, each is computed anyway. Without labels, nothing says that one of them is enough.
+_LEAST_BACKBONE_SHARE = 0.1
+_LEAST_BACKBONE_SHARE_WITHOUT_LABELS = 0.4
 # A part that is the same for all images would otherwise be scaled without bound.
 _MIN_SPREAD = 0.01
 
@@ -70,8 +73,8 @@ def fit_fusion(
         names = [name for name, view in features.views.items() if view.prior or _varies(features, sample, name)]
         prior = [features.views[name].prior for name in names]
         shares = fit_view_shares([by_view[name] for name in names], sample_labels, prior, groups[rows])
-        shares = np.maximum(shares, [features.views[name].least_share for name in names])
-        shares /= shares.sum()
+        least_share = _LEAST_BACKBONE_SHARE if len(labelled) else _LEAST_BACKBONE_SHARE_WITHOUT_LABELS
+        shares = _share_with_every_backbone(shares, [features.views[name] for name in names], least_share)
         view_shares = dict(zip(names, shares.round(2).tolist(), strict=True))
     return _fusion_with_shares(features, sample, view_shares)
 
@@ -157,6 +160,17 @@ def _penalised_cost(
         cost += head_cost
         gradient += np.tensordot(kernels, by_kernel, 2) * weights
     return cost, gradient
+
+
+def _share_with_every_backbone(shares: np.ndarray, views: Sequence[View], least_share: float) -> np.ndarray:
+    """The shares [V], where a backbone that had less than `least_share` has got the rest for its likeliest view."""
+    shares = shares.copy()
+    backbones = np.array([view.backbone for view in views])
+    priors = np.array([view.prior for view in views])
+    for backbone in np.unique(backbones):
+        is_own = backbones == backbone
+        shares[(priors * is_own).argmax()] += max(least_share - shares[is_own].sum(), 0)
+    return shares / shares.sum()
 
 
 def _fusion_with_shares(features: PooledFeatures, sample: np.ndarray, view_shares: Mapping[str, float]) -> Fusion:

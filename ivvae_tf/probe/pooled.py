@@ -25,14 +25,14 @@ class Part(NamedTuple):
 
 
 class View(NamedTuple):
-    """Parts that are weighted as one: each part's `lengths`, and the `prior` share that fusion leans toward.
-
-    Fusion gives it at least the `least_share`.
-    """
+    """Parts that are weighted as one: each part's `lengths`, and the `prior` share that fusion leans toward."""
 
     lengths: Mapping[Part, float]
     prior: float
-    least_share: float = 0.0
+
+    @property
+    def backbone(self) -> int:
+        return next(iter(self.lengths)).backbone
 
 
 class ClassEmbeddings(NamedTuple):

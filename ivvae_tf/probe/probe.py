@@ -9,7 +9,7 @@ import numpy as np
 
 from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.probe import clusters, coverage, propagation
+from ivvae_tf.probe import clusters, coverage, propagation, zero_shot
 from ivvae_tf.probe.domains import DomainCorrection
 from ivvae_tf.probe.folds import NO_FOLD, assign_folds
 from ivvae_tf.probe.fusion import fit_fusion
@@ -50,6 +50,7 @@ class Probe:
         uncorrected: what that correction was fitted to.
         fusion: how `fit` fused the features.
         table_features: the fused features of every image in the table that `fit` was given, before any correction.
+        name_scores: the cosines [N, C] of the images with the class names of all heads, if a backbone reads those.
         seed: of the clusters that stand in for the classes of a head without labels.
     """
 
@@ -61,6 +62,7 @@ class Probe:
     uncorrected: Uncorrected | None = None
     fusion: Fusion | None = None
     table_features: np.ndarray | None = None
+    name_scores: np.ndarray | None = None
     seed: int = 0
 
     @classmethod
@@ -91,6 +93,7 @@ class Probe:
         probe = cls.from_features(
             fused[rows], own.training_labels, own.class_sizes, own.fold_groups, own.site_ids, site_count, seed
         )
+        probe = probe.with_names(fusion.name_scores(fused[rows], features.columns, features.class_embeddings))
         return dataclasses.replace(probe, fusion=fusion, table_features=fused)
 
     @staticmethod
@@ -129,14 +132,34 @@ class Probe:
         """On the same features, which costs nothing."""
         return dataclasses.replace(self, labels=labels, class_sizes=class_sizes or self.class_sizes)
 
+    def with_names(self, name_scores: np.ndarray | None) -> Self:
+        return dataclasses.replace(self, name_scores=name_scores)
+
+    @functools.cached_property
+    def name_logits(self) -> Sequence[np.ndarray | None]:
+        """Each head's zero-shot logits [N, C], or None."""
+        if self.name_scores is None:
+            return [None] * len(self.class_sizes)
+        return list(map(zero_shot.name_logits, np.split(self.name_scores, np.cumsum(self.class_sizes)[:-1], 1)))
+
+    @functools.cached_property
+    def name_weights(self) -> list[float]:
+        """For each head, the share of the class names in its pseudo-labels."""
+        heads = zip(self.labels.T, self.name_logits, strict=True)
+        return [propagation.name_weight(self.space, class_ids, logits) for class_ids, logits in heads]
+
+    def can_guess(self, head: int) -> bool:
+        """Whether labels or names have taught that head anything."""
+        return propagation.can_learn(self.labels[:, head]) or bool(self.name_weights[head])
+
     @functools.cached_property
     def classifiers(self) -> list[LinearClassifier]:
-        """Each head's. One without any label takes clusters for its classes."""
+        """Each head's. One with neither labels nor names takes clusters for its classes."""
         classifiers = []
-        for class_ids, size in zip(self.labels.T, self.class_sizes, strict=True):
-            if (class_ids < 0).all():
+        for class_ids, size, name_logits in zip(self.labels.T, self.class_sizes, self.name_logits, strict=True):
+            if (class_ids < 0).all() and name_logits is None:
                 class_ids = clusters.label_cluster_centres(self.space.points, size, self.seed)
-            classifiers.append(propagation.fit_classifier(self.space, class_ids, size))
+            classifiers.append(propagation.fit_classifier(self.space, class_ids, size, name_logits))
         return classifiers
 
     def logits(self, fused: np.ndarray, sites: np.ndarray) -> list[np.ndarray]:
@@ -151,9 +174,9 @@ class Probe:
 
     @functools.cached_property
     def quick_probs(self) -> list[np.ndarray]:
-        """Near `probs`, and fast enough to follow every new label. They are even until two classes have labels."""
-        heads = zip(self.labels.T, self.class_sizes, strict=True)
-        return [propagation.quick_probs(self.space, class_ids, size) for class_ids, size in heads]
+        """Near `probs`, and fast enough to follow every new label. They are even until it `can_guess`."""
+        heads = zip(self.labels.T, self.class_sizes, self.name_logits, strict=True)
+        return [propagation.quick_probs(self.space, class_ids, size, logits) for class_ids, size, logits in heads]
 
     @functools.cached_property
     def cross_validated(self) -> list[CrossValidated]:
@@ -169,7 +192,9 @@ class Probe:
         for fold in np.unique(folds[rows]):
             is_hidden = folds == fold
             refitted, kept_rows = self._without_labels(is_hidden)
-            classifier = propagation.fit_classifier(refitted.space, refitted.labels[:, head], self.class_sizes[head])
+            classifier = propagation.fit_classifier(
+                refitted.space, refitted.labels[:, head], self.class_sizes[head], refitted.name_logits[head]
+            )
             logits[is_hidden[rows]] = classifier.logits(refitted.space.features[is_hidden[kept_rows]])
         return CrossValidated(rows, logits)
 
@@ -183,7 +208,8 @@ class Probe:
         rows = np.union1d(np.flatnonzero(is_labelled), unlabelled)
         features, sites = self.uncorrected
         site_count = len(self.domain_correction.bias)
-        return self.from_features(features[rows], visible[rows], self.class_sizes, None, sites[rows], site_count), rows
+        refitted = self.from_features(features[rows], visible[rows], self.class_sizes, None, sites[rows], site_count)
+        return refitted.with_names(None if self.name_scores is None else self.name_scores[rows]), rows
 
     @functools.cached_property
     def far_from_labels(self) -> np.ndarray:

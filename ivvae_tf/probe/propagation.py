@@ -4,11 +4,13 @@ A ridge regression on the labels gives every image a pseudo-label. The pseudo-la
 regression is fitted again to labels and pseudo-labels together. Least squares on class indicators finds the directions
 of linear discriminant analysis, so each round acts as a step of EM for classes that share one covariance.
 
-Every function takes `labels` as class ids [N], with -1 for an image that has none.
+Every function takes `labels` as class ids [N], with -1 for an image that has none. Any `name_logits` [N, C] are
+what the names of the classes say of each image. They have a share in the pseudo-labels, which the labels decide.
 """
 
 import dataclasses
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
@@ -16,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from ivvae_tf.probe import zero_shot
 from ivvae_tf.probe.folds import has_other_groups
 from ivvae_tf.probe.space import FeatureSpace, NeighbourGraph, with_bias_column
 
@@ -36,6 +39,9 @@ _PSEUDO_LABEL_SHARPNESS = 2.0
 _BALANCING_POWER = 0.1
 # All the pseudo-labels together weigh as much as this many labels a class, so that many labels outvote them.
 _PSEUDO_LABEL_WEIGHT = 50
+# For the scale of the logits, names at their full weight are worth so many labels a class.
+_LABELS_A_NAME = 5
+_MAX_LABELS_TESTING_NAMES = 2000
 _MIN_LOGISTIC_LABELS = 250
 _MAX_LOGISTIC_LABELS = 10_000
 _LOGISTIC_STEPS = 20
@@ -63,28 +69,59 @@ class LinearClassifier:
         return LinearClassifier(self.weights, (self.bias + shift).astype(np.float32))
 
 
+class _NamePrior(NamedTuple):
+    """The names' `logits` [M, C] for the images of the graph, and their `weight` in a pseudo-label."""
+
+    logits: np.ndarray
+    weight: float
+
+    def combine(self, logits: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+        """With a regression's logits [M, C], which have a say only among the classes that it knows, bool [C]."""
+        combined = self.logits.copy()
+        if is_known.any():
+            by_names = self.logits[:, is_known]
+            among_known = scipy.special.log_softmax((1 - self.weight) * logits[:, is_known] + self.weight * by_names, 1)
+            combined[:, is_known] = among_known + scipy.special.logsumexp(by_names, 1, keepdims=True)
+        return combined
+
+
 def can_learn(labels: np.ndarray) -> bool:
     """Whether the labels show two classes or more."""
     return len(np.unique(labels[labels >= 0])) >= 2
 
 
-def fit_classifier(space: FeatureSpace, labels: np.ndarray, classes: int) -> LinearClassifier:
-    """The classifier of features. A class with no label is never chosen."""
-    of_points = _fit_on_points(space, labels, classes)
+def fit_classifier(
+    space: FeatureSpace, labels: np.ndarray, classes: int, name_logits: np.ndarray | None = None
+) -> LinearClassifier:
+    """The classifier of features. A class with no label is never chosen, unless the names are trusted."""
+    of_points = _fit_on_points(space, labels, classes, name_logits)
     weights = space.axes @ of_points.weights
     classifier = LinearClassifier(weights, of_points.bias - space.mean @ weights)
     return _blend_with_logistic(classifier, space.features, labels)
 
 
-def quick_probs(space: FeatureSpace, labels: np.ndarray, classes: int) -> np.ndarray:
+def quick_probs(
+    space: FeatureSpace, labels: np.ndarray, classes: int, name_logits: np.ndarray | None = None
+) -> np.ndarray:
     """The probabilities [N, classes] of the space's own images, fast enough for a refit after every label.
 
-    It leaves out the logistic regression, which only many labels bring on. Until two classes have labels, all classes
-    are equally likely.
+    It leaves out the logistic regression, which only many labels bring on. Until two classes have labels or names, all
+    classes are equally likely.
     """
-    if not can_learn(labels):
+    if not (can_learn(labels) or name_weight(space, labels, name_logits)):
         return np.full((len(labels), classes), 1 / max(classes, 1), np.float32)
-    return _fit_on_points(space, labels, classes).probs(space.points)
+    return _fit_on_points(space, labels, classes, name_logits).probs(space.points)
+
+
+def name_weight(space: FeatureSpace, labels: np.ndarray, name_logits: np.ndarray | None) -> float:
+    """The share of the names in a pseudo-label, by how well they predict the labels beside a regression on those."""
+    if name_logits is None or name_logits.shape[1] < 2:
+        return 0.0
+    rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))[:_MAX_LABELS_TESTING_NAMES])
+    if not len(rows):
+        return zero_shot.FULL_WEIGHT
+    by_labels = leave_one_out_scores(space, rows, labels[rows]).argmax(1)
+    return zero_shot.name_weight(name_logits, rows, labels[rows], by_labels)
 
 
 def complete_labels(space: FeatureSpace, labels: np.ndarray) -> np.ndarray:
@@ -133,25 +170,35 @@ def _shared_groups(class_ids: np.ndarray, groups: np.ndarray) -> list[np.ndarray
     return [members for members in by_group if len(members) > 1]
 
 
-def _fit_on_points(space: FeatureSpace, labels: np.ndarray, classes: int) -> LinearClassifier:
+def _fit_on_points(
+    space: FeatureSpace, labels: np.ndarray, classes: int, name_logits: np.ndarray | None
+) -> LinearClassifier:
     """The classifier of principal components."""
-    seen = np.unique(labels[labels >= 0])
+    known = np.unique(labels[labels >= 0])
+    label_count = float(np.sum(labels >= 0))
+    prior = None
+    weight = name_weight(space, labels, name_logits)
+    if name_logits is not None and weight:
+        known = np.arange(classes)
+        label_count += _LABELS_A_NAME * classes * weight / zero_shot.FULL_WEIGHT
+        prior = _NamePrior(name_logits[space.graph.rows], weight)
+
     weights = np.zeros((space.points.shape[1], classes), np.float32)
     bias = np.zeros(classes, np.float32)
-    if len(seen):
+    if len(known):
         bias[:] = NEVER
-        bias[seen] = 0
-    if len(seen) > 1:
-        among_seen = np.where(labels >= 0, np.searchsorted(seen, labels), -1)
-        solution = _propagate(space, among_seen, len(seen))
+        bias[known] = 0
+    if len(known) > 1:
+        among_known = np.where(labels >= 0, np.searchsorted(known, labels), -1)
+        solution = _propagate(space, among_known, len(known), prior)
         solution -= solution.mean(1, keepdims=True)
-        solution *= _logit_scale(int(np.sum(labels >= 0)))
-        weights[:, seen] = solution[:-1]
-        bias[seen] = solution[-1]
+        solution *= _logit_scale(label_count)
+        weights[:, known] = solution[:-1]
+        bias[known] = solution[-1]
     return LinearClassifier(weights, bias)
 
 
-def _propagate(space: FeatureSpace, labels: np.ndarray, classes: int) -> np.ndarray:
+def _propagate(space: FeatureSpace, labels: np.ndarray, classes: int, prior: _NamePrior | None) -> np.ndarray:
     """The weights and, in the last row, the bias [K + 1, C] that predict class indicators from the points."""
     graph = space.graph
     rows = np.flatnonzero(labels >= 0)
@@ -164,20 +211,29 @@ def _propagate(space: FeatureSpace, labels: np.ndarray, classes: int) -> np.ndar
     if not weight:
         return solution
     system += weight * graph.moments
+    # At first the regression knows only the classes that have labels.
+    is_known = np.isin(np.arange(classes), labels[rows])
     for _ in range(_ROUNDS):
-        scores = graph.inputs @ solution.astype(np.float32)
-        pseudo_labels = _pseudo_labels(graph, scores, labels[graph.rows])
+        logits = _as_logits(graph.inputs @ solution.astype(np.float32))
+        if prior:
+            logits = prior.combine(logits, is_known)
+        pseudo_labels = _pseudo_labels(graph, logits, labels[graph.rows])
         from_pseudo_labels = weight / len(pseudo_labels) * (graph.inputs.T @ pseudo_labels)
         solution = np.linalg.solve(system, from_labels + from_pseudo_labels)
+        is_known[:] = True
     return solution
 
 
-def _pseudo_labels(graph: NeighbourGraph, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Class probabilities [M, C] on which the regression's scores [M, C], the neighbours and the labels [M] agree."""
+def _as_logits(scores: np.ndarray) -> np.ndarray:
+    centred = scores - scores.mean(1, keepdims=True)
+    return centred * (_PSEUDO_LABEL_SHARPNESS / (centred.std() + _EPSILON))
+
+
+def _pseudo_labels(graph: NeighbourGraph, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Class probabilities [M, C] on which the `logits` [M, C], the neighbours and the labels [M] agree."""
     labelled = np.flatnonzero(labels >= 0)
-    one_hot = np.eye(scores.shape[1], dtype=np.float32)[labels[labelled]]
-    scores = scores - scores.mean(1, keepdims=True)
-    probs = scipy.special.softmax(scores * (_PSEUDO_LABEL_SHARPNESS / (scores.std() + _EPSILON)), 1)
+    one_hot = np.eye(logits.shape[1], dtype=np.float32)[labels[labelled]]
+    probs = scipy.special.softmax(logits, 1)
     probs[labelled] = one_hot
     for _ in range(_PROPAGATION_STEPS):
         probs = graph.averaging @ probs
@@ -224,7 +280,7 @@ def _ridge(space: FeatureSpace, of_weights: float, of_bias: float) -> np.ndarray
     return np.diag([of_weights] * space.points.shape[1] + [of_bias])
 
 
-def _logit_scale(label_count: int) -> float:
+def _logit_scale(label_count: float) -> float:
     """Turns the regression's scores into logits. It follows the scale that gave unseen photos the best likelihood."""
     return min(1.8 * float(np.log1p(label_count / 2)), 10.0)
 

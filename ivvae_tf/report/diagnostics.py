@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ivvae_tf.report import review, sites
+from ivvae_tf.report import backbones, review, sites
 from ivvae_tf.report.finetuning import describe_finetuning
 from ivvae_tf.report.heads import MIN_LABELS_FOR_LEAKAGE, HeadScores, scores_by_head, whole_percent
 
@@ -58,10 +58,11 @@ def warnings_of(metrics: Mapping[str, Any]) -> list[str]:
     warnings = list(metrics.get("notices") or ())
     warnings += (metrics.get("data") or {}).get("warnings", ())
     warnings += _arbitrary_names(scores)
+    warnings += backbones.warnings_of(metrics)
     for check in (_high_error, _beaten_by_baseline, _never_predicted, _missed_classes, _untested_classes):
         for head in heads:
             warnings += check(head)
-    for head in heads:
+    for head in () if backbones.is_zero_shot(metrics) else heads:
         warnings += review.warnings_of(head, bool(metrics.get("backbone")))
     warnings += sites.warnings_of(metrics)
     warnings += _unused_style(scores)
@@ -75,6 +76,7 @@ def verdict(metrics: Mapping[str, Any]) -> list[str]:
     """A few sentences on what the run has shown. It claims nothing that was not measured."""
     heads = scores_by_head(metrics)
     sentences = list(map(_describe_error, heads))
+    sentences += backbones.describe_backbones(metrics)
     sentences += describe_finetuning(metrics)
     sentences += describe_cross_validation(metrics)
     for head in heads:
@@ -223,7 +225,8 @@ def _never_predicted(head: HeadScores) -> Iterator[str]:
     is_expected = head.confusion.sum(1) > 0 if head.labelled else np.full(size, sum(counts) >= 10 * size)
     missing = [repr(head.head.class_names[index]) for index in np.flatnonzero(is_expected & np.equal(counts, 0))]
     if missing:
-        yield f"Classes{head.of_head} that are never predicted: {_join(missing)}. Train longer, or label more of them."
+        advice = "If they do occur, label more of them, or describe them better in --class_names."
+        yield f"Classes{head.of_head} that are never predicted: {_join(missing)}. {advice}"
 
 
 def _missed_classes(head: HeadScores) -> Iterator[str]:

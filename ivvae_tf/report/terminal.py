@@ -6,6 +6,7 @@ from typing import Any
 from ivvae_tf.data.findings import counted
 from ivvae_tf.evaluation import catalogue
 from ivvae_tf.report import diagnostics, review, sites
+from ivvae_tf.report.backbones import describe_backbones
 from ivvae_tf.report.finetuning import describe_finetuning, is_finetuned
 from ivvae_tf.report.heads import NO_ERROR, HeadScores, ScoreRow, score_rows, scores_by_head
 
@@ -31,6 +32,7 @@ def summary(metrics: Mapping[str, Any]) -> str:
         lines.append(f"  The model is that of epoch {metrics['kept_epoch']}, which did best on validation.")
     for head in heads:
         lines += _error_lines(head)
+    lines += describe_backbones(metrics)
     lines += describe_finetuning(metrics)
     lines += diagnostics.describe_cross_validation(metrics)
     for head in heads:

@@ -7,14 +7,18 @@ from ivvae_tf import metrics, report
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.config import automatic
 from ivvae_tf.config.schema import Config
+from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.progress import log
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.records import AUTO_PRESET
 from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.probe.probe import Probe
+from ivvae_tf.report.backbones import USELESS_NAMES
 from ivvae_tf.runs.planning import Plan
 from ivvae_tf.runs.request import Request
+from ivvae_tf.runs.results.backbone_scores import name_diagnostics
 from ivvae_tf.training import hardware
 from ivvae_tf.training.devices import Devices
 from ivvae_tf.vae import IVVAE
@@ -45,6 +49,16 @@ def log_data(
         log.info(_describe_derived_settings(config))
     if plan.changes:
         log.info(plan.describe_changes())
+
+
+def check_class_names(config: Config, table: ImageTable, extractor: FeatureExtractor, probe: Probe) -> None:
+    """Where names are all that there is to learn from, says at once if they are of no use."""
+    if not config.data.class_names or (probe.labels >= 0).any():
+        return
+    if probe.name_scores is None:
+        raise InputError("model.views leaves out the view in which the class names are read. Leave that setting out.")
+    if not all(head["informative"] for head in name_diagnostics(extractor, table, probe)):
+        warnings.warn(USELESS_NAMES, stacklevel=2)
 
 
 def log_training(plan: Plan, config: Config, table: ImageTable, model: IVVAE) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping
 
-from ivvae_tf.backbones.pretrained_files import is_function, split_names
+from ivvae_tf.backbones.pretrained_files import SECOND, is_function, split_names
 from ivvae_tf.config.label_budget import draw_labels
 from ivvae_tf.config.resolve import resolve
 from ivvae_tf.config.schema import Config, flatten
@@ -37,7 +37,7 @@ def resolve_run(request: Request, plan: Plan) -> tuple[Config, ImageTable]:
     return config, table
 
 
-def load_extractor(request: Request, plan: Plan, config: Config) -> FeatureExtractor | None:
+def load_extractor(request: Request, plan: Plan, config: Config, table: ImageTable) -> FeatureExtractor | None:
     """A stored model lends its backbones where it can, so that resuming and training again need no hub."""
     settings = config.model
     if settings.backbone == "none":
@@ -53,7 +53,8 @@ def load_extractor(request: Request, plan: Plan, config: Config) -> FeatureExtra
     for backbone in extractor.backbones:
         # A run fine-tunes a copy.
         backbone.trainable = False
-    return extractor.with_augmentation(settings.augmentation).replace(cache_dir=config.data.cache_dir)
+    extractor = extractor.with_augmentation(settings.augmentation).replace(cache_dir=config.data.cache_dir)
+    return _with_class_names(extractor, config, table)
 
 
 def check_model_settings(config: Config, table: ImageTable, extractor: FeatureExtractor | None) -> None:
@@ -111,6 +112,20 @@ def update_record(request: Request, plan: Plan, config: Config, model: Callable[
     plan.folder.write_config(config, request.frames)
 
 
+def _with_class_names(extractor: FeatureExtractor, config: Config, table: ImageTable) -> FeatureExtractor:
+    named = config.data.class_names
+    if not named and (table.training_labels < 0).all():
+        # Clusters have no names.
+        return extractor
+    extractor = extractor.with_classes(table.class_names.values(), named)
+    if named and extractor.class_embeddings is None:
+        raise InputError(
+            f"--class_names are read by the text tower of {SECOND}, and {extractor.name} has none. Leave --backbone "
+            f"out, or give --backbone={extractor.name}+{SECOND}."
+        )
+    return extractor
+
+
 def _resumed_config(request: Request, plan: Plan) -> Config:
     """The stored settings. The request may move the data, and raise the epochs."""
     config = request.relocate(plan.folder.read_config())
@@ -131,7 +146,11 @@ def _stored_extractor(plan: Plan, config: Config) -> FeatureExtractor | None:
     if plan.version == 1 or local_backbone_digest(name) or any(map(is_function, split_names(name))):
         return None
     earlier = _extractor_in(plan.workdir.version(plan.workdir.newest_finished()))
-    if earlier is None or earlier.name != name or config.model.backbone_size not in (None, earlier.backbones[0].size[0]):
+    if (
+        earlier is None
+        or earlier.name != name
+        or config.model.backbone_size not in (None, earlier.backbones[0].size[0])
+    ):
         return None
     return FeatureExtractor.from_backbones(earlier.backbones)
 

@@ -18,6 +18,7 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset, loading
 from ivvae_tf.data.grouping import find_groups
 from ivvae_tf.data.images import image_files, listing
+from ivvae_tf.data.named_classes import add_named_classes
 from ivvae_tf.data.options import DataOptions, Options
 from ivvae_tf.data.reading import read_images
 from ivvae_tf.data.records import AUTO_PRESET
@@ -51,6 +52,8 @@ class Request:
             labels = None
         dataset = loading.files_as_frame(dataset)
         keywords["labels"] = labels
+        if isinstance(dataset, Dataset) and dataset.table.info.named_classes:
+            keywords.setdefault("class_names", dataset.table.info.named_classes)
         frames = {}
         for name in ("labels", "factors"):
             given = keywords.get(name)
@@ -94,6 +97,8 @@ class Request:
             return find_groups(table, self.options)
         if self.options.labels or self.options.factors:
             raise InputError("A loaded Dataset has its labels and factors already. Give further ones to data.load.")
+        if add_named_classes(self.source.table, self.options.class_names).class_sizes != self.source.table.class_sizes:
+            raise InputError("A loaded Dataset has its classes already. Give class_names to data.load.")
         return self.source.table
 
     @functools.cached_property

@@ -311,13 +311,14 @@ class Run:
         A run of format 3 or older also gets its `needs_review` fitted.
         """
         table = self._table
-        training = calibration.cross_validated_labels(self._folder, self.model, self._training_probe())
+        probe = self._training_probe()
         with self._folder.locked():
             if not self.model.decision.margins:
+                training = calibration.cross_validated_labels(self._folder, self.model, probe)
                 calibration.fit_review(self._config, self.model, table, training)
                 self._folder.write_model(self.model)
             history = self._folder.read_history()
-            output_files.write_results(self._folder, self._config, self.model, table, training, history)
+            output_files.write_results(self._folder, self._config, self.model, table, probe, history)
             self._workdir.publish(self._version)
         return self.metrics
 
@@ -467,12 +468,13 @@ class Run:
     def _training_probe(self) -> Probe | None:
         """The one that the model started from."""
         train = self._table.in_split(TRAIN)
-        if train.features is None:
+        if train.features is None or self.model.extractor is None:
             return None
         site_count = len(train.info.site_names)
-        return Probe.from_features(
+        probe = Probe.from_features(
             train.features, train.training_labels, train.class_sizes, train.fold_groups, train.site_ids, site_count
         )
+        return probe.with_names(self.model.extractor.name_scores(train.features))
 
 
 @contextlib.contextmanager

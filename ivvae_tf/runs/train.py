@@ -84,7 +84,7 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
         if is_finished:
             return _reopen(request, plan, config) if devices.is_chief else None
 
-        extractor = preparation.load_extractor(request, plan, config)
+        extractor = preparation.load_extractor(request, plan, config, table)
         preparation.check_model_settings(config, table, extractor)
         announcements.log_data(request, plan, config, table, extractor, devices)
 
@@ -95,6 +95,7 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
             table = table.replace(features=probe.table_features)
             extractor = extractor.replace(fusion=probe.fusion)
             config = preparation.with_fitted_backbone(config, extractor)
+            announcements.check_class_names(config, table, extractor, probe)
 
         with plan.workdir.root.locked() if devices.is_chief else contextlib.nullcontext():
             if devices.is_chief:
@@ -135,7 +136,7 @@ def _finish(
     unseen = cross_validated_labels(folder, model, probe)
     calibrate(config, model, table, unseen)
     folder.write_model(model)
-    write_results(folder, config, model, table, unseen, history)
+    write_results(folder, config, model, table, probe, history)
     log.info("Exporting.")
     origin = f"Version {plan.version}, with the weights {model_digest(model)}.\n"
     saved_models.export_once(model, folder.serving_folder, origin)

@@ -81,6 +81,8 @@ def _as_settings(changes: Mapping[str, Any], table: ImageTable | None) -> Settin
     if changes.get("backbone", "auto") is None:
         model["backbone"] = "none"
     settings: Settings = {"model": model}
+    if table is not None and table.info.named_classes:
+        settings["data"] = {"class_names": table.info.named_classes}
     if isinstance(changes.get("objective"), str):
         settings["objective"] = changes["objective"]
     if table is None and isinstance(changes.get("classes"), Mapping):
@@ -95,6 +97,8 @@ def _fitted_extractor(config: Config, table: ImageTable, changes: Mapping[str, A
     extractor = FeatureExtractor.load(source, config.model.backbone_size)
     extractor = extractor.with_augmentation(changes.get("augmentation") or {})
     extractor = extractor.with_precision(changes.get("backbone_precision") or extractor.precision)
+    if (table.training_labels >= 0).any() or table.info.named_classes:
+        extractor = extractor.with_classes(table.class_names.values(), table.info.named_classes)
     if extractor.fusion.view_shares:
         return extractor
     return extractor.replace(fusion=Probe.choose_fusion(extractor(table.originals), table))

@@ -70,9 +70,12 @@ def refit_centroids(model: Autoencoder, images: ImageBatch) -> None:
 
 def _fit_probe(model: Autoencoder, images: ImageBatch, labels: np.ndarray) -> Probe:
     class_sizes = model.latents.class_sizes
-    if images.sites is None:
-        return Probe.from_features(classifier_features(model, images), labels, class_sizes, seed=model.seed)
-    return Probe.from_features(images.features, labels, class_sizes, None, images.sites, len(model.sites), model.seed)
+    features = classifier_features(model, images) if images.sites is None else images.features
+    probe = Probe.from_features(features, labels, class_sizes, None, images.sites, len(model.sites), model.seed)
+    class_names = [name for head in model.latents.heads for name in head.class_names]
+    if model.extractor and model.extractor.knows_classes(class_names):
+        return probe.with_names(model.extractor.name_scores(images.features))
+    return probe
 
 
 def _updated_classifiers(model: Autoencoder, images: ImageBatch, labels: np.ndarray) -> list[LinearClassifier]:

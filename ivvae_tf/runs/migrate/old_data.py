@@ -20,9 +20,9 @@ from ivvae_tf.core import files
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data import Dataset, loading
 from ivvae_tf.data.findings import Findings
-from ivvae_tf.data.named_classes import name_clusters
 from ivvae_tf.data.images import image_files, pixel_ranges
 from ivvae_tf.data.layout import class_folders, file_labels, left_out, own_tables
+from ivvae_tf.data.named_classes import name_clusters
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.reading import read_images, with_records
 from ivvae_tf.data.records import Records

@@ -15,9 +15,16 @@ from ivvae_tf.core.latents import Latents, head_key
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.split_names import TEST
 from ivvae_tf.data.table import ImageTable, table_paths
+from ivvae_tf.probe.probe import Probe
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.runs.results import class_examples
-from ivvae_tf.runs.results.calibration import TrainingLogits, decision_scores, finetuning_outcome
+from ivvae_tf.runs.results.backbone_scores import backbone_scores
+from ivvae_tf.runs.results.calibration import (
+    TrainingLogits,
+    cross_validated_labels,
+    decision_scores,
+    finetuning_outcome,
+)
 from ivvae_tf.runs.results.cross_validation import cross_validate
 from ivvae_tf.runs.results.report_files import History, Results, write_report
 from ivvae_tf.runs.results.scoring import score_model
@@ -28,11 +35,14 @@ from ivvae_tf.vae.predicting import with_predictions
 
 
 def write_results(
-    folder: RunDir, config: Config, model: IVVAE, table: ImageTable, training: TrainingLogits | None, history: History
+    folder: RunDir, config: Config, model: IVVAE, table: ImageTable, probe: Probe | None, history: History
 ) -> None:
-    """Of a benchmark, only the test split is predicted."""
+    """Of a benchmark, only the test split is predicted. The `probe` is the one that the model started from."""
+    training = cross_validated_labels(folder, model, probe)
     results = _predict(config, model, table)
     metrics = _describe_run(folder, config, model, table, history) | _measure(folder, config, model, results, training)
+    if model.extractor and probe:
+        metrics |= backbone_scores(model.extractor, table, probe)
     folder.write_metrics(metrics | {"warnings": report.warnings_of(metrics)})
     _write_predictions(folder, model, results.table, results.test)
     write_report(folder, config, model, results, metrics, history)

@@ -18,10 +18,11 @@ from ivvae_tf.vae.predicting import with_predictions
 
 def score_model(config: Config, model: IVVAE, table: ImageTable) -> dict[str, Any]:
     test = table.split_or_sample(TEST)
-    is_supervised = bool((table.training_labels >= 0).any())
+    has_labels = bool((table.training_labels >= 0).any())
+    is_supervised = has_labels or bool(config.data.class_names)
     score = _score_classifier if config.model.classifier_only else _score_whole_model
     scores = score(config, model, table, is_supervised)
-    if is_supervised and test.is_labelled.any():
+    if has_labels and test.is_labelled.any():
         scores |= baseline_scores(config, model, table)
     return scores
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.probe.folds import NO_FOLD, assign_folds_of_heads
+from ivvae_tf.probe.folds import NO_FOLD, assign_folds_of_heads, places_in_class
 
 FOLDS = 3
 _MAX_BYTES = 600_000_000
@@ -27,7 +27,7 @@ def choose_pool(train: ImageTable, bytes_per_image: int, seed: int) -> Pool:
     has_label = (labels[shuffled] >= 0).any(1)
     unlabelled = shuffled[~has_label][: min(_MAX_UNLABELLED, capacity // 4)]
     labelled = shuffled[has_label]
-    labelled = labelled[np.argsort(_places_in_class(labels[labelled]), kind="stable")][: capacity - len(unlabelled)]
+    labelled = labelled[np.argsort(places_in_class(labels[labelled]), kind="stable")][: capacity - len(unlabelled)]
     rows = np.concatenate([labelled, unlabelled])
 
     groups = train.fold_groups
@@ -36,12 +36,3 @@ def choose_pool(train: ImageTable, bytes_per_image: int, seed: int) -> Pool:
     fold_of_group = np.full(groups.max() + 1, NO_FOLD)
     fold_of_group[groups[folds != NO_FOLD]] = folds[folds != NO_FOLD]
     return Pool(rows, fold_of_group[groups[rows]])
-
-
-def _places_in_class(labels: np.ndarray) -> np.ndarray:
-    """For each row of labels [K, heads], how many equal rows come before it."""
-    _, class_ids = np.unique(labels, axis=0, return_inverse=True)
-    order = np.argsort(class_ids, kind="stable")
-    places = np.empty(len(labels), int)
-    places[order] = np.arange(len(labels)) - np.searchsorted(class_ids[order], class_ids[order])
-    return places
