@@ -34,7 +34,7 @@ class Checkpoint(Mapping[str, np.ndarray]):
 
     def __init__(self, files: Sequence[Path], prefix: str = "", dtype: type = np.float32) -> None:
         self._dtype = dtype
-        self._places = {}
+        self._places: dict[str, tuple[safetensors.safe_open, str]] = {}
         for file in files:
             opened = safetensors.safe_open(file, "numpy")
             self._places |= {name.removeprefix(prefix): (opened, name) for name in opened.offset_keys()}

@@ -31,18 +31,18 @@ class SwapJudge:
     """A ridge regression on the backbone's features of real photos, which then classifies a model's drawings.
 
     Args:
-        extractor: the model's.
+        extractor: the model's. Further backbones would only make the judge slower.
         real: M photos to learn from.
         labels: their class ids of one head [M], with -1 for none.
     """
 
     def __init__(self, extractor: FeatureExtractor, real: ImageBatch, labels: np.ndarray) -> None:
-        self._extractor = extractor
+        self._extractor = extractor.first_backbone_only()
         self._classes = np.unique(labels[labels >= 0])
         self._generator = np.random.default_rng(0)
         rows = _balanced_rows(labels, self._classes, self._generator)
         self._real_labels = labels[rows]
-        features = _embed_shrunk(extractor, real.pixels[rows])
+        features = _embed_shrunk(self._extractor, real.pixels[rows])
         self._mean = features.mean(0)
         self._spread = np.sqrt(features.var(0).sum()) + 1e-6
         features = (features - self._mean) / self._spread

@@ -105,8 +105,10 @@ class FeatureExtractor:
         return self.replace(class_embeddings=None)
 
     def first_backbone_only(self) -> Self:
-        """As if it had been loaded alone, and had seen no label."""
-        return type(self)(self.sources[:1], Fusion(default_weights(self.backbones[0].network)), self.cache_dir)
+        """Without further backbones, class names and fine-tuned classifiers."""
+        weights = {part: weight for part, weight in self.fusion.weights.items() if not part.backbone}
+        fusion = Fusion(weights or default_weights(self.backbones[0].network))
+        return type(self)(self.sources[:1], fusion, self.cache_dir)
 
     # What it is.
 

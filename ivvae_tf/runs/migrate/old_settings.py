@@ -40,6 +40,7 @@ _UNSTATED: dict[int, Settings] = {
             "encoder_range": [0.0, 1.0],
             "classifier_only": False,
         },
+        "data": {"class_names": {}},
         "decision": {"min_recall": 0.9, "class_weight": {}},
         "training": {
             "selection": "loss",

@@ -47,11 +47,11 @@ class TrainingSwap:
         images = ImageBatch.from_table(self._train)
         swaps = []
         for head, labels in enumerate(self._train.training_labels.T):
-            if not can_learn(labels):
-                continue
             # By the classifier before any step, so that a resumed run has the same judge.
             start_logits = in_batches(model.propagated, dataclasses.replace(images, pixels=labels))[head]
             classes = np.where(labels >= 0, labels, start_logits.argmax(1))
+            if not _has_named_classes(model, labels, classes):
+                continue
             if head not in self._judges:
                 self._judges[head] = photo_swap_score.SwapJudge(model.extractor, images, classes)
             swaps.append(self._judges[head].scores(model, images, classes, head)["swap"])
@@ -84,10 +84,11 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
     train = table.in_split(TRAIN)
     test = table.split_or_sample(TEST)
     training_labels = train.training_labels[:, head]
-    if not can_learn(training_labels):
+    training_classes = _completed(model, ImageBatch.from_table(train), training_labels, head)
+    if not _has_named_classes(model, training_labels, training_classes):
         return {}
     test_labels = test.labels[:, head]
-    classes = np.unique(training_labels[training_labels >= 0])
+    classes = np.unique(training_classes)
     has_enough = [np.sum(test_labels == class_id) >= photo_swap_score.MIN_PHOTOS_PER_CLASS for class_id in classes]
     if np.mean(has_enough) > 0.75:
         judge_split = "test"
@@ -96,12 +97,18 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
     else:
         judge_split = "train"
         real = ImageBatch.from_table(train)
-        real_labels = _completed(model, real, training_labels, head)
+        real_labels = training_classes
     images = ImageBatch.from_table(test)
     assert model.extractor is not None
     judge = photo_swap_score.SwapJudge(model.extractor, real, real_labels)
     scores = judge.scores(model, images, _completed(model, images, test_labels, head), head)
     return scores | {"swap_judge": judge_split}
+
+
+def _has_named_classes(model: IVVAE, labels: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether `labels` [N] or class names, and not clusters, have given N images two or more `classes` [N]."""
+    has_read_names = model.extractor is not None and model.extractor.class_embeddings is not None
+    return can_learn(classes if has_read_names else labels)
 
 
 def _completed(model: IVVAE, images: ImageBatch, labels: np.ndarray, head: int) -> np.ndarray:
