@@ -30,9 +30,9 @@ from ivvae_tf.probe.probe import CrossValidated, Probe
 from ivvae_tf.training import best_checkpoint
 from ivvae_tf.training.checkpoints import Progress
 from ivvae_tf.training.finetuning import search, student
-from ivvae_tf.training.finetuning.outcome import Outcome, Trial
-from ivvae_tf.training.finetuning.pool import choose_pool
 from ivvae_tf.training.finetuning.recipes import RECIPES
+from ivvae_tf.training.finetuning.result import FinetuningResult, Trial
+from ivvae_tf.training.finetuning.subset import choose_subset
 
 SMALL = {"model.image_shape": [12, 12, 3], "model.style": 2, "training.batch_size": 40}
 NAMES = ("blue", "free", "red")
@@ -88,9 +88,11 @@ def test_a_gain_on_one_object_is_not_clear_however_many_shots_it_has():
 
 def test_only_labels_that_every_classifier_had_hidden_calibrate_the_blend(tmp_path):
     tuned = np.array([[1, 2, 0, 0], [np.nan] * 4, [3, 4, 0, 0]], np.float32)
-    Outcome([Trial("head", True, 0.4, 2, 0.5, 0.0, 1.0)], np.array([0.25, 0.25, 1, 1]), tuned).save(tmp_path / "o.npz")
+    FinetuningResult([Trial("head", True, 0.4, 2, 0.5, 0.0, 1.0)], np.array([0.25, 0.25, 1, 1]), tuned).save(
+        tmp_path / "o.npz"
+    )
     of_probe = CrossValidated(np.arange(3), np.full((3, 2), 4.0))
-    first, second = Outcome.load(tmp_path / "o.npz").cross_validated([of_probe, of_probe])
+    first, second = FinetuningResult.load(tmp_path / "o.npz").cross_validated([of_probe, of_probe])
     assert first.rows.tolist() == [0, 2]
     assert first.logits.tolist() == [[2, 3], [4, 5]]
     np.testing.assert_array_equal(second.logits, of_probe.logits)
@@ -103,7 +105,7 @@ def test_the_pool_fits_its_memory_keeps_rare_classes_and_splits_no_group(seed, c
     images = generator.integers(256, size=(60, 4, 4, 1), dtype=np.uint8)
     table = ivvae_tf.data.load((images, labels), holdout=0).table
     train = table.replace(groups=generator.integers(25, size=60), split=np.full(60, TRAIN))
-    rows, folds = choose_pool(train, 600_000_000 // capacity, seed)
+    rows, folds = choose_subset(train, 600_000_000 // capacity, seed)
     assert len(set(rows)) == len(rows) <= capacity
     assert np.isin(np.flatnonzero(train.training_labels[:, 0] > 0), rows).all()
     assert pd.Series(folds).groupby(train.groups[rows]).nunique().max() == 1
@@ -164,7 +166,7 @@ def test_proportions_tell_classes_that_stretching_makes_alike(tiny):
     assert probe.fusion.view_shares["proportions"] > 0.5
     (hidden,) = probe.cross_validated
     assert (hidden.logits.argmax(1) == labels[hidden.rows]).all()
-    in_a_graph = extractor.replace(fusion=probe.fusion).embed_tensor(images[1][None] / np.float32(255))
+    in_a_graph = extractor.replace(fusion=probe.fusion).observe_tensor(images[1][None] / np.float32(255)).features
     np.testing.assert_allclose(in_a_graph[0], probe.table_features[1], atol=1e-3)
 
     all_square = Probe.fit(extractor(table.originals), table, rows=slice(None))
@@ -297,6 +299,12 @@ def test_a_run_goes_on_without_tuning_again(tuned, folder, tmp_path, monkeypatch
     assert [own.digest() for own in longer.model.tuned_classifiers] == [
         own.digest() for own in earlier.tuned_classifiers
     ]
+    earlier.save_weights(tmp_path / "tuned.weights.h5")
+    untuned = IVVAE.from_config(earlier.get_config() | {"backbone": earlier.get_config()["backbone"] | {"tuned": []}})
+    with pytest.raises(InputError, match="other fine-tuned classifiers"):
+        untuned.load_weights(tmp_path / "tuned.weights.h5")
+    with pytest.warns(UserWarning, match="Only the linear probe learns"):
+        earlier.adapt(*spotted(30)[:2])
     earlier.backbone.trainable = True
     with pytest.raises(InputError, match="read its frozen backbone"):
         earlier.compile("adam")
@@ -315,14 +323,14 @@ def probed(tiny, labels, **training):
 @pytest.mark.slow
 def test_auto_keeps_nothing_that_only_memorises(tiny):
     random_labels = np.random.default_rng(0).integers(3, size=90)
-    extractor, outcome = search.finetune(*probed(tiny, random_labels))
+    extractor, result = search.finetune(*probed(tiny, random_labels))
     assert not extractor.tuned
-    assert [(trial.depth, trial.kept) for trial in outcome.trials] == [("head", False)]
+    assert [(trial.depth, trial.kept) for trial in result.trials] == [("head", False)]
 
 
 def test_auto_does_not_try_with_two_labels_a_class(tiny):
-    _, outcome = search.finetune(*probed(tiny, np.where(np.arange(30) < 6, np.arange(30) % 3, -1)))
-    assert (list(outcome.trials), outcome.skipped) == ([], "the labels are too few to test it")
+    _, result = search.finetune(*probed(tiny, np.where(np.arange(30) < 6, np.arange(30) % 3, -1)))
+    assert (list(result.trials), result.skipped) == ([], "the labels are too few to test it")
 
 
 @pytest.mark.slow

@@ -43,7 +43,9 @@ def test_the_served_resizing_is_tensorflows(backbone, height, width, channels):
     extractor = FeatureExtractor.load(backbone)
     pixels = resizing.preprocess(images, (8, 12, channels), portable=True)
     np.testing.assert_allclose(pixels, tf.image.resize(images / 255, (8, 12), antialias=True), atol=2e-5)
-    np.testing.assert_allclose(extractor.embed_tensor(images / 255), extractor.embed_drawings(images), atol=2e-5)
+    np.testing.assert_allclose(
+        extractor.observe_tensor(images / 255).features, extractor.embed_drawings(images), atol=2e-5
+    )
 
 
 def test_the_command_writes_a_file_that_answers_as_predict_does_and_the_manual_s_example_runs(

@@ -39,7 +39,7 @@ def test_both_towers_give_what_transformers_gives(folder):
 @pytest.mark.slow
 def test_both_towers_give_what_transformers_gives_with_the_real_weights():
     try:
-        folder = pretrained_files.path_of(backbones.SECOND)
+        folder = pretrained_files.path_of(backbones.SIGLIP)
     except backbones.Unavailable as error:
         pytest.skip(str(error))
     assert_towers_match(folder, np.load(FIXTURES / "siglip_base.npz"))
@@ -73,11 +73,13 @@ def test_a_folder_with_a_plus_in_its_name_is_one_backbone(tmp_path):
     assert len(FeatureExtractor.load(str(tiny_backbone.save(tmp_path / "c++"))).backbones) == 1
 
 
-def test_a_description_is_read_once_and_a_lost_vocabulary_is_named(tmp_path):
+def test_a_description_is_read_once_and_only_given_names_need_the_vocabulary(tmp_path):
     folder = tiny_siglip.save(tmp_path / "siglip")
     backbone = backbones.load(folder)
     first = class_texts.embed_descriptions(backbone, ["cat", "dog"], tmp_path / "cache")
     (folder / "spiece.model").unlink()
     np.testing.assert_array_equal(class_texts.embed_descriptions(backbone, ["dog"], tmp_path / "cache"), first[1:])
-    with pytest.raises(InputError, match=r"spiece\.model, which is missing"):
-        class_texts.embed_descriptions(backbone, ["cow"], tmp_path / "cache")
+    extractor = FeatureExtractor.load(folder).replace(cache_dir=tmp_path / "cache")
+    assert extractor.with_classes([["cow", "pig"]], {}).class_embeddings is None
+    with pytest.raises(InputError, match=r"spiece\.model"):
+        extractor.with_classes([["cow", "pig"]], {"cow": "", "pig": ""})

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 import tiny_backbone
 import tiny_siglip
-from helpers import command, prepared
+from helpers import prepared
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score
@@ -22,11 +22,15 @@ from ivvae_tf import InputError, Run, backbones
 from ivvae_tf.backbones import pretrained_files, siglip
 from ivvae_tf.config import backbone_trial
 from ivvae_tf.data.options import Options
+from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.labelling import loading, start
 from ivvae_tf.labelling.active_learner import ActiveLearner
 from ivvae_tf.probe import zero_shot
 from ivvae_tf.probe.probe import Probe
+from ivvae_tf.runs.planning import plan_run
+from ivvae_tf.runs.request import Request
+from ivvae_tf.training.finetuning.search import finetune
 
 COLOURS = {"blue": (40, 40, 210), "green": (40, 210, 40), "red": (210, 40, 40)}
 SMALL = {"model.image_shape": [12, 12, 3], "model.style": 2, "training.batch_size": 40, "evaluation.redrawings": 1}
@@ -115,9 +119,9 @@ def networks(tmp_path_factory):
     home = tmp_path_factory.mktemp("networks")
     folders = {
         backbones.DEFAULT: tiny_backbone.save(home / "first"),
-        backbones.SECOND: tiny_siglip.save(home / "second"),
+        backbones.SIGLIP: tiny_siglip.save(home / "second"),
     }
-    reader = backbones.load(folders[backbones.SECOND])
+    reader = backbones.load(folders[backbones.SIGLIP])
     pictures = np.stack([photo(name, np.random.default_rng(0)) for name in COLOURS])
     pooled = reader.tokens(reader.resize(pictures))[-1].class_token.numpy()
     return folders, dict(zip(COLOURS, pooled / np.linalg.norm(pooled, axis=1, keepdims=True), strict=True))
@@ -171,6 +175,30 @@ def test_names_need_a_text_tower(tmp_path, tiny_hub, backbone):
             write_photos(tmp_path / "in", 4), class_names=[*COLOURS], backbone=backbone, workdir=tmp_path / "r"
         )
     assert not (tmp_path / "r").exists()
+    with pytest.raises(InputError, match="siglip_base"):
+        start.open_page(tmp_path / "in", Options.from_keywords({"class_names": [*COLOURS]}), backbone=backbone)
+    with warnings.catch_warnings(action="ignore"):
+        dataset = ivvae_tf.data.load(tmp_path / "in", class_names=[*COLOURS])
+    with pytest.raises(InputError, match="siglip_base"):
+        ivvae_tf.IVVAE.from_preset("auto", data=dataset, backbone=backbone)
+
+
+def test_fine_tuning_leaves_a_class_that_has_only_a_name_alone(tmp_path, tiny_hub):
+    folder = write_photos(tmp_path / "in", labelled=10)
+    (folder / "red").rename(folder / "unlabelled")
+    config, table = prepared(folder, data={"class_names": [*COLOURS]}, training={"finetune": "tail"})
+    extractor = FeatureExtractor.load(config.model.backbone).with_classes_of(table)
+    probe = Probe.fit(extractor(table.originals), table)
+    tuned, result = finetune(config, table.in_split(TRAIN), extractor, probe)
+    assert not tuned.tuned and "a name but no label" in result.skipped
+
+
+def test_held_out_labels_do_not_choose_the_backbone_of_the_page(tmp_path, tiny_hub, monkeypatch):
+    table, options = loading.load_table(write_photos(tmp_path / "in", labelled=20), Options())
+    seen = []
+    monkeypatch.setattr(backbone_trial, "second_backbone_pays", lambda train, *_: seen.extend(train.names))
+    loading.probe_fitter(table, options)
+    assert table.held_out.any() and set(seen) == set(table.names[table.learnable])
 
 
 @pytest.mark.parametrize("first_knows", [False, True])
@@ -187,21 +215,21 @@ def test_the_second_backbone_is_fetched_only_if_the_first_errs_and_kept_if_it_pa
     if not first_knows:
         monkeypatch.setattr(backbone_trial, "_load", blinded)
     config, _ = prepared(write_photos(tmp_path / "photos", labelled=18))
-    assert config.model.backbone == (backbones.DEFAULT if first_knows else backbones.BOTH)
-    assert (backbones.SECOND in tiny_hub) != first_knows
+    assert config.model.backbone == (backbones.DEFAULT if first_knows else backbones.DINOV2_AND_SIGLIP)
+    assert (backbones.SIGLIP in tiny_hub) != first_knows
 
 
 def test_a_second_backbone_that_knows_no_more_is_left_out(tmp_path, tiny_hub):
     images = np.stack([photo("red", np.random.default_rng(seed)) for seed in range(60)])
     assert prepared((images, np.arange(60) % 2))[0].model.backbone == backbones.DEFAULT
-    assert backbones.SECOND in tiny_hub
+    assert backbones.SIGLIP in tiny_hub
 
 
 def test_without_the_hub_the_second_backbone_names_the_way_to_go_without_it(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(backbones.Unavailable, match="--backbone=dinov2_small"):
-        FeatureExtractor.load(backbones.SECOND)
+        FeatureExtractor.load(backbones.SIGLIP)
 
 
 def test_useless_names_are_called_so(tmp_path, tiny_hub):
@@ -210,6 +238,10 @@ def test_useless_names_are_called_so(tmp_path, tiny_hub):
             write_photos(tmp_path / "in"), class_names="a1,a2", classifier_only=True, workdir=tmp_path / "run"
         )
     assert "seem to mean nothing" in run.summary()
+    tiny_hub.clear()
+    reopened = Run.open(tmp_path / "run")
+    assert set(reopened.suggest(3).iloc[:, 2]) <= {"a1", "a2"}
+    assert reopened.evaluate()["zero_shot"] == run.metrics["zero_shot"] and not tiny_hub
 
 
 def test_the_page_guesses_from_the_names_before_any_answer(tmp_path, tiny_hub):
@@ -228,7 +260,7 @@ def test_the_page_guesses_from_the_names_before_any_answer(tmp_path, tiny_hub):
 
 
 @pytest.mark.slow
-def test_a_folder_and_names_give_a_whole_served_model_and_labels_then_add_a_version(tmp_path, tiny_hub, capsys):
+def test_a_folder_and_names_give_a_whole_served_model_and_labels_then_add_a_version(tmp_path, tiny_hub):
     folder, workdir = write_photos(tmp_path / "photos"), tmp_path / "run"
     names = {"sky": "something blue", "green": "", "red": ""}
     run = ivvae_tf.run(folder, class_names=names, workdir=workdir, epochs=2, settings=SMALL)
@@ -246,12 +278,7 @@ def test_a_folder_and_names_give_a_whole_served_model_and_labels_then_add_a_vers
     session = onnxruntime.InferenceSession(run.export(format="onnx"))
     np.testing.assert_allclose(session.run(["class_probs"], {"images": pixels})[0], probs, atol=0.02)
 
-    tiny_hub.clear()
-    assert Run.open(workdir).evaluate()["zero_shot"] == run.metrics["zero_shot"]
-    assert not tiny_hub
-
     files = [f"{index:03}.png" for index in range(45)]
     pd.DataFrame({"path": files, "label": expected * 5}).to_csv(folder / "labels.csv", index=False)
-    command("train", f"--dataset={folder}", f"--config={workdir}/config.toml", f"--workdir={workdir}")
-    assert Run.open(workdir).version == 2
-    assert "with dinov2_small alone" in capsys.readouterr().out
+    request = Request.from_arguments(folder, class_names=names, epochs=2, settings=SMALL)
+    assert plan_run(request, workdir).version == 2

@@ -22,9 +22,8 @@ from ivvae_tf.vae.reading import paths_in
 def suggest_from_table(table: ImageTable, probe: Probe, count: int) -> pd.DataFrame:
     rows = audit.rows_to_label(table, probe, count)
     guesses = []
-    for probs, class_ids in zip(table.predicted.probs, table.learnable_labels.T, strict=True):
-        # The class names of a head that saw no labels are arbitrary.
-        guesses.append(probs[rows] if (class_ids >= 0).any() else None)
+    for probs, is_taught in zip(table.predicted.probs, table.is_taught, strict=True):
+        guesses.append(probs[rows] if is_taught else None)
     return to_fill_in(table.names[rows], table.class_names, guesses)
 
 

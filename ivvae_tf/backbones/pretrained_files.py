@@ -12,13 +12,13 @@ from ivvae_tf.core.errors import InputError
 
 DEFAULT = "dinov2_small"
 # It reads class names, and "auto" adds it where it pays.
-SECOND = "siglip_base"
-BOTH = f"{DEFAULT}+{SECOND}"
+SIGLIP = "siglip_base"
+DINOV2_AND_SIGLIP = f"{DEFAULT}+{SIGLIP}"
 # Each names one revision, so that an update on the hub changes nobody's features.
 NAMED = {
     DEFAULT: "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "dinov2_base": "hf://facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415",
-    SECOND: "hf://google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    SIGLIP: "hf://google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
 }
 VOCABULARY = "spiece.model"
 # Configs, preprocessor settings and weights. PyTorch's pickles and other exports of a model stay on the hub.
@@ -26,7 +26,7 @@ _DOWNLOADED_FILES = ["*.json", "*.safetensors", "model*.weights.h5", VOCABULARY]
 
 _WITHOUT = {
     DEFAULT: "--backbone=none, which makes far more errors on photographs",
-    SECOND: f"--backbone={DEFAULT}, which needs labels and cannot read class names",
+    SIGLIP: f"--backbone={DEFAULT}, which needs labels and cannot read class names",
 }
 
 

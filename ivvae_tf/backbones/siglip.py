@@ -15,7 +15,6 @@ from ivvae_tf.backbones import pretrained_files, transformer
 from ivvae_tf.backbones.tokens import FLOAT32_SCOPE
 from ivvae_tf.backbones.transformer import Checkpoint, Dense
 from ivvae_tf.backbones.vit import VisionTransformer, resample_grid
-from ivvae_tf.core.errors import InputError
 
 # A config leaves out whatever is as in the base model.
 _BASE_SIZES = {
@@ -127,10 +126,7 @@ def embed_texts(folder: Path, texts: Sequence[str]) -> np.ndarray:
 
 def tokenise(folder: Path, texts: Sequence[str], length: int) -> np.ndarray:
     """Token ids [N, length] as in training: lower case, without punctuation, and padded with the end of the text."""
-    file = folder / pretrained_files.VOCABULARY
-    if not file.is_file():
-        raise InputError(f"Class names are read with {file}, which is missing. Copy it from where the weights came.")
-    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=file.read_bytes())
+    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=(folder / pretrained_files.VOCABULARY).read_bytes())
     token_ids = np.full((len(texts), length), tokenizer.eos_id())
     for row, text in enumerate(texts):
         words = text.lower().translate(str.maketrans("", "", string.punctuation)).split()

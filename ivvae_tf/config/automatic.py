@@ -45,7 +45,7 @@ def choose_backbone(train: ImageTable, config: Config, asked: Mapping[str, Any])
     """
     name = config.model.backbone
     if name == "auto" and config.data.class_names:
-        name = backbones.BOTH
+        name = backbones.DINOV2_AND_SIGLIP
     if name == "none" or (name == "auto" and (config.preset != AUTO_PRESET or config.recipe == "paper")):
         return _no_backbone(config)
     sample = _sample_originals(train)
@@ -57,7 +57,7 @@ def choose_backbone(train: ImageTable, config: Config, asked: Mapping[str, Any])
         if not _wants_backbone(train, config, asked, sample, side):
             return _no_backbone(config)
         _refuse_settings_for_pixels(asked)
-        name = backbones.BOTH if _wants_second_backbone(train, config, side) else backbones.DEFAULT
+        name = backbones.DINOV2_AND_SIGLIP if _wants_second_backbone(train, config, side) else backbones.DEFAULT
     return {"backbone": name} if side is None else {"backbone": name, "backbone_size": side}
 
 
@@ -116,7 +116,7 @@ def derive_settings(
 
 def _no_backbone(config: Config) -> Settings:
     if config.data.class_names:
-        raise InputError(f"--class_names are read by the backbone {backbones.SECOND}. Leave --backbone=none out.")
+        raise InputError(f"--class_names are read by the backbone {backbones.SIGLIP}. Leave --backbone=none out.")
     if isinstance(config.model.views, dict):
         reason = f", {why_no_backbone(config)}" if config.model.backbone == "auto" else ""
         raise InputError(f"model.views is for a backbone, and there is none{reason}.")

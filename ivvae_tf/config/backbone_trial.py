@@ -61,8 +61,8 @@ def second_backbone_pays(train: ImageTable, config: Config, side: int | None) ->
     if np.append(_mistakes(alone), True).mean() < _MIN_ERROR_FOR_SECOND:
         return False
 
-    log.info(f"Trying {backbones.SECOND} on {len(sample):,} images. --backbone={backbones.DEFAULT} skips this.")
-    both = _load(backbones.BOTH, config, side).with_classes(train.class_names.values(), {})
+    log.info(f"Trying {backbones.SIGLIP} on {len(sample):,} images. --backbone={backbones.DEFAULT} skips this.")
+    both = _load(backbones.DINOV2_AND_SIGLIP, config, side).with_classes_of(train)
     together = Probe.fit(both(sample.originals), sample)
     reasons = [_reason_to_keep(alone, together, head) for head in range(len(sample.class_sizes))]
     reason = next(filter(None, reasons), None)
@@ -106,7 +106,8 @@ def _reason_to_keep(before: Probe, after: Probe, head: int) -> str | None:
 def _load(name: str, config: Config, side: int | None) -> FeatureExtractor:
     """As the run will load it, so that the run finds these features in the cache."""
     precision = config.model.backbone_precision or ("float32" if config.training.precision == "float32" else None)
-    return FeatureExtractor.load(name, side).with_precision(precision).replace(cache_dir=config.data.cache_dir)
+    extractor = FeatureExtractor.load(name, side).with_precision(precision)
+    return extractor.with_augmentation(config.model.augmentation).replace(cache_dir=config.data.cache_dir)
 
 
 def _backbone_features(originals: Originals, config: Config, side: int | None) -> np.ndarray:

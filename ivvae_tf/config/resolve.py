@@ -35,6 +35,9 @@ def resolve(settings: Mapping[str, Any], table: ImageTable | None = None) -> Con
     if flatten(settings).get("model.classifier_only") is True:
         # The warm start gives this decoder for nothing, and the model stays a whole IV-VAE.
         settings = combine([{"model": {"decoder": "components"}, "training": {"finetune": "none"}}, settings])
+    if flatten(settings).keys() & {"training.select_epoch", "training.selection"}:
+        # Otherwise a preset's patience would choose the epoch.
+        settings = combine([{"training": {"patience": 0}}, settings])
     preset = _load_preset(settings)
     config = _parse(preset, settings)
 

@@ -187,6 +187,11 @@ class ImageTable:
         return np.where((self.split == TRAIN)[:, None], self.labels, UNLABELLED)
 
     @functools.cached_property
+    def is_taught(self) -> np.ndarray:
+        """Whether training labels or `class_names` give each head's classes a meaning; bool [heads]."""
+        return (self.training_labels >= 0).any(0) | bool(self.info.named_classes)
+
+    @functools.cached_property
     def user_labels(self) -> np.ndarray:
         """The labels that the user has, [N, heads]. A benchmark stands for a set with only the labels drawn from it."""
         if self.info.is_users_own:

@@ -9,18 +9,28 @@ import numpy as np
 
 from ivvae_tf.backbones import pretrained_files, siglip
 from ivvae_tf.backbones.backbone import Backbone
+from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images import cache
 
 _PROMPT = "a photo of {}"
 
 
-def reads_text(backbone: Backbone) -> bool:
-    """Whether it has a text tower. That stays in the pretrained files, and is no part of any model."""
-    return isinstance(backbone.network, siglip.Siglip) and not pretrained_files.is_function(backbone.source)
+def cannot_read_names(backbone_name: str) -> InputError:
+    return InputError(
+        f"--class_names are read by a SigLIP with its {pretrained_files.VOCABULARY}, and the backbone is "
+        f"{backbone_name}. Leave --backbone out, or give --backbone={pretrained_files.DINOV2_AND_SIGLIP}."
+    )
 
 
-def embed_descriptions(backbone: Backbone, descriptions: Sequence[str], cache_dir: str | Path | None) -> np.ndarray:
-    """Float32 [C, width] at unit length, in the space of the backbone's last class token."""
+def embed_descriptions(
+    backbone: Backbone, descriptions: Sequence[str], cache_dir: str | Path | None
+) -> np.ndarray | None:
+    """Float32 [C, width] at unit length, in the space of the backbone's last class token; or None without a text tower.
+
+    That tower stays in the pretrained files, and is no part of any model.
+    """
+    if not isinstance(backbone.network, siglip.Siglip) or pretrained_files.is_function(backbone.source):
+        return None
     prompts = [_PROMPT.format(description) for description in descriptions]
     keys = [hashlib.sha256(prompt.encode(errors="replace")).hexdigest().encode() for prompt in prompts]
     table = None
@@ -32,7 +42,10 @@ def embed_descriptions(backbone: Backbone, descriptions: Sequence[str], cache_di
 
     missing = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in vectors}
     if missing:
-        embedded = siglip.embed_texts(pretrained_files.path_of(backbone.source), list(missing.values()))
+        folder = pretrained_files.path_of(backbone.source)
+        if not (folder / pretrained_files.VOCABULARY).is_file():
+            return None
+        embedded = siglip.embed_texts(folder, list(missing.values()))
         computed = {key: vector.tobytes() for key, vector in zip(missing, embedded, strict=True)}
         vectors.update(computed)
         with contextlib.suppress(cache.CacheError):

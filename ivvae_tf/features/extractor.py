@@ -20,6 +20,7 @@ from ivvae_tf.core.errors import check_choice
 from ivvae_tf.core.progress import progress_bar
 from ivvae_tf.data.images.originals import ArrayOriginals, Originals
 from ivvae_tf.data.named_classes import class_descriptions
+from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features import class_texts, proportions
 from ivvae_tf.features.cache import FeatureSource, ReadOnDemand, cached_features
 from ivvae_tf.features.pooled_backbone import FLIPPED_AXES, PooledBackbone
@@ -92,17 +93,25 @@ class FeatureExtractor:
         return self.replace(sources=tuple(dataclasses.replace(source, precision=precision) for source in self.sources))
 
     def with_classes(self, class_names: Iterable[Sequence[str]], descriptions: Mapping[str, str]) -> Self:
-        """Which has read each head's `class_names`, or their `descriptions`, if a backbone has a text tower."""
+        """Which has read each head's `class_names`, if a backbone can. With the user's `descriptions`, one must."""
         names = [name for of_head in class_names for name in of_head]
-        if self.knows_classes(names):
+        if not names or self.knows_classes(names):
             return self
-        for source in self.sources if names else ():
-            if class_texts.reads_text(source.backbone):
-                texts = class_descriptions(names, descriptions)
-                vectors = class_texts.embed_descriptions(source.backbone, texts, self.cache_dir)
+        texts = class_descriptions(names, descriptions)
+        for source in self.sources:
+            vectors = class_texts.embed_descriptions(source.backbone, texts, self.cache_dir)
+            if vectors is not None:
                 part = Part(source.position, "class_token", LAST_LAYER)
                 return self.replace(class_embeddings=ClassEmbeddings(names, vectors, part))
+        if descriptions:
+            raise class_texts.cannot_read_names(self.name)
         return self.replace(class_embeddings=None)
+
+    def with_classes_of(self, table: ImageTable) -> Self:
+        """As `with_classes`. Clusters have no names to read."""
+        if not table.is_taught.any():
+            return self
+        return self.with_classes(table.class_names.values(), table.info.named_classes)
 
     def first_backbone_only(self) -> Self:
         """Without further backbones, class names and fine-tuned classifiers."""
@@ -157,6 +166,12 @@ class FeatureExtractor:
     @property
     def views(self) -> dict[str, View]:
         return {name: view for source in self.sources for name, view in source.views.items()}
+
+    @property
+    def view_of_class_names(self) -> str:
+        """The name of the view that `class_embeddings` are compared with."""
+        assert self.class_embeddings is not None
+        return next(name for name, view in self.views.items() if self.class_embeddings.part in view.lengths)
 
     @property
     def feature_size(self) -> int:
@@ -259,12 +274,11 @@ class FeatureExtractor:
 
     # Tensors, for gradients and exports. These are float32, and compute only the parts that the fusion uses.
 
-    def embed_tensor(self, images: tf.Tensor) -> tf.Tensor:
-        """The fused features [B, feature_size] of images [B, H, W, 1 or 3] from 0 to 1."""
-        return self.observe_tensor(images).features
-
     def observe_tensor(self, images: tf.Tensor, aspect_ratios: tf.Tensor | None = None) -> ImageBatch:
-        """The features and tuned logits of such images. `aspect_ratios` [B] are those from before any resizing."""
+        """The features and tuned logits of images [B, H, W, 1 or 3] from 0 to 1.
+
+        `aspect_ratios` [B] are those from before any resizing.
+        """
         if aspect_ratios is None:
             aspect_ratios = proportions.aspect_ratios(images)
         features, tuned_logits = self.observe_resized(self.resize(images), aspect_ratios)
@@ -296,7 +310,8 @@ class FeatureExtractor:
         old_parts = dict(zip(self.fusion.weights, tf.split(features, widths, 1), strict=True))
         pooled = self._pool([backbone.resize(images) for backbone in self.backbones])
         scales = self.fusion.scales
-        return tf.concat([pooled[part] * scales[part] if part in pooled else old_parts[part] for part in scales], 1)
+        new_parts = {part: vectors * scales[part] for part, vectors in pooled.items()}
+        return tf.concat(list((old_parts | new_parts).values()), 1)
 
     def _pool(self, resized: Sequence[tf.Tensor]) -> dict[Part, tf.Tensor]:
         pooled: dict[Part, tf.Tensor] = {}

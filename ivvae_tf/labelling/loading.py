@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from ivvae_tf import backbones
 from ivvae_tf.config.resolve import resolve
@@ -15,16 +14,17 @@ from ivvae_tf.config.schema import IN_MEMORY
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.findings import DataWarning
 from ivvae_tf.data.holdout import assign_splits
-from ivvae_tf.data.images import image_files, storage
+from ivvae_tf.data.images import image_files
 from ivvae_tf.data.options import Options
 from ivvae_tf.data.reading import read_images
 from ivvae_tf.data.records import Records
 from ivvae_tf.data.sources import folders, mnist, parquet
+from ivvae_tf.data.split_names import TEST
 from ivvae_tf.data.table import ImageTable
+from ivvae_tf.features import class_texts
 from ivvae_tf.features.extractor import FeatureExtractor
+from ivvae_tf.features.pixel_features import pixel_features
 from ivvae_tf.probe.probe import Probe
-
-_THUMBNAIL_SIDE = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class ProbeFitter:
     @functools.cached_property
     def _on_thumbnails(self) -> Probe:
         table = self.table
-        return Probe.from_features(_thumbnails(table), table.labels, table.class_sizes, table.fold_groups)
+        return Probe.from_features(pixel_features(table.images), table.labels, table.class_sizes, table.fold_groups)
 
 
 def load_table(folder: Path, options: Options) -> tuple[ImageTable, Options]:
@@ -82,14 +82,21 @@ def probe_fitter(
     # Fixed views spare the trial of that backbone.
     views = "auto" if len(classes) < 2 else "fixed"
     settings = {"dataset": IN_MEMORY, "model": {"backbone": backbone, "views": views}}
-    model = resolve(settings | {"data": {"cache_dir": options.cache_dir}}, table.sorted_by_split()).model
+    # Held-out labels must not choose the backbone.
+    as_in_training = table.replace(split=np.where(table.held_out, TEST, table.split)).sorted_by_split()
+    model = resolve(settings | {"data": {"cache_dir": options.cache_dir}}, as_in_training).model
     name = model.backbone
     if backbone == "auto" and (options.class_names or (len(classes) > 1 and name != "none")):
-        name = backbones.BOTH
+        name = backbones.DINOV2_AND_SIGLIP
+    if name == "none" and options.class_names:
+        raise class_texts.cannot_read_names(name)
     if name == "none":
         return ProbeFitter(table, None, {})
     extractor = FeatureExtractor.load(name, model.backbone_size).with_precision(None)
-    return ProbeFitter(table, extractor.replace(cache_dir=options.cache_dir), options.class_names)
+    extractor = extractor.replace(cache_dir=options.cache_dir)
+    # This refuses names that no backbone reads.
+    extractor.with_classes([list(options.class_names)], options.class_names)
+    return ProbeFitter(table, extractor, options.class_names)
 
 
 def _read_records(folder: Path, options: Options) -> tuple[Records, Options]:
@@ -103,10 +110,3 @@ def _read_records(folder: Path, options: Options) -> tuple[Records, Options]:
         are_classes = layout.is_chosen or not folder_names.isdisjoint(classes)
         options = options.changed(class_folders=layout.level if are_classes else "none")
     return records, options
-
-
-def _thumbnails(table: ImageTable) -> np.ndarray:
-    """Features [N, F] for want of a backbone. At this size a small shift hardly changes them."""
-    size = (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
-    small = [tf.image.resize(chunk, size, "area") for chunk in storage.chunks(table.images)]
-    return np.concatenate(small).reshape(len(table), -1) / 255

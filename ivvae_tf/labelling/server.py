@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +59,15 @@ def reserve_port(port: int = 0) -> socket.socket:
 class Page:
     """The Flask `app` for a table's images and a store's labels. Every request needs the `token`."""
 
-    def __init__(self, table: ImageTable, fit_probe: ProbeFitter, store: Store, command: str, seed: int = 0) -> None:
-        """`command` is the one that trains on the labels."""
+    def __init__(
+        self,
+        table: ImageTable,
+        fit_probe: ProbeFitter,
+        store: Store,
+        command: Callable[[Sequence[str]], str],
+        seed: int = 0,
+    ) -> None:
+        """`command` gives the one that trains on the labels, for the present classes."""
         self._table = table
         self._store = store
         self._command = command
@@ -95,7 +102,7 @@ class Page:
             "undo": _describe_last_step(state.steps),
             "redo": _describe_last_step(state.undone),
             "table": str(self._store.path),
-            "command": self._command,
+            "command": self._command(classes),
             "cautions": train_command.list_cautions(self._table, classes, labels),
         }
 

@@ -1,5 +1,6 @@
 """From a folder to the labelling page, or to a table of the images to label next."""
 
+import functools
 import re
 import warnings
 from collections.abc import Collection, Sequence
@@ -55,7 +56,7 @@ def open_page(
     store_options = options.changed(site_column=None) if site_tables else options
     store = Store(path, folder, store_options)
     store.declare(classes)
-    command = train_command.build_command(folder, options, store.path, backbone)
+    command = functools.partial(train_command.build_command, folder, options, store.path, backbone)
     return Page(table, fit_probe, store, command, seed)
 
 
@@ -66,7 +67,7 @@ def suggest_images(
     if _should_ignore_folders(folder, options, [*classes, *options.class_names]):
         options = options.changed(class_folders="none")
     table, options = load_table(folder, options)
-    fit_probe = probe_fitter(table, options, backbone)
+    fit_probe = probe_fitter(table, options, backbone, list(options.class_names))
     probe = fit_probe(table.learnable_labels)
     probe = probe.with_names(fit_probe.name_scores(probe, table.class_names.values()))
     rows = acquire(probe, table.learnable, count, seed=seed, sites=table.site_ids)

@@ -19,14 +19,16 @@ _FEW_LABELS = 3
 _FEW_HELD_OUT = 30
 
 
-def build_command(folder: Path, options: Options, table: Path, backbone: str) -> str:
-    """The command that reads the folder and the `table` as the page did."""
+def build_command(folder: Path, options: Options, table: Path, backbone: str, classes: Sequence[str]) -> str:
+    """The command that reads the folder and the `table` as the page did, which now has these `classes`."""
     arguments = ["python", "-m", "ivvae_tf.train", f"--dataset={_shortened(folder)}"]
     for path in dict.fromkeys(path.resolve() for path in (*options.labels, table)):
         arguments.append(f"--labels={_shortened(path)}")
 
     settings = options.chosen | {"cache_dir": options.cache_dir}
-    settings["class_names"] = [f"{name}={text}" if text else name for name, text in options.class_names.items()]
+    if options.class_names and len(classes) > 1:
+        described = {name: f"{name}={text}" for name, text in options.class_names.items() if text}
+        settings["class_names"] = [described.get(name, name) for name in classes]
     if backbone != "auto":
         settings["backbone"] = backbone
     if options.holdout != Options().holdout:

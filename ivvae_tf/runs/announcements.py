@@ -7,7 +7,6 @@ from ivvae_tf import metrics, report
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.config import automatic
 from ivvae_tf.config.schema import Config
-from ivvae_tf.core.errors import InputError
 from ivvae_tf.core.progress import log
 from ivvae_tf.data import Dataset
 from ivvae_tf.data.records import AUTO_PRESET
@@ -51,12 +50,10 @@ def log_data(
         log.info(plan.describe_changes())
 
 
-def check_class_names(config: Config, table: ImageTable, extractor: FeatureExtractor, probe: Probe) -> None:
-    """Where names are all that there is to learn from, says at once if they are of no use."""
-    if not config.data.class_names or (probe.labels >= 0).any():
+def warn_of_useless_names(table: ImageTable, extractor: FeatureExtractor, probe: Probe) -> None:
+    """Where names are all that there is to learn from, the user need not wait for the decoder to hear of that."""
+    if probe.name_scores is None or (probe.labels >= 0).any():
         return
-    if probe.name_scores is None:
-        raise InputError("model.views leaves out the view in which the class names are read. Leave that setting out.")
     if not all(head["informative"] for head in name_diagnostics(extractor, table, probe)):
         warnings.warn(USELESS_NAMES, stacklevel=2)
 

@@ -196,6 +196,7 @@ class Manifest:
         )
         facts = {key: self.facts[key] for key in ("value_names", "preset", "all_heads", "held_out", "skipped")}
         table = table.with_info(**facts, findings=Findings(**self.facts["findings"]), chosen_heads=heads)
+        table = table.with_info(named_classes=options.class_names)
         is_learnt = np.stack([self._marked(_column("learnt", name)) for name in table.info.head_factors.values()], 1)
         return table.replace(drawn_labels=np.where(is_learnt, table.labels, UNLABELLED)).sorted_by_split()
 

@@ -25,7 +25,7 @@ from ivvae_tf.runs.request import Request, reading_options
 from ivvae_tf.runs.workdir import Workdir
 
 _LEFT_TO_THE_DATA = (("model.backbone", "auto"), ("model.views", "auto"))
-_AUTOMATIC_BACKBONES = (backbones.DEFAULT, backbones.BOTH)
+_AUTOMATIC_BACKBONES = (backbones.DEFAULT, backbones.DINOV2_AND_SIGLIP)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Callable, Mapping
 
-from ivvae_tf.backbones.pretrained_files import SECOND, is_function, split_names
+from ivvae_tf.backbones.pretrained_files import is_function, split_names
 from ivvae_tf.config.label_budget import draw_labels
 from ivvae_tf.config.resolve import resolve
 from ivvae_tf.config.schema import Config, flatten
+from ivvae_tf.config.sources import combine
 from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features.extractor import FeatureExtractor
@@ -54,7 +55,7 @@ def load_extractor(request: Request, plan: Plan, config: Config, table: ImageTab
         # A run fine-tunes a copy.
         backbone.trainable = False
     extractor = extractor.with_augmentation(settings.augmentation).replace(cache_dir=config.data.cache_dir)
-    return _with_class_names(extractor, config, table)
+    return extractor.with_classes_of(table)
 
 
 def check_model_settings(config: Config, table: ImageTable, extractor: FeatureExtractor | None) -> None:
@@ -67,6 +68,10 @@ def check_model_settings(config: Config, table: ImageTable, extractor: FeatureEx
             "A frozen backbone's features are computed once, so of model.augmentation it takes only flip_horizontal "
             "and flip_vertical. Leave the rest out, or add --finetune=all, which trains from augmented pixels."
         )
+    if extractor and config.data.class_names and isinstance(config.model.views, dict):
+        read_in = extractor.view_of_class_names
+        if not config.model.views.get(read_in):
+            raise InputError(f"--class_names are read in the view {read_in}, and model.views gives that no share.")
     if extractor and config.training.finetune == "tail":
         TunedTail.check_suits(extractor.backbones[0])
 
@@ -112,20 +117,6 @@ def update_record(request: Request, plan: Plan, config: Config, model: Callable[
     plan.folder.write_config(config, request.frames)
 
 
-def _with_class_names(extractor: FeatureExtractor, config: Config, table: ImageTable) -> FeatureExtractor:
-    named = config.data.class_names
-    if not named and (table.training_labels < 0).all():
-        # Clusters have no names.
-        return extractor
-    extractor = extractor.with_classes(table.class_names.values(), named)
-    if named and extractor.class_embeddings is None:
-        raise InputError(
-            f"--class_names are read by the text tower of {SECOND}, and {extractor.name} has none. Leave --backbone "
-            f"out, or give --backbone={extractor.name}+{SECOND}."
-        )
-    return extractor
-
-
 def _resumed_config(request: Request, plan: Plan) -> Config:
     """The stored settings. The request may move the data, and raise the epochs."""
     config = request.relocate(plan.folder.read_config())
@@ -134,7 +125,8 @@ def _resumed_config(request: Request, plan: Plan) -> Config:
         epochs = request.config.training.epochs
     elif "training.epochs" in plan.folder.read_record()["asked"]:
         # A short trial goes on to the default length.
-        epochs = max(epochs, resolve(request.settings, plan.table).training.epochs)
+        settings = combine([request.settings, {"model": {"backbone": config.model.backbone}}])
+        epochs = max(epochs, resolve(settings, plan.table).training.epochs)
     return config.changed(training=config.training.changed(epochs=epochs))
 
 

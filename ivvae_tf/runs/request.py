@@ -97,9 +97,10 @@ class Request:
             return find_groups(table, self.options)
         if self.options.labels or self.options.factors:
             raise InputError("A loaded Dataset has its labels and factors already. Give further ones to data.load.")
-        if add_named_classes(self.source.table, self.options.class_names).class_sizes != self.source.table.class_sizes:
+        table = add_named_classes(self.source.table, self.options.class_names)
+        if table.class_sizes != self.source.table.class_sizes:
             raise InputError("A loaded Dataset has its classes already. Give class_names to data.load.")
-        return self.source.table
+        return table
 
     @functools.cached_property
     def inputs_digest(self) -> str:

@@ -95,7 +95,7 @@ def train(request: Request, plan: Plan, devices: Devices) -> Run | None:
             table = table.replace(features=probe.table_features)
             extractor = extractor.replace(fusion=probe.fusion)
             config = preparation.with_fitted_backbone(config, extractor)
-            announcements.check_class_names(config, table, extractor, probe)
+            announcements.warn_of_useless_names(table, extractor, probe)
 
         with plan.workdir.root.locked() if devices.is_chief else contextlib.nullcontext():
             if devices.is_chief:

@@ -97,8 +97,7 @@ def _fitted_extractor(config: Config, table: ImageTable, changes: Mapping[str, A
     extractor = FeatureExtractor.load(source, config.model.backbone_size)
     extractor = extractor.with_augmentation(changes.get("augmentation") or {})
     extractor = extractor.with_precision(changes.get("backbone_precision") or extractor.precision)
-    if (table.training_labels >= 0).any() or table.info.named_classes:
-        extractor = extractor.with_classes(table.class_names.values(), table.info.named_classes)
+    extractor = extractor.with_classes_of(table)
     if extractor.fusion.view_shares:
         return extractor
     return extractor.replace(fusion=Probe.choose_fusion(extractor(table.originals), table))

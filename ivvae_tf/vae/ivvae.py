@@ -171,15 +171,18 @@ class IVVAE(Autoencoder):
         """
         loops.check_compiled(self, "fit")
         refuse_sample_weight(sample_weight)
-        given, own_callbacks = FitInput(self), loops.listed(callbacks)
+        given = FitInput(self)
+        own_callbacks = loops.listed(callbacks)
         if validation_split and validation_data is None:
             (x, y), validation_data = given.split_off(x, y, validation_split)
-        validation, unclaimed_size = None, batch_size
+        validation = None
+        unclaimed_size = batch_size
         if validation_data is not None:
             images, labels = validation_pair(validation_data)
             if validation_batch_size is None and not is_batched(images):
                 # As in Keras, arrays for validation take the training's batch size, even where a dataset ignores it.
-                validation_batch_size, unclaimed_size = batch_size, None if is_batched(x) else batch_size
+                validation_batch_size = batch_size
+                unclaimed_size = None if is_batched(x) else batch_size
             validation = given.for_validation(images, labels, validation_batch_size, validation_steps)
         training = given.weighted(given.for_training(x, y, unclaimed_size, steps_per_epoch, shuffle), class_weight)
         validated = loops.validated_epochs(validation_freq, epochs)
@@ -277,6 +280,12 @@ class IVVAE(Autoencoder):
             if not self.encoder.is_started:
                 warnings.warn("The encoder was frozen before it saw any images, so nothing can learn.", stacklevel=3)
             return
+        if self.tuned_classifiers:
+            warnings.warn(
+                "Only the linear probe learns from these labels, and the run's fine-tuned classifiers stay as they "
+                "are. To refit those too, give ivvae_tf.run all the labels.",
+                stacklevel=3,
+            )
         from ivvae_tf.vae import warm_start  # It needs scikit-learn, which is slow to import.
 
         frozen = [] if self.decoder.trainable else self.decoder.get_weights()
@@ -286,7 +295,8 @@ class IVVAE(Autoencoder):
 
     def _check_weights(self, steps: int) -> None:
         """Refuses a schedule that starts or ends out of its setting's range, as a temperature of 0 is."""
-        taken, given = int(self.steps_taken()), schedules.weights_of(self.stream_loss.settings)
+        taken = int(self.steps_taken())
+        given = schedules.weights_of(self.stream_loss.settings)
         for count in (taken, taken + max(steps - 1, 0)):
             values = {name: schedules.value(weight, count) for name, weight in given.items()}
             self.settings.parse(values, f"At step {count:,} of its schedule, ")
@@ -294,8 +304,10 @@ class IVVAE(Autoencoder):
     def _prepare_training(self) -> None:
         self.keep_frozen()
         # A traced step would go on moving what has been frozen since.
-        if self._traced_for != (trained := hash(tuple(map(id, self.trainable_weights)))):
-            self._traced_for, self.train_function = trained, None
+        trained = hash(tuple(map(id, self.trainable_weights)))
+        if self._traced_for != trained:
+            self._traced_for = trained
+            self.train_function = None
         self.stop_training = False
         step.build_optimizer(self)
         compiled_metrics.build(self)

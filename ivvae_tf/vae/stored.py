@@ -102,6 +102,7 @@ def save_state(model: Autoencoder, store: Any) -> None:
         store[name] = np.array(value)
     meaning: dict[str, Any] = {"classes": _class_names(model), "sites": list(model.sites)}
     meaning["decision"] = model.decision.get_config()
+    meaning["tuned"] = _tuned_depths(model)
     if not model.encoder_name:
         meaning["encoder_range"] = _encoder_range(model)
     # Keras stores only numbers.
@@ -121,6 +122,11 @@ def load_state(model: Autoencoder, store: Any) -> None:
         model.encoder.input_range = input_range if isinstance(input_range, str) else tuple(input_range)
     if meaning:
         _check_same_names(model, meaning["classes"], meaning["sites"])
+    if meaning.get("tuned", []) != _tuned_depths(model):
+        raise InputError(
+            "These weights are of a model with other fine-tuned classifiers, which only a run can make. Load that "
+            "run's model.keras instead."
+        )
     model.calibration = tuple(values.get("calibration", model.calibration))
     model.decision = Decision.from_config(meaning.get("decision", {}))
     model.weighting.steps.assign(values.get("steps", 0))
@@ -162,6 +168,10 @@ def _encoder_range(model: Autoencoder) -> str | list[float]:
     return input_range if isinstance(input_range, str) else list(input_range)
 
 
+def _tuned_depths(model: Autoencoder) -> list[str]:
+    return [classifier.depth for classifier in model.tuned_classifiers]
+
+
 def _class_names(model: Autoencoder) -> dict[str, list[str]]:
     return {head.name: list(head.class_names) for head in model.latents.heads}
 
@@ -169,7 +179,8 @@ def _class_names(model: Autoencoder) -> dict[str, list[str]]:
 def _check_same_names(model: Autoencoder, classes: Mapping[str, list[str]], sites: list[str]) -> None:
     own = _class_names(model)
     remedy = "Make the model with the same, in that order. To start a new task from them, pass skip_mismatch=True."
-    if len(own) + len(classes) > 2 and list(own) != list(classes):
+    has_several_heads = len(own) > 1 or len(classes) > 1
+    if has_several_heads and list(own) != list(classes):
         raise InputError(f"These weights are of the class heads {list(classes)}, not {list(own)}. {remedy}")
     for stored_names, own_names in zip(classes.values(), own.values(), strict=True):
         if not _can_be_same_classes(stored_names, own_names):

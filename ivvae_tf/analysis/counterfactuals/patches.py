@@ -57,9 +57,9 @@ class PatchExtractor:
         layers = []
         for source, images in zip(self._extractor.sources, resized, strict=True):
             # Photos are aligned by their tokens, even where the classifier reads nothing but their proportions.
-            parts = set(self._extractor.parts_of(source)) - {proportions.PART} or default_weights(
-                source.backbone.network
-            )
+            parts = set(self._extractor.parts_of(source)) - {proportions.PART}
+            if not parts:
+                parts = set(default_weights(source.backbone.network))
             by_layer = source.tokens(images, parts, portable=False)
             tokens_of_backbones.append(by_layer)
             # The key None holds the HOG features, which come last.

@@ -236,7 +236,11 @@ def _is_counted_through(series: _Series) -> bool:
 
 def _same_shape(one: tuple[int, int], other: tuple[int, int]) -> bool:
     """At any scale and either way up. A photo that cannot be opened, such as one of many bands, has no size."""
-    return not all(other) or abs(max(one) / max(1, min(one)) * min(other) / max(other) - 1) < 0.03
+    if not all(other):
+        return True
+    elongation = max(one) / max(1, min(one))
+    other_elongation = max(other) / min(other)
+    return abs(elongation / other_elongation - 1) < 0.03
 
 
 def _follow_the_photos(pairs: list[_Pair]) -> bool:

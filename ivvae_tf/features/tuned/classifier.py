@@ -19,6 +19,7 @@ from ivvae_tf.features.trunk_output import TrunkOutput
 
 # Larger batches fall out of a processor's cache.
 _BATCH_SIZE = 16
+_IMAGES_AT_ONCE = 256
 
 
 class TunedClassifier(keras.layers.Layer):
@@ -124,8 +125,13 @@ class TunedLogits:
         return hashlib.sha256(repr((self.classifier.digest(), self.trunk.cache_key)).encode()).hexdigest()[:24]
 
     def compute(self, images: ReadOnDemand, cache_dir: str | Path | None) -> np.ndarray:
-        # The tokens of every predicted photo would soon push all else out of the cache.
-        return self.classifier.predict(self.classifier.frozen_outputs(images.originals, self.trunk, cache_dir, False))
+        logits = np.empty((len(images), self.width), np.float32)
+        for start in range(0, len(images), _IMAGES_AT_ONCE):
+            rows = np.arange(start, min(start + _IMAGES_AT_ONCE, len(images)))
+            # The tokens of every predicted photo would soon push all else out of the cache.
+            tokens = self.classifier.frozen_outputs(images.originals.take(rows), self.trunk, cache_dir, stores=False)
+            logits[rows] = self.classifier.predict(tokens)
+        return logits
 
 
 def blend(classifiers: Sequence[TunedClassifier], logits: Sequence[tf.Tensor | np.ndarray]) -> tf.Tensor:

@@ -17,7 +17,7 @@ from ivvae_tf.evaluation.review import review_scores
 from ivvae_tf.evaluation.thresholds import Outcomes, confidence_needed
 from ivvae_tf.probe.probe import CrossValidated, Probe
 from ivvae_tf.runs.folder import RunDir
-from ivvae_tf.training.finetuning.outcome import Outcome
+from ivvae_tf.training.finetuning.result import FinetuningResult
 from ivvae_tf.training.run_batches import calibration_sample
 from ivvae_tf.vae import IVVAE, decision_fitting
 from ivvae_tf.vae.decision_fitting import CalibrationSet
@@ -34,16 +34,16 @@ def cross_validated_labels(folder: RunDir, model: IVVAE, probe: Probe | None) ->
     """Those of the `probe` that the model started from, blended with those of its fine-tuned classifiers."""
     if probe is None:
         return None
-    outcome = finetuning_outcome(folder, model) or Outcome()
-    return lambda: outcome.cross_validated(probe.cross_validated)
+    result = finetuning_result(folder, model) or FinetuningResult()
+    return lambda: result.cross_validated(probe.cross_validated)
 
 
-def finetuning_outcome(folder: RunDir, model: IVVAE) -> Outcome | None:
+def finetuning_result(folder: RunDir, model: IVVAE) -> FinetuningResult | None:
     """None for a run that was not to fine-tune."""
     if not (model.tuned_classifiers or folder.finetuning_file.exists()):
         return None
     try:
-        return Outcome.load(folder.finetuning_file)
+        return FinetuningResult.load(folder.finetuning_file)
     except (OSError, zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
         raise InputError(
             f"{folder.finetuning_file} is lost or damaged, and the model cannot be calibrated without it. Copy it "

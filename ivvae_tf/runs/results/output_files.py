@@ -23,7 +23,7 @@ from ivvae_tf.runs.results.calibration import (
     TrainingLogits,
     cross_validated_labels,
     decision_scores,
-    finetuning_outcome,
+    finetuning_result,
 )
 from ivvae_tf.runs.results.cross_validation import cross_validate
 from ivvae_tf.runs.results.report_files import History, Results, write_report
@@ -98,7 +98,7 @@ def summary(folder: RunDir, version: RunDir) -> str:
 def _describe_run(folder: RunDir, config: Config, model: IVVAE, table: ImageTable, history: History) -> dict[str, Any]:
     """What `metrics.json` holds besides scores."""
     description = Dataset.from_table(table).description
-    finetuning = finetuning_outcome(folder, model)
+    finetuning = finetuning_result(folder, model)
     return {
         "version": importlib.metadata.version("ivvae-tf"),
         "recipe": config.recipe,

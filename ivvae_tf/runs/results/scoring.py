@@ -19,7 +19,7 @@ from ivvae_tf.vae.predicting import with_predictions
 def score_model(config: Config, model: IVVAE, table: ImageTable) -> dict[str, Any]:
     test = table.split_or_sample(TEST)
     has_labels = bool((table.training_labels >= 0).any())
-    is_supervised = has_labels or bool(config.data.class_names)
+    is_supervised = bool(table.is_taught.any())
     score = _score_classifier if config.model.classifier_only else _score_whole_model
     scores = score(config, model, table, is_supervised)
     if has_labels and test.is_labelled.any():

@@ -67,7 +67,7 @@ def _test_errors(table: ImageTable, latents: Latents, is_among: np.ndarray) -> d
     for index, head in enumerate(latents.heads):
         labels = table.labels[rows, index]
         predicted = table.predicted.classes[rows, index]
-        if (labels >= 0).any() and (table.learnable_labels[:, index] >= 0).any():
+        if (labels >= 0).any() and table.is_taught[index]:
             errors.append(metrics.error(labels, predicted))
             scores[head_key("error", head)] = errors[-1]
             scores[head_key("error_interval", head)] = list(

@@ -50,7 +50,7 @@ class TrainingSwap:
             # By the classifier before any step, so that a resumed run has the same judge.
             start_logits = in_batches(model.propagated, dataclasses.replace(images, pixels=labels))[head]
             classes = np.where(labels >= 0, labels, start_logits.argmax(1))
-            if not _has_named_classes(model, labels, classes):
+            if not (self._train.is_taught[head] and can_learn(classes)):
                 continue
             if head not in self._judges:
                 self._judges[head] = photo_swap_score.SwapJudge(model.extractor, images, classes)
@@ -85,7 +85,7 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
     test = table.split_or_sample(TEST)
     training_labels = train.training_labels[:, head]
     training_classes = _completed(model, ImageBatch.from_table(train), training_labels, head)
-    if not _has_named_classes(model, training_labels, training_classes):
+    if not (train.is_taught[head] and can_learn(training_classes)):
         return {}
     test_labels = test.labels[:, head]
     classes = np.unique(training_classes)
@@ -103,12 +103,6 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
     judge = photo_swap_score.SwapJudge(model.extractor, real, real_labels)
     scores = judge.scores(model, images, _completed(model, images, test_labels, head), head)
     return scores | {"swap_judge": judge_split}
-
-
-def _has_named_classes(model: IVVAE, labels: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether `labels` [N] or class names, and not clusters, have given N images two or more `classes` [N]."""
-    has_read_names = model.extractor is not None and model.extractor.class_embeddings is not None
-    return can_learn(classes if has_read_names else labels)
 
 
 def _completed(model: IVVAE, images: ImageBatch, labels: np.ndarray, head: int) -> np.ndarray:

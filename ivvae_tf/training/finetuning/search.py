@@ -1,5 +1,6 @@
 """Tries one depth after another. Each is cross-validated by group, and trained on all the labels if it is kept."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -13,10 +14,10 @@ from ivvae_tf.features.tuned import CLASSIFIERS, TunedClassifier
 from ivvae_tf.probe.blending import Blend, choose_blend, mix
 from ivvae_tf.probe.folds import NO_FOLD
 from ivvae_tf.probe.probe import Probe
-from ivvae_tf.training.finetuning.outcome import Outcome, Trial
-from ivvae_tf.training.finetuning.pool import choose_pool
 from ivvae_tf.training.finetuning.recipes import RECIPES
+from ivvae_tf.training.finetuning.result import FinetuningResult, Trial
 from ivvae_tf.training.finetuning.student import Tuner
+from ivvae_tf.training.finetuning.subset import choose_subset
 
 # With fewer cross-validated mistakes, no gain could be told from chance.
 _MIN_MISTAKES = 8
@@ -32,7 +33,7 @@ _DEEPER_ERROR_RATIO = 0.8
 
 
 def new_classifiers(config: Config, train: ImageTable, extractor: FeatureExtractor) -> Iterator[TunedClassifier]:
-    """Untrained, in the order in which they are tried."""
+    """Untrained, in the order in which they are tried. They are the same on any machine."""
     asked = config.training.finetune
     pretrained = extractor.backbones[0]
     classes = sum(train.class_sizes)
@@ -41,30 +42,30 @@ def new_classifiers(config: Config, train: ImageTable, extractor: FeatureExtract
     yield CLASSIFIERS["head"](pretrained, classes, seed=config.seed)
     if asked == "head":
         return
-    side = config.training.finetune_size or (_SMALL_SIDE if _is_small(train) else None)
-    is_cheap = side is not None and side <= _SMALL_SIDE and pretrained.network.can_change_size
-    if asked != "auto" or is_cheap or has_gpu():
-        yield CLASSIFIERS["all" if asked == "auto" else asked](pretrained, classes, side)
+    yield CLASSIFIERS["all" if asked == "auto" else asked](pretrained, classes, _whole_backbone_side(config, train))
 
 
 def finetune(
     config: Config, train: ImageTable, extractor: FeatureExtractor, probe: Probe
-) -> tuple[FeatureExtractor, Outcome]:
+) -> tuple[FeatureExtractor, FinetuningResult]:
     """The extractor with the classifiers that are kept. `train` is the probe's training split, with features."""
     skipped = _reason_to_skip(config, train, probe)
     if skipped:
-        return extractor, Outcome(skipped=skipped)
+        return extractor, FinetuningResult(skipped=skipped)
     search = _Search(config, train, extractor, probe)
     for classifier in new_classifiers(config, train, extractor):
         trial = search.try_depth(classifier)
-        if config.training.finetune == "auto" and not _invites_more(trial):
+        if config.training.finetune == "auto" and not (_should_try_deeper(trial) and search.may_tune_all):
             break
-    return extractor.replace(tuned=tuple(search.kept)), search.outcome
+    return extractor.replace(tuned=tuple(search.kept)), search.result
 
 
 def _reason_to_skip(config: Config, train: ImageTable, probe: Probe) -> str:
     if not (train.training_labels >= 0).any():
         return "there are no labels"
+    for class_ids, size, name_weight in zip(probe.labels.T, probe.class_sizes, probe.name_weights, strict=True):
+        if name_weight and len(np.unique(class_ids[class_ids >= 0])) < size:
+            return "it would unlearn the classes that have a name but no label"
     if config.training.finetune != "auto":
         return ""
     if train.info.site_names:
@@ -78,10 +79,15 @@ def _reason_to_skip(config: Config, train: ImageTable, probe: Probe) -> str:
     return "the linear probe makes too few mistakes for a gain to show" if mistakes < _MIN_MISTAKES else ""
 
 
-def _invites_more(trial: Trial) -> bool:
+def _should_try_deeper(trial: Trial) -> bool:
     if trial.error_before is None or trial.error_after is None:
         return False
     return trial.kept and trial.error_after <= _DEEPER_ERROR_RATIO * trial.error_before
+
+
+def _whole_backbone_side(config: Config, train: ImageTable) -> int | None:
+    """None is the backbone's own."""
+    return config.training.finetune_size or (_SMALL_SIDE if _is_small(train) else None)
 
 
 def _is_small(train: ImageTable) -> bool:
@@ -90,17 +96,22 @@ def _is_small(train: ImageTable) -> bool:
 
 
 class _Search:
-    """Holds the blend so far. Its logits are [M, C], for the pool's images as their fold's classifiers give them."""
+    """Holds the blend so far. Its logits are [M, C], for the subset's images as their fold's classifiers give them."""
 
     def __init__(self, config: Config, train: ImageTable, extractor: FeatureExtractor, probe: Probe) -> None:
         self._config = config
         self._train = train
         self._extractor = extractor
         self._probe = probe
+        pretrained = extractor.backbones[0]
+        side = _whole_backbone_side(config, train) if pretrained.network.can_change_size else None
+        is_affordable = has_gpu() or (side is not None and side <= _SMALL_SIDE)
+        self.may_tune_all = config.training.finetune == "all" or (config.training.finetune == "auto" and is_affordable)
+        pixel_values = 3 * (side**2 if side else math.prod(pretrained.size))
+        largest_input = max(extractor.trunk.width, pixel_values if self.may_tune_all else 0)
         # Both a token and a pixel take two bytes.
-        largest_input = max(extractor.trunk.width, 3 * int(np.prod(extractor.size)))
-        self._pool = choose_pool(train, 2 * largest_input, config.seed)
-        rows, folds = self._pool
+        self._subset = choose_subset(train, 2 * largest_input, config.seed)
+        rows, folds = self._subset
         self._is_scored = (folds != NO_FOLD) & train.is_real[rows] & (probe.labels[rows] >= 0).any(1)
         self._columns = np.split(np.arange(sum(train.class_sizes)), np.cumsum(train.class_sizes)[:-1])
 
@@ -119,17 +130,17 @@ class _Search:
         self._tuned_logits = np.zeros_like(self._probe_logits)
 
     @property
-    def outcome(self) -> Outcome:
+    def result(self) -> FinetuningResult:
         if not self.kept:
-            return Outcome(self._trials)
+            return FinetuningResult(self._trials)
         tuned_logits = np.full((len(self._train), len(self._probe_share)), np.nan, np.float32)
-        tuned_logits[self._pool.rows[self._is_scored]] = self._tuned_logits[self._is_scored]
-        return Outcome(self._trials, self._probe_share, tuned_logits)
+        tuned_logits[self._subset.rows[self._is_scored]] = self._tuned_logits[self._is_scored]
+        return FinetuningResult(self._trials, self._probe_share, tuned_logits)
 
     def try_depth(self, classifier: TunedClassifier) -> Trial:
         """Cross-validates the classifier, and trains and keeps it if it pays or was asked for."""
         start = time.monotonic()
-        rows, folds = self._pool
+        rows, folds = self._subset
         recipe = RECIPES[classifier.depth](classifier, self._config.model.augmentation)
         originals = self._train.originals.take(rows)
         prepared = recipe.prepare(self._extractor.frozen_outputs(classifier, originals))
@@ -175,7 +186,7 @@ class _Search:
 
     def _blends(self, current: np.ndarray, logits: np.ndarray, is_done: np.ndarray) -> list[Blend]:
         """Each head's."""
-        rows = self._pool.rows
+        rows = self._subset.rows
         blends = []
         for columns, class_ids in zip(self._columns, self._probe.labels[rows].T, strict=True):
             known = np.flatnonzero(is_done & (class_ids >= 0))
@@ -197,7 +208,7 @@ class _Search:
 
     def _error(self, logits: np.ndarray, is_done: np.ndarray) -> tuple[int, float | None]:
         """The number of labels among the images that are marked [M], and the share of them that the logits miss."""
-        labels = self._probe.labels[self._pool.rows]
+        labels = self._probe.labels[self._subset.rows]
         predicted = np.stack([logits[:, columns].argmax(1) for columns in self._columns], 1)
         is_wrong = (predicted != labels)[is_done[:, None] & (labels >= 0)]
         return len(is_wrong), float(is_wrong.mean()) if len(is_wrong) else None

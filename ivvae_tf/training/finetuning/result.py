@@ -25,7 +25,7 @@ class Trial(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class FinetuningResult:
     """For a training split of N images and C classes in all heads.
 
     Attributes:

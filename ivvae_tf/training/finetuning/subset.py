@@ -12,14 +12,14 @@ _MAX_BYTES = 600_000_000
 _MAX_UNLABELLED = 500
 
 
-class Pool(NamedTuple):
+class TrainingSubset(NamedTuple):
     """M `rows` of the training split, in a random order. Related images share one of the `folds` [M]."""
 
     rows: np.ndarray
     folds: np.ndarray
 
 
-def choose_pool(train: ImageTable, bytes_per_image: int, seed: int) -> Pool:
+def choose_subset(train: ImageTable, bytes_per_image: int, seed: int) -> TrainingSubset:
     """All labelled images and a sample of the others. If the labels are too many, the largest classes lose some."""
     capacity = _MAX_BYTES // bytes_per_image
     labels = train.training_labels
@@ -35,4 +35,4 @@ def choose_pool(train: ImageTable, bytes_per_image: int, seed: int) -> Pool:
     # An unlabelled shot of a hidden object is hidden with it.
     fold_of_group = np.full(groups.max() + 1, NO_FOLD)
     fold_of_group[groups[folds != NO_FOLD]] = folds[folds != NO_FOLD]
-    return Pool(rows, fold_of_group[groups[rows]])
+    return TrainingSubset(rows, fold_of_group[groups[rows]])
