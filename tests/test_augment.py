@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from ivvae_tf import InputError
-from ivvae_tf.batches.augment import Augmentation, distort
+from ivvae_tf.batches.augment import Augmentation, deskew, distort
 from ivvae_tf.core import replicas
 
 IMAGE = np.random.default_rng(0).uniform(size=(1, 10, 10, 2)).astype(np.float32)
@@ -47,6 +47,22 @@ def test_each_image_and_each_seed_gets_its_own_distortion_within_range():
     np.testing.assert_array_equal(first, again)
     assert len(np.unique(np.concatenate([first, other]), axis=0)) == 8
     assert 0 <= np.min(first) <= np.max(first) <= 1
+
+
+@pytest.mark.parametrize("slope", [-1, 0, 1])
+def test_deskewing_centres_a_stroke_and_stands_it_upright(slope):
+    rows = np.arange(1, 6)
+    leaning = np.zeros((1, 11, 13, 1), np.float32)
+    leaning[0, rows, 4 + slope * (rows - 3)] = 1
+    upright = np.zeros_like(leaning)
+    upright[0, 3:8, 6] = 1
+    np.testing.assert_allclose(deskew(tf.constant(leaning)), upright, atol=1e-5)
+
+
+def test_deskewing_leaves_a_blank_image_and_a_level_stroke_alone():
+    images = np.zeros((2, 9, 9, 1), np.float32)
+    images[1, 4, 2:7] = 1
+    np.testing.assert_allclose(deskew(tf.constant(images)), images, atol=1e-5)
 
 
 @pytest.mark.parametrize(("settings", "message"), [({"shift": 4}, "0 to 1; received 4"), ({"rotate": 1}, "'rotation'")])

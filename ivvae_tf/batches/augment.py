@@ -14,6 +14,8 @@ from ivvae_tf.core.replicas import Share
 from ivvae_tf.core.settings import Table, setting
 
 _WARP_GRID = 4
+# Beyond this slope a stroke is lying, not leaning.
+_MAX_SLANT = 1.5
 
 
 class Augmentation(Table):
@@ -99,6 +101,30 @@ def distort(limits: Augmentation, images: tf.Tensor, draws: tf.Tensor, strength:
         mean_colour = tf.reduce_mean(images, (1, 2), keepdims=True)
         augmented = tf.where((in_rows & in_columns)[..., None], mean_colour, augmented)
     return augmented
+
+
+def deskew(images: tf.Tensor) -> tf.Tensor:
+    """Images [B, H, W, C] of light ink on a dark ground, centred on the ink and sheared so that it stands upright."""
+    _, height, width, _ = images.shape
+    rows = np.arange(height, dtype=np.float32)[:, None]
+    columns = np.arange(width, dtype=np.float32)[None]
+    ink = tf.reduce_mean(images, -1)
+
+    def mean_over_ink(values: tf.Tensor) -> tf.Tensor:
+        total = tf.reduce_sum(ink * values, (1, 2), keepdims=True)
+        return tf.math.divide_no_nan(total, tf.reduce_sum(ink, (1, 2), keepdims=True))
+
+    centre_y = mean_over_ink(rows)
+    centre_x = mean_over_ink(columns)
+    covariance = mean_over_ink((rows - centre_y) * (columns - centre_x))
+    slant = tf.math.divide_no_nan(covariance, mean_over_ink((rows - centre_y) ** 2))
+    slant = tf.clip_by_value(slant, -_MAX_SLANT, _MAX_SLANT)
+
+    grid_y = rows - (height - 1) / 2
+    grid_x = columns - (width - 1) / 2
+    x = centre_x + grid_x + slant * grid_y
+    y = tf.broadcast_to(centre_y + grid_y, tf.shape(x))
+    return _sample(images, y, x)
 
 
 def _rotate(y: tf.Tensor, x: tf.Tensor, angle: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
