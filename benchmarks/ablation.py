@@ -18,6 +18,7 @@ CHANGES = [
     "model.pseudo_label_weight=0",
     "model.pseudo_label_balance=0",
     "model.pseudo_label_lead=0",
+    "model.pseudo_label_clusters=false",
     "model.decoded_class=sample",
     "model.leakage_weight=0",
     "model.class_gain=1",

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_moons
 
-from ivvae_tf import IVVAE, data
+from ivvae_tf import IVVAE, data, presets
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.probe.poisson import PoissonGraph
 from ivvae_tf.vae import hog_pseudo_labels as module
@@ -53,16 +53,82 @@ def test_copies_do_not_vouch_for_each_other(copies):
     assert not PoissonGraph(points).is_reliable(first_labels(generator.integers(3, size=2400)[rows], 600))
 
 
-def test_digits_are_guessed_by_their_outlines_but_not_a_head_that_outlines_do_not_show():
+def blobs(sizes):
+    """A graph of clusters that just touch, and each point's cluster."""
+    truth = np.repeat(np.arange(len(sizes)), sizes)
+    points = np.eye(len(sizes))[truth] + np.random.default_rng(0).normal(0, 0.2, (len(truth), len(sizes)))
+    return PoissonGraph(points), truth
+
+
+def labels_of_each_class(truth, count):
+    labels = np.full_like(truth, -1)
+    for class_id in np.unique(truth):
+        labels[np.flatnonzero(truth == class_id)[:count]] = class_id
+    return labels
+
+
+def test_even_clusters_are_named_by_one_label_each_even_if_one_lies_in_another_cluster():
+    graph, truth = blobs([300] * 5)
+    labels = labels_of_each_class(truth, 1)
+    assert np.mean(graph.cluster_labels(labels) == truth) > 0.97
+    labels[0] = -1
+    labels[450] = 0
+    guesses = graph.cluster_labels(labels)
+    # Two labels in one cluster cannot say which of them is at home there, but the other classes stay right.
+    assert np.mean(guesses[600:] == truth[600:]) > 0.97
+    assert sorted([np.median(guesses[:300]), np.median(guesses[300:600])]) == [0, 1]
+
+
+def test_uneven_clusters_are_refused():
+    graph, truth = blobs([150, 300, 600])
+    assert graph.cluster_labels(labels_of_each_class(truth, 1)) is None
+
+
+def test_clusters_that_the_labels_contradict_are_refused():
+    graph, truth = blobs([300] * 3)
+    labels = labels_of_each_class(truth, 10)
+    labels[[0, 1, 300, 301, 600, 601]] = 1, 1, 2, 2, 0, 0
+    assert graph.cluster_labels(labels) is None
+
+
+def test_the_labels_of_one_class_name_no_clusters():
+    graph, truth = blobs([300] * 3)
+    assert graph.cluster_labels(first_labels(truth, 5)) is None
+
+
+def test_a_cloud_without_clusters_is_refused():
+    graph = PoissonGraph(np.random.default_rng(0).normal(size=(900, 16)))
+    assert graph.cluster_labels(first_labels(np.arange(900), 3)) is None
+
+
+def test_one_label_a_digit_is_enough_only_for_clusters():
+    train = data.load("mnist_sample").train
+    labels = labels_of_each_class(train.labels, 1)[:, None]
+    images = ImageBatch(train.images)
+    guesses = module.hog_pseudo_labels(SETTINGS, images, labels)[:, 0]
+    is_guessed = guesses >= 0
+    assert is_guessed.mean() > 0.4
+    assert (guesses == train.labels)[is_guessed].mean() > 0.99
+    assert module.hog_pseudo_labels(SETTINGS.changed(pseudo_label_clusters=False), images, labels) is None
+
+
+@pytest.mark.parametrize("preset", presets.names())
+def test_only_the_preset_of_all_digits_takes_clusters_for_classes(preset):
+    assert presets.load(preset, "tuned")["model"]["pseudo_label_clusters"] == (preset == "mnist")
+
+
+@pytest.mark.parametrize("by_clusters", [False, True])
+def test_digits_are_guessed_by_their_outlines_but_not_a_head_that_outlines_do_not_show(by_clusters):
+    settings = SETTINGS.changed(pseudo_label_clusters=by_clusters)
     train = data.load("mnist_sample").train
     truth = np.stack([train.labels, np.random.default_rng(0).integers(2, size=len(train.labels))], 1)[:2500]
     labels = np.where(np.arange(2500)[:, None] < 200, truth, -1)
-    guesses = module.hog_pseudo_labels(SETTINGS, ImageBatch(train.images[:2500]), labels)
+    guesses = module.hog_pseudo_labels(settings, ImageBatch(train.images[:2500]), labels)
     is_new = (guesses[:, 0] >= 0) & (labels[:, 0] < 0)
     assert is_new.sum() > 500
     assert (guesses[is_new, 0] == truth[is_new, 0]).mean() > 0.99
     np.testing.assert_array_equal(guesses[:, 1], labels[:, 1])
-    assert module.hog_pseudo_labels(SETTINGS, ImageBatch(train.images[:2500]), labels.copy()) is guesses
+    assert module.hog_pseudo_labels(settings, ImageBatch(train.images[:2500]), labels.copy()) is guesses
 
 
 def test_of_many_images_a_sample_is_guessed_which_has_the_labelled_ones(monkeypatch):

@@ -31,6 +31,11 @@ class PseudoLabels(LossTerm):
         "Logits that a pseudo-label starts ahead by, where labels that spread between similar outlines give a class.",
         ge=0,
     )
+    pseudo_label_clusters: bool = setting(
+        False,
+        "For handwriting in even classes: deskew those outlines and take each cluster of them for a class, which "
+        "needs only one label a class.",
+    )
 
     def weights(self) -> dict[str, float]:
         return {"pseudo_label": self.pseudo_label_weight, "confident": 0.0} if is_on(self.pseudo_label_weight) else {}

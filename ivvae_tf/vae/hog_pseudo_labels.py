@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from ivvae_tf.batches.augment import deskew
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import as_floats
 from ivvae_tf.core import schedules
@@ -20,6 +21,7 @@ _FEWEST_UNLABELLED = 500
 _COMPONENTS = 64
 _IMAGES_FOR_AXES = 5000
 _AT_ONCE = 50
+_EPSILON = 1e-6
 # By a digest of the examples, since a notebook may call `fit` on them once for each epoch.
 _latest: dict[bytes, np.ndarray | None] = {}
 
@@ -27,29 +29,39 @@ _latest: dict[bytes, np.ndarray | None] = {}
 def hog_pseudo_labels(settings: LossSettings, images: ImageBatch, labels: np.ndarray) -> np.ndarray | None:
     """Class ids [N, heads] for N images with these `labels`, and -1 for no guess; or None if the loss takes none.
 
-    A head gets guesses only where its own labels bear them out, since outlines need not show the class.
+    A head gets guesses only where its labels or its clusters bear them out, since outlines need not show the class.
     """
     is_wanted = settings.pseudo_label_lead and schedules.is_on(settings.pseudo_label_weight) and settings.augmentation
     if not (is_wanted and images.features is None and any(map(_is_worth_guessing, labels.T))):
         return None
     rows = _sample(labels)
     digest = hashlib.sha256(labels.tobytes())
+    digest.update(bytes([settings.pseudo_label_clusters]))
     for part in _parts(rows):
         digest.update(images[part].pixels.tobytes())
     key = digest.digest()
     if key not in _latest:
         _latest.clear()
-        _latest[key] = _guessed(images, labels, rows)
+        _latest[key] = _guessed(images, labels, rows, settings.pseudo_label_clusters)
     return _latest[key]
 
 
-def _guessed(images: ImageBatch, labels: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+def _guessed(images: ImageBatch, labels: np.ndarray, rows: np.ndarray, by_clusters: bool) -> np.ndarray | None:
     from ivvae_tf.probe.poisson import PoissonGraph  # It needs scikit-learn, which is slow to import.
 
-    graph = PoissonGraph(_hog_components(images, rows))
+    components = _hog_components(images, rows, upright=by_clusters)
+    if by_clusters:
+        # Half whitened, so that the small strokes that part two digits count for more.
+        components /= np.sqrt(components.std(0) + _EPSILON)
+    graph = PoissonGraph(components)
     guesses = np.full_like(labels, UNLABELLED)
     for head, own in enumerate(labels.T):
-        if _is_worth_guessing(own) and graph.is_reliable(own[rows]):
+        if not _is_worth_guessing(own):
+            continue
+        clusters = graph.cluster_labels(own[rows]) if by_clusters else None
+        if clusters is not None:
+            guesses[rows, head] = clusters
+        elif graph.is_reliable(own[rows]):
             guesses[rows, head] = graph.pseudo_labels(own[rows])
     return np.where(labels >= 0, labels, guesses) if (guesses >= 0).any() else None
 
@@ -70,13 +82,15 @@ def _is_worth_guessing(labels: np.ndarray) -> bool:
     return 2 <= len(np.unique(labels[labels >= 0])) <= _MOST_CLASSES and int(np.sum(labels < 0)) >= _FEWEST_UNLABELLED
 
 
-def _hog_components(images: ImageBatch, rows: np.ndarray) -> np.ndarray:
+def _hog_components(images: ImageBatch, rows: np.ndarray, upright: bool) -> np.ndarray:
     """The principal components [R, K] of those rows' histograms of edges."""
     from ivvae_tf.probe.space import principal_axes
 
     @tf.function(jit_compile=True, autograph=False)
     def histograms(pixels: tf.Tensor) -> tf.Tensor:
         grey = tf.reduce_mean(as_floats(pixels), -1, keepdims=True)
+        if upright:
+            grey = deskew(grey)
         return tf.reshape(hog.histograms(tf.image.grayscale_to_rgb(grey)), [_AT_ONCE, -1])
 
     def in_parts(chosen: np.ndarray) -> Iterator[np.ndarray]:

@@ -37,6 +37,7 @@ _UNSTATED: dict[int, Settings] = {
         "model": {
             "backbone_precision": "float32",
             "pseudo_label_lead": 0.0,
+            "pseudo_label_clusters": False,
             "encoder_range": [0.0, 1.0],
             "classifier_only": False,
         },
