@@ -60,8 +60,11 @@ def test_a_stored_run_scores_as_it_did_and_trains_on(run, monkeypatch, without_f
     stored, history = json.loads((run / "metrics.json").read_text())["test"], read_csv(run / "history.csv")
     command("evaluate", f"--workdir={run}")
     scores = json.loads((run / "metrics.json").read_text())["test"]
-    for key in ("error", "kl_style", "kl_class"):
+    for key in ("error", "kl_style", "kl_class") if history else ("error", "start_error", "balanced_error"):
         assert scores[key] == pytest.approx(stored[key], abs=0.003)
+    if not history:
+        # A checkpoint would take the fixture of format 4 past a megabyte, so that run has only a classifier.
+        return
 
     monkeypatch.setattr("ivvae_tf.runs.train.write_results", lambda *_: None)
     command("train", f"--config={run}/config.toml", f"--workdir={run}", f"--epochs={len(history) + 1}")
