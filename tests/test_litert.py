@@ -18,7 +18,8 @@ from ivvae_tf import InputError, Run, backbones
 from ivvae_tf.batches import resizing
 from ivvae_tf.features.extractor import FeatureExtractor
 
-EXAMPLE = re.search(r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/serving.md").read_text(), re.DOTALL)[1]
+MANUAL = (Path(__file__).parents[1] / "docs/serving.md").read_text(encoding="utf-8")
+EXAMPLE = re.search(r"## LiteRT.*?```py\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 
 def images_of(*shape):
