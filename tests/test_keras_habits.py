@@ -401,10 +401,6 @@ def test_a_keras_model_is_a_frozen_backbone_that_runs_once_on_each_image(tmp_pat
     np.testing.assert_allclose(loaded.predict(IMAGES, verbose=0), model(IMAGES), atol=1e-4)
     loaded.summary(print_fn=lambda text, **_: "?" not in text or pytest.fail(text))
 
-    model.backbone.trainable = True
-    with pytest.raises(InputError, match="backbone cannot be trained"):
-        model.fit(IMAGES, LABELS)
-
 
 def test_summary_shows_the_shapes():
     lines = []
