@@ -37,7 +37,8 @@ class Checkpoint(Mapping[str, np.ndarray]):
         self._places: dict[str, tuple[safetensors.safe_open, str]] = {}
         for file in files:
             opened = safetensors.safe_open(file, "numpy")
-            self._places |= {name.removeprefix(prefix): (opened, name) for name in opened.offset_keys()}
+            stored_names = opened.keys()
+            self._places |= {name.removeprefix(prefix): (opened, name) for name in stored_names}
 
     def __getitem__(self, name: str) -> np.ndarray:
         opened, stored_name = self._places[name]

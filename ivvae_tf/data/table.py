@@ -189,7 +189,7 @@ class ImageTable:
     @functools.cached_property
     def is_taught(self) -> np.ndarray:
         """Whether training labels or `class_names` give each head's classes a meaning; bool [heads]."""
-        return (self.training_labels >= 0).any(0) | bool(self.info.named_classes)
+        return (self.training_labels.max(0, initial=UNLABELLED) >= 0) | bool(self.info.named_classes)
 
     @functools.cached_property
     def user_labels(self) -> np.ndarray:
