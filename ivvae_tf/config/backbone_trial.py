@@ -10,7 +10,7 @@ from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features.extractor import FeatureExtractor
 from ivvae_tf.features.pixel_features import pixel_features
 from ivvae_tf.probe.blending import compare
-from ivvae_tf.probe.folds import has_other_groups, places_in_class
+from ivvae_tf.probe.folds import has_other_groups, sampling_order
 from ivvae_tf.probe.probe import Probe
 
 _MAX_LABELS = 300
@@ -78,13 +78,10 @@ def _trial_sample(train: ImageTable) -> ImageTable | None:
     labels = train.training_labels
     if not any(len(np.unique(ids[has_other_groups(ids, train.fold_groups)])) > 1 for ids in labels.T):
         return None
-    shuffled = np.random.default_rng(0).permutation(len(train))
-    has_label = (labels[shuffled] >= 0).any(1)
-    labelled = shuffled[has_label]
-    labelled = labelled[np.argsort(places_in_class(labels[labelled]), kind="stable")]
+    labelled, unlabelled = sampling_order(labels, seed=0)
     # Each class needs a few labels, however many classes there are.
     most_labels = max(_MAX_LABELS, 3 * max(train.class_sizes))
-    return train.take(np.sort(np.concatenate([labelled[:most_labels], shuffled[~has_label][:_UNLABELLED_IMAGES]])))
+    return train.take(np.sort(np.concatenate([labelled[:most_labels], unlabelled[:_UNLABELLED_IMAGES]])))
 
 
 def _reason_to_keep(before: Probe, after: Probe, head: int) -> str | None:

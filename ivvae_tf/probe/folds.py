@@ -42,7 +42,15 @@ def has_other_groups(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.isin(labels, classes[group_counts > 1])
 
 
-def places_in_class(labels: np.ndarray) -> np.ndarray:
+def sampling_order(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labelled rows of labels [N, heads], from each class in turn, and the unlabelled ones. Both are shuffled."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    has_label = (labels[shuffled] >= 0).any(1)
+    labelled = shuffled[has_label]
+    return labelled[np.argsort(_places_in_class(labels[labelled]), kind="stable")], shuffled[~has_label]
+
+
+def _places_in_class(labels: np.ndarray) -> np.ndarray:
     """For each row of labels [K, heads], how many equal rows come before it."""
     _, class_ids = np.unique(labels, axis=0, return_inverse=True)
     order = np.argsort(class_ids, kind="stable")

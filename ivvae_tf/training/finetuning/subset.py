@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ivvae_tf.data.table import ImageTable
-from ivvae_tf.probe.folds import NO_FOLD, assign_folds_of_heads, places_in_class
+from ivvae_tf.probe.folds import NO_FOLD, assign_folds_of_heads, sampling_order
 
 FOLDS = 3
 _MAX_BYTES = 600_000_000
@@ -23,11 +23,9 @@ def choose_subset(train: ImageTable, bytes_per_image: int, seed: int) -> Trainin
     """All labelled images and a sample of the others. If the labels are too many, the largest classes lose some."""
     capacity = _MAX_BYTES // bytes_per_image
     labels = train.training_labels
-    shuffled = np.random.default_rng(seed).permutation(len(train))
-    has_label = (labels[shuffled] >= 0).any(1)
-    unlabelled = shuffled[~has_label][: min(_MAX_UNLABELLED, capacity // 4)]
-    labelled = shuffled[has_label]
-    labelled = labelled[np.argsort(places_in_class(labels[labelled]), kind="stable")][: capacity - len(unlabelled)]
+    labelled, unlabelled = sampling_order(labels, seed)
+    unlabelled = unlabelled[: min(_MAX_UNLABELLED, capacity // 4)]
+    labelled = labelled[: capacity - len(unlabelled)]
     rows = np.concatenate([labelled, unlabelled])
 
     groups = train.fold_groups
