@@ -22,6 +22,7 @@ import ivvae_tf
 
 VARIANTS = {
     "auto": {"training.finetune": "auto"},
+    "convnet": {"training.finetune": "convnet"},
     "head": {"training.finetune": "head"},
     "tail": {"training.finetune": "tail"},
     "all": {"training.finetune": "all"},

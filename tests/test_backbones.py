@@ -89,7 +89,7 @@ def test_features_have_unit_length_whatever_the_size_the_channels_and_the_batch(
     np.testing.assert_allclose(together[0], together[1], atol=1e-5)
     np.testing.assert_allclose(
         together,
-        [FeatureExtractor.load(tiny).observe_tensor(image[None] / 255).features[0] for image in images],
+        [FeatureExtractor.load(tiny).tensors.observe(image[None] / 255).features[0] for image in images],
         atol=1e-4,
     )
     assert np.abs(together[2] - together[3]).max() > 1e-2
@@ -115,7 +115,7 @@ def test_several_views_come_from_one_pass_and_a_layer_is_what_a_shorter_network_
     found = FeatureExtractor.load(tiny).replace(fusion=fusion)
     expected = np.hstack([0.6 * unit(np.mean(first.patches, 1)), 0.8 * unit(last.class_token)])
     np.testing.assert_allclose(features_of(found, images), expected, atol=1e-4)
-    np.testing.assert_allclose(found.observe_tensor(images / 255).features, expected, atol=1e-4)
+    np.testing.assert_allclose(found.tensors.observe(images / 255).features, expected, atol=1e-4)
 
 
 def test_flips_make_mirror_images_alike(tiny):

@@ -13,7 +13,7 @@ import tensorflow as tf
 import tiny_backbone
 from hypothesis import strategies as st
 from PIL import Image
-from scipy import special
+from scipy import ndimage, signal, special
 from sklearn.metrics import roc_auc_score
 
 import ivvae_tf
@@ -24,12 +24,13 @@ from ivvae_tf.core.errors import InputError
 from ivvae_tf.data.images.originals import ArrayOriginals
 from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.features.extractor import FeatureExtractor
-from ivvae_tf.features.tuned import PatchHead
+from ivvae_tf.features.tuned import PatchHead, SmallConvNet, convnet
 from ivvae_tf.probe.blending import choose_blend
+from ivvae_tf.probe.pooled import Fusion
 from ivvae_tf.probe.probe import CrossValidated, Probe
 from ivvae_tf.training import best_checkpoint
 from ivvae_tf.training.checkpoints import Progress
-from ivvae_tf.training.finetuning import search, student
+from ivvae_tf.training.finetuning import depths, search, tuner
 from ivvae_tf.training.finetuning.recipes import RECIPES
 from ivvae_tf.training.finetuning.result import FinetuningResult, Trial
 from ivvae_tf.training.finetuning.subset import choose_subset
@@ -71,6 +72,14 @@ def test_a_blend_follows_how_much_each_classifier_knows():
     assert not choose_blend(weak, 5 * weak, labels, groups).pays
 
 
+def test_a_far_lower_loss_pays_though_it_saves_no_mistake():
+    labels = np.arange(300) % 3
+    is_wrong = np.arange(300) < 60
+    current = 2.0 * np.eye(3)[np.where(is_wrong, (labels + 1) % 3, labels)]
+    knows_its_mistakes = current * np.where(is_wrong, 0.1, 2)[:, None]
+    assert choose_blend(current, knows_its_mistakes, labels, np.arange(300)).pays
+
+
 def test_noise_seldom_pays():
     generator = np.random.default_rng(0)
     labels = np.arange(60) % 3
@@ -105,8 +114,10 @@ def test_the_pool_fits_its_memory_keeps_rare_classes_and_splits_no_group(seed, c
     images = generator.integers(256, size=(60, 4, 4, 1), dtype=np.uint8)
     table = ivvae_tf.data.load((images, labels), holdout=0).table
     train = table.replace(groups=generator.integers(25, size=60), split=np.full(60, TRAIN))
-    rows, folds = choose_subset(train, 600_000_000 // capacity, seed)
-    assert len(set(rows)) == len(rows) <= capacity
+    rows, folds, affordable_count = choose_subset(train, 600_000_000 // capacity, seed)
+    assert len(set(rows)) == len(rows)
+    assert affordable_count <= capacity
+    assert (train.training_labels[rows[affordable_count:]] < 0).all()
     assert np.isin(np.flatnonzero(train.training_labels[:, 0] > 0), rows).all()
     assert pd.Series(folds).groupby(train.groups[rows]).nunique().max() == 1
 
@@ -129,6 +140,48 @@ def test_the_patch_head_is_its_formula_and_its_patches_sum_to_it(tiny):
     expected = np.hstack([units.mean(1), units.max(1), attended]) @ class_kernel + class_bias
     np.testing.assert_allclose(head.logits(tokens), expected, atol=1e-3)
     np.testing.assert_allclose(np.sum(head.patch_logits(tokens), 1) + class_bias, expected, atol=1e-3)
+
+
+def local_mean(images):
+    def box(grey, side):
+        window = {"size": (1, side, side, 1), "mode": "constant"}
+        return ndimage.uniform_filter(grey, **window) / ndimage.uniform_filter(np.ones_like(grey), **window)
+
+    return box(box(images.mean(3, keepdims=True), 7), 3)
+
+
+def test_the_convnet_is_its_formula_and_classifies_each_image_alone(tiny):
+    generator = np.random.default_rng(0)
+    images = generator.random((2, 32, 32, 3), np.float32)
+    network = SmallConvNet(backbones.load(tiny), 3)
+    network.class_kernel.assign(generator.normal(0, 0.1, network.class_kernel.shape))
+    network.training_logits(images)
+
+    hidden = np.log(images + 0.03) - local_mean(np.log(images + 0.03))
+    contrast = np.sqrt(local_mean(hidden**2))
+    hidden = (hidden / (contrast + contrast.mean((1, 2), keepdims=True) / 2 + 1e-3))[0]
+    for block in network.blocks:
+        kernel, scale, offset, mean, variance = block.get_weights()
+        assert mean.any()
+        padded = np.pad(hidden, [(1, 1), (1, 1), (0, 0)])
+        hidden = np.dstack([signal.correlate(padded, own, "valid") for own in np.moveaxis(kernel, 3, 0)])
+        hidden = np.maximum((hidden - mean) / np.sqrt(variance + 1e-5) * scale + offset, 0)
+        if block.halves:
+            hidden = hidden.reshape(len(hidden) // 2, 2, len(hidden) // 2, 2, -1).max((1, 3))
+    expected = hidden.ravel() @ network.class_kernel.numpy() / 4
+    np.testing.assert_allclose(network.logits(images)[0], expected, atol=1e-3)
+
+
+@hypothesis.given(st.integers(0, 1000), st.floats(0.3, 1))
+def test_contrast_normalisation_undoes_dim_light_and_takes_blank_images(seed, light):
+    images = np.random.default_rng(seed).uniform(0.3, 1, (2, 16, 16, 3)).astype(np.float32)
+    np.testing.assert_allclose(convnet.normalise_contrast(light * images), convnet.normalise_contrast(images), atol=0.3)
+    blank = tf.zeros((1, 16, 16, 3))
+    with tf.GradientTape() as tape:
+        tape.watch(blank)
+        detail = convnet.normalise_contrast(blank)
+    assert np.abs(detail).max() < 0.01
+    assert np.isfinite(tape.gradient(detail, blank)).all()
 
 
 def test_a_copy_at_another_side_is_the_network_loaded_at_that_side(tiny):
@@ -166,7 +219,7 @@ def test_proportions_tell_classes_that_stretching_makes_alike(tiny):
     assert probe.fusion.view_shares["proportions"] > 0.5
     (hidden,) = probe.cross_validated
     assert (hidden.logits.argmax(1) == labels[hidden.rows]).all()
-    in_a_graph = extractor.replace(fusion=probe.fusion).observe_tensor(images[1][None] / np.float32(255)).features
+    in_a_graph = extractor.replace(fusion=probe.fusion).tensors.observe(images[1][None] / np.float32(255)).features
     np.testing.assert_allclose(in_a_graph[0], probe.table_features[1], atol=1e-3)
 
     all_square = Probe.fit(extractor(table.originals), table, rows=slice(None))
@@ -193,15 +246,26 @@ def test_the_labels_decide_whether_drawings_get_a_backbone(backbone_knows, chose
 def keras_network():
     keras.utils.set_random_seed(0)
     layers = [keras.layers.Conv2D(8, 8, 8), keras.layers.BatchNormalization(), keras.layers.ReLU()]
-    network = keras.Sequential([keras.Input((32, 32, 3)), *layers, keras.layers.GlobalMaxPooling2D()])
+    network = keras.Sequential([keras.Input((32, 32, 3)), *layers, keras.layers.GlobalAveragePooling2D()])
     return backbones.load(network, input_range=(0, 1))
 
 
-GETS_WORSE = pytest.mark.xfail(reason="This network's weights train, but its classifier gets worse.", strict=True)
+def test_nothing_but_labels_shapes_a_trainable_backbone():
+    images, labels, _ = spotted(30)
+    model = IVVAE((12, 12, 3), 3, 2, backbone=keras_network(), decoder="components", seed=0)
+    model.adapt(images, labels)
+    model.backbone.trainable = True
+    model.compile(keras.optimizers.SGD(1e-4), run_eagerly=True)
+    kernel = model.backbone.trainable_weights[0]
+    start = kernel.numpy()
+    model.train_on_batch(images, np.full(30, -1))
+    np.testing.assert_array_equal(kernel.numpy(), start)
+    model.train_on_batch(images, labels)
+    assert (kernel.numpy() != start).any()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["dinov2", pytest.param("keras", marks=GETS_WORSE)])
+@pytest.mark.parametrize("kind", ["dinov2", "keras"])
 def test_fit_trains_a_trainable_backbone_and_no_stale_feature_survives(kind, tiny, tmp_path):
     images, labels, _ = spotted(90)
     backbone = backbones.load(tiny) if kind == "dinov2" else keras_network()
@@ -211,7 +275,7 @@ def test_fit_trains_a_trainable_backbone_and_no_stale_feature_survives(kind, tin
     before, weights_before = model.predict(images, verbose=0), model.backbone.get_weights()
 
     model.backbone.trainable = True
-    model.compile(keras.optimizers.Adam(3e-3 if kind == "dinov2" else 3e-4))
+    model.compile(keras.optimizers.Adam(3e-3))
     batches = itertools.cycle(zip(np.split(images, 3), np.split(labels, 3), strict=True))
     given = {"x": images, "y": labels, "batch_size": 30} if kind == "dinov2" else {"x": batches, "steps_per_epoch": 3}
     model.fit(**given, epochs=12, verbose=0)
@@ -270,13 +334,31 @@ def test_a_run_learns_what_the_probe_cannot_and_stays_calibrated(tuned):
     assert roc_auc_score(masks[red].ravel(), run.evidence(images[red], "red").ravel()) > 0.9
     redrawn = run.redraw(images[labels == 1][:3], "red")
     assert redrawn["reached"].sum() >= 2
-    # Where moving the spot alone does not convince, a larger part is taken.
-    assert redrawn["changed"][redrawn["reached"]].min() < 0.15
+    assert redrawn["changed"][redrawn["reached"]].max() < 0.3
     assert run.evaluate()["test"]["review"] == scores["review"]
 
 
+@pytest.fixture(scope="module")
+def with_convnet(folder, tiny, tmp_path_factory):
+    settings = SMALL | {"model.views": {"edges": 1, "proportions": 0.01}, "training.finetune_steps": 60}
+    options = {"workdir": tmp_path_factory.mktemp("runs") / "run", "backbone": tiny, "settings": settings}
+    ivvae_tf.run(folder, finetune="convnet", classifier_only=True, **options)
+    return options
+
+
 @pytest.mark.slow
-def test_all_three_exports_hold_the_tuned_classifiers(tuned, folder, monkeypatch):
+def test_a_convnet_learns_what_the_probe_cannot_and_shows_where(with_convnet):
+    run = Run.open(with_convnet["workdir"])
+    assert run.metrics["test"]["error"] < run.metrics["test"]["start_error"] * 0.7
+    assert "Training a small convnet took the cross-validated error" in run.summary()
+    images, labels, masks = spotted(24, seed=1)
+    assert roc_auc_score(masks[labels == 2].ravel(), run.evidence(images[labels == 2], "red").ravel()) > 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fixture", ["tuned", "with_convnet"])
+def test_all_three_exports_hold_the_tuned_classifiers(fixture, request, folder, monkeypatch):
+    tuned = request.getfixturevalue(fixture)
     run = Run.open(tuned["workdir"])
     files = sorted(folder.glob("test/*/21?.png"))
     images = np.stack([Image.open(file) for file in files])
@@ -295,7 +377,7 @@ def test_all_three_exports_hold_the_tuned_classifiers(tuned, folder, monkeypatch
 
 @pytest.mark.slow
 def test_a_run_goes_on_without_tuning_again(tuned, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(student.Tuner, "train", None)
+    monkeypatch.setattr(tuner.Tuner, "train", None)
     workdir = shutil.copytree(tuned["workdir"], tmp_path / "run")
     longer = ivvae_tf.run(folder, finetune="all", epochs=2, **tuned | {"workdir": workdir})
     assert len(longer.history) == 2
@@ -332,33 +414,77 @@ def test_auto_keeps_nothing_that_only_memorises(tiny):
     assert [(trial.depth, trial.kept) for trial in result.trials] == [("head", False)]
 
 
+def test_auto_tries_a_convnet_where_edges_count_and_goes_on_by_the_gain(tiny, monkeypatch):
+    config, _, extractor, _ = probed(tiny, np.arange(30) % 3)
+
+    def candidates(edges_share):
+        fusion = Fusion(extractor.fusion.weights, {"edges": edges_share})
+        return depths.candidate_depths(config, extractor.replace(fusion=fusion))
+
+    monkeypatch.setattr(depths, "has_gpu", lambda: False)
+    assert (candidates(0.1), candidates(0.9)) == (["head"], ["convnet", "head"])
+    monkeypatch.setattr(depths, "has_gpu", lambda: True)
+    assert candidates(0.1) == ["head", "all"]
+    small_gain, large_gain = (Trial("convnet", True, 0.5, 100, 0.3, error, 1.0) for error in (0.28, 0.1))
+    assert [depths.is_worth_trying(depth, [small_gain]) for depth in ("head", "all")] == [True, False]
+    assert [depths.is_worth_trying(depth, [large_gain]) for depth in ("head", "all")] == [False, True]
+
+
+def test_the_convnet_leans_on_pseudo_labels_by_the_share_of_unlabelled_images():
+    all_labels, few_labels = (RECIPES["convnet"](None, None, share) for share in (0.0, 0.8))
+    assert (all_labels.labelled_size, all_labels.unlabelled_size, all_labels.pseudo_label_factor) == (28, 4, 0)
+    assert (few_labels.labelled_size, few_labels.unlabelled_size, few_labels.pseudo_label_factor) == (20, 12, 3.2)
+
+
+def test_with_sites_no_fold_is_scored_by_a_correction_that_saw_its_labels(tiny):
+    images, labels, _ = spotted(60)
+    table = ivvae_tf.data.load((images, labels), holdout=0).table.replace(sites=np.repeat(["a", "b"], 30))
+    table = table.with_info(site_names=("a", "b"))
+    extractor = FeatureExtractor.load(tiny)
+    config = resolve({"dataset": "spots", "model": {"backbone": str(tiny)}}, table)
+
+    def fold_logits(given_labels):
+        own = table.replace(drawn_labels=given_labels)
+        probe = Probe.fit(extractor(own.originals), own, extractor.fusion)
+        # The folds stay those of the true labels.
+        found = search._Search(config, table.replace(features=probe.table_features), extractor, probe, 1)
+        rows, folds, _ = found._subset
+        return rows[folds == 0], found._probe_logits[folds == 0]
+
+    hidden, logits = fold_logits(table.labels)
+    changed = table.labels.copy()
+    changed[hidden] = (changed[hidden] + 1) % 3
+    np.testing.assert_allclose(fold_logits(changed)[1], logits, atol=1e-4)
+
+
 def test_auto_does_not_try_with_two_labels_a_class(tiny):
     _, result = search.finetune(*probed(tiny, np.where(np.arange(30) < 6, np.arange(30) % 3, -1)))
     assert (list(result.trials), result.skipped) == ([], "the labels are too few to test it")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("depth", ["head", "tail", "all"])
+@pytest.mark.parametrize("depth", ["convnet", "head", "tail", "all"])
 def test_the_step_lowers_to_static_xla_repeats_exactly_and_moves_only_its_own_weights(depth, tiny):
     config, train, extractor, probe = probed(tiny, np.arange(30) % 3, finetune=depth)
-    *_, classifier = search.new_classifiers(config, train, extractor)
+    classifier = depths.new_classifier(depth, config, train, extractor)
     recipe = RECIPES[depth](classifier, config.model.augmentation)
     prepared = recipe.prepare(extractor.frozen_outputs(classifier, train.originals))
-    tuner = student.Tuner(recipe, config, train, extractor, probe, np.arange(len(train)), prepared)
+    own_tuner = tuner.Tuner(recipe, config, train, extractor, probe, np.arange(len(train)), prepared)
     weights = [*classifier.weights, *extractor.backbones[0].weights]
     before = [weight.numpy() for weight in weights]
 
     everything = np.ones(len(train), bool)
-    tuner.train(probe, everything, 3)
+    own_tuner.train(probe, everything, 3)
     first = classifier.digest()
-    tuner.train(probe, everything, 3)
+    own_tuner.train(probe, everything, 3)
     assert classifier.digest() == first
     moved = {id(weight) for weight, old in zip(weights, before, strict=True) if (weight.numpy() != old).any()}
     assert id(classifier.tuned_weights[0]) in moved
-    assert moved <= set(map(id, classifier.tuned_weights))
+    statistics = [weight for block in getattr(classifier, "blocks", ()) for weight in (block.mean, block.variance)]
+    assert moved <= set(map(id, [*classifier.tuned_weights, *statistics]))
 
-    batch = tuner._batch(0, np.int32(probe.labels), everything / len(train), everything)
-    program = tf.function(tuner.student.train_step, jit_compile=True).experimental_get_compiler_ir(batch)("stablehlo")
+    batch = own_tuner._batch(0, np.int32(probe.labels), everything / len(train), everything)
+    program = tf.function(own_tuner.model.train_step, jit_compile=True).experimental_get_compiler_ir(batch)("stablehlo")
     assert "tensor<?" not in program
 
 

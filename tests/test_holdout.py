@@ -87,7 +87,7 @@ def test_no_copy_of_a_scored_image_is_trained_on(seed, count, variety, labelled,
     parts = generator.choice(3, count, p=[0.7, 0.1, 0.2]) * has_splits * (np.arange(count) >= 4)
     groups = merge_groups(copies, generator.integers(count // 2, size=count)) if has_groups else copies
     draws = generator.random(count)[groups]
-    unknown = np.full(count, splits.Side.UNKNOWN)
+    unknown = np.full(count, splits.EarlierSplit.UNKNOWN)
     division = splits.divide(splits.SplitInputs(parts, labels[:, None], copies, groups, draws, unknown), 0.2)
     assert (division.split == TRAIN).any()
     for group in set(copies):

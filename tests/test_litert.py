@@ -45,7 +45,7 @@ def test_the_served_resizing_is_tensorflows(backbone, height, width, channels):
     pixels = resizing.preprocess(images, (8, 12, channels), portable=True)
     np.testing.assert_allclose(pixels, tf.image.resize(images / 255, (8, 12), antialias=True), atol=2e-5)
     np.testing.assert_allclose(
-        extractor.observe_tensor(images / 255).features, extractor.embed_drawings(images), atol=2e-5
+        extractor.tensors.observe(images / 255).features, extractor.embed_drawings(images), atol=2e-5
     )
 
 

@@ -96,7 +96,7 @@ def test_a_run_finds_the_view_that_its_images_need_from_its_training_labels_alon
         return np.mean(probe.classifiers[0].logits(fused).argmax(1) != truth)
 
     assert error(probe) < 0.02 < 0.2 < error(Probe.fit(features, table, extractor.fusion))
-    in_a_graph = extractor.replace(fusion=probe.fusion).observe_tensor(table.photo(0)[None] / 255).features
+    in_a_graph = extractor.replace(fusion=probe.fusion).tensors.observe(table.photo(0)[None] / 255).features
     np.testing.assert_allclose(probe.table_features[0], in_a_graph[0], atol=1e-4)
     other_test_labels = np.where(table.is_test, (table.labels[:, 0] + 1) % 3, table.labels[:, 0])
     assert Probe.choose_fusion(features, table.replace(factors={"class": other_test_labels})) == probe.fusion
@@ -110,7 +110,7 @@ def test_an_export_computes_only_the_views_in_use_and_litert_has_them_all(folder
     def operations(name):
         one_view = extractor.replace(fusion=Fusion(extractor.views[name].lengths))
         graph = (
-            tf.function(lambda batch, own=one_view: own.observe_tensor(batch).features)
+            tf.function(lambda batch, own=one_view: own.tensors.observe(batch).features)
             .get_concrete_function(images[:1])
             .graph
         )

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
-from scipy import ndimage, special
+from scipy import ndimage
 
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import preprocess
@@ -18,7 +18,7 @@ _BASELINE_BLUR = 1 / 25
 _SMOOTHING = 1 / 16
 _INTEGRATION_STEPS = 3
 # In patches. A defect seldom keeps to the one that votes for it.
-_PATCH_SMOOTHING = 0.5
+_PATCH_SMOOTHING = 0.7
 
 
 class Explainer(Protocol):
@@ -52,17 +52,16 @@ class PatchVotes:
         return None
 
     def grid(self, photo: np.ndarray, class_id: int) -> np.ndarray:
-        """Each patch's vote for the class over its likely rivals, [rows, columns]."""
+        """Each patch's vote for the class over the mean of the others, [rows, columns]."""
         patch_logits = self._patch_logits(self._patch_head.resizer.resize_one(photo)[None]).numpy()
-        logits = patch_logits.sum(0) + self._patch_head.class_bias.numpy()[self._columns]
-        rival_shares = special.softmax(logits - 1e9 * (np.arange(len(logits)) == class_id))
-        votes = patch_logits[:, class_id] - patch_logits @ rival_shares
-        return votes.reshape(math.isqrt(len(votes)), -1).astype(np.float32)
+        votes = patch_logits[:, class_id] - np.delete(patch_logits, class_id, 1).mean(1)
+        return votes.reshape(math.isqrt(len(votes)), -1)
 
     def saliency_map(self, photo: np.ndarray, class_id: int) -> np.ndarray:
-        grid = self.grid(photo, class_id)
-        enlarged = tf.image.resize(grid[..., None] * grid.size, self._shape)[..., 0].numpy()
-        return ndimage.gaussian_filter(enlarged, _PATCH_SMOOTHING * np.divide(self._shape, grid.shape))
+        # As in Grad-CAM, only votes in favour count. A defect's patches vote both ways, and would cancel out.
+        in_favour = np.maximum(self.grid(photo, class_id), 0)
+        enlarged = tf.image.resize(in_favour[..., None] * in_favour.size, self._shape)[..., 0].numpy()
+        return ndimage.gaussian_filter(enlarged, _PATCH_SMOOTHING * np.divide(self._shape, in_favour.shape))
 
     def _logits_of_patches(self, resized: tf.Tensor) -> tf.Tensor:
         head = self._patch_head
@@ -101,7 +100,7 @@ class IntegratedGradients:
             tape.watch(images)
             seen = ImageBatch(images)
             if self._model.extractor:
-                seen = dataclasses.replace(self._model.extractor.observe_tensor(images, aspect_ratios), pixels=images)
+                seen = dataclasses.replace(self._model.extractor.tensors.observe(images, aspect_ratios), pixels=images)
             logits = self._model.posterior(seen).class_logits[self._head]
             odds = log_odds(logits / self._model.calibration[self._head], class_id)
         return tape.gradient(odds, images, unconnected_gradients="zero")

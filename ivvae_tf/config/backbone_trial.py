@@ -1,8 +1,12 @@
 """Lets the labels say whether images gain from a backbone, and from a second one. Both trials read only a sample."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ivvae_tf import backbones
+from ivvae_tf.backbones.backbone import Backbone
+from ivvae_tf.config.extractors import configure_extractor
 from ivvae_tf.config.schema import Config
 from ivvae_tf.core.progress import log
 from ivvae_tf.data.images.originals import Originals
@@ -62,7 +66,7 @@ def second_backbone_pays(train: ImageTable, config: Config, side: int | None) ->
         return False
 
     log.info(f"Trying {backbones.SIGLIP} on {len(sample):,} images. --backbone={backbones.DEFAULT} skips this.")
-    both = _load(backbones.DINOV2_AND_SIGLIP, config, side).with_classes_of(train)
+    both = _load(backbones.SIGLIP, config, None, first.backbones).with_classes_of(train)
     together = Probe.fit(both(sample.originals), sample)
     reasons = [_reason_to_keep(alone, together, head) for head in range(len(sample.class_sizes))]
     reason = next(filter(None, reasons), None)
@@ -100,11 +104,9 @@ def _reason_to_keep(before: Probe, after: Probe, head: int) -> str | None:
     return None
 
 
-def _load(name: str, config: Config, side: int | None) -> FeatureExtractor:
-    """As the run will load it, so that the run finds these features in the cache."""
-    precision = config.model.backbone_precision or ("float32" if config.training.precision == "float32" else None)
-    extractor = FeatureExtractor.load(name, side).with_precision(precision)
-    return extractor.with_augmentation(config.model.augmentation).replace(cache_dir=config.data.cache_dir)
+def _load(name: str, config: Config, side: int | None, earlier: Sequence[Backbone] = ()) -> FeatureExtractor:
+    """The backbone of that name, after any that are loaded already."""
+    return configure_extractor(FeatureExtractor.from_backbones([*earlier, backbones.load(name, size=side)]), config)
 
 
 def _backbone_features(originals: Originals, config: Config, side: int | None) -> np.ndarray:

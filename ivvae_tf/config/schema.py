@@ -73,7 +73,7 @@ class RunModelSettings(ModelSettings):
 
 
 class EvaluationSettings(Table):
-    swap: bool = setting(False, "Train a judge and measure the swap score.")
+    swap: bool = setting(False, "Train an independent classifier and measure the swap score.")
     redrawings: int = setting(
         0, "With a backbone, how many test photos the report redraws as another class.", ge=0, le=100
     )

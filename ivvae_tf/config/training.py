@@ -26,15 +26,18 @@ class TrainingSettings(Table):
         "and keeps its best state. At 0 it takes every step.",
         ge=0,
     )
-    finetune: Literal["auto", "none", "head", "tail", "all"] = setting(
-        "auto", "What [fine-tuning](finetuning.md) trains of a backbone. `auto` goes deeper only while that pays."
+    finetune: Literal["auto", "none", "convnet", "head", "tail", "all"] = setting(
+        "auto", "What [fine-tuning](finetuning.md) trains beside the linear probe. `auto` keeps only what pays."
     )
     finetune_steps: int | None = setting(None, "Of each depth. By default they grow with the labels.", ge=1)
     finetune_size: int | None = setting(
         None, "The side at which `all` shows a DINOv2 the images: by default 98 for small ones, else its own.", ge=1
     )
     finetune_unlabelled_weight: float = setting(
-        0.3, "In fine-tuning, the weight of the linear probe's pseudo-labels, where that of the labels is 1.", ge=0
+        0.3,
+        "In fine-tuning, the weight of the linear probe's pseudo-labels, where that of the labels is 1. The convnet "
+        "takes up to four times this, by the share of unlabelled images.",
+        ge=0,
     )
     validation_labels: bool = setting(True, "Whether the validation after each epoch sees labels.")
     validation_images: int = setting(10_000, "How many validation images end each epoch, at most.", ge=1)

@@ -82,7 +82,7 @@ def distributed(batches: tf.data.Dataset, strategy: tf.distribute.Strategy) -> I
     return (tf.nest.pack_sequence_as(nest, part) for part in strategy.distribute_datasets_from_function(of_worker))
 
 
-def dealt(batch: Any, strategy: tf.distribute.Strategy) -> Any:
+def sharded(batch: Any, strategy: tf.distribute.Strategy) -> Any:
     """As `distributed`, for one batch."""
     parts = strategy.num_replicas_in_sync
     batch = tf.nest.map_structure(lambda array: None if array is None else tf.convert_to_tensor(array), batch)

@@ -19,18 +19,18 @@ from ivvae_tf.data.tables.table_files import PAGE_NAME
 _MAX_RELATED_SHARE = 0.15
 
 
-def assign_splits(table: ImageTable, options: Options, earlier_sides: np.ndarray | None = None) -> ImageTable:
+def assign_splits(table: ImageTable, options: Options, earlier_splits: np.ndarray | None = None) -> ImageTable:
     """The table with its final splits, sorted by them.
 
     Args:
         table: with the splits that its source gave.
         options: those of the reading.
-        earlier_sides: for each image, the `splits.Side` that it is to keep; [N].
+        earlier_splits: for each image, the `splits.EarlierSplit` that it is to keep; [N].
     """
     table = add_named_classes(table, options.class_names)
     if table.info.is_users_own:
         try:
-            table = _hold_out(table, options, earlier_sides)
+            table = _hold_out(table, options, earlier_splits)
         except InputError as error:
             if not table.info.skipped:
                 raise
@@ -38,7 +38,7 @@ def assign_splits(table: ImageTable, options: Options, earlier_sides: np.ndarray
     return name_clusters(table, options).sorted_by_split()
 
 
-def _hold_out(given: ImageTable, options: Options, earlier_sides: np.ndarray | None) -> ImageTable:
+def _hold_out(given: ImageTable, options: Options, earlier_splits: np.ndarray | None) -> ImageTable:
     findings = Findings()
     findings.add(given.info.findings)
     checks.check_images(given.images, given.split, given.is_labelled, findings)
@@ -57,7 +57,7 @@ def _hold_out(given: ImageTable, options: Options, earlier_sides: np.ndarray | N
         duplicates=given.duplicates,
         groups=given.fold_groups,
         draws=splits.group_draws(given.fold_groups, real_digests, given.group_names),
-        sides=np.full(len(given), splits.Side.UNKNOWN) if earlier_sides is None else earlier_sides,
+        earlier_splits=np.full(len(given), splits.EarlierSplit.UNKNOWN) if earlier_splits is None else earlier_splits,
     )
     division = splits.divide(inputs, options.holdout, stratified=not _is_labelled_on_the_page(given, options))
     is_unused = division.unscored | (~given.is_real & (division.held_out | (division.split != TRAIN)))

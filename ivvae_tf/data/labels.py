@@ -112,3 +112,8 @@ def keep_labels(labels: Any, per_class: int, seed: int | Sequence[int] = 0) -> n
             )
         kept[rows[:per_class]] = class_id
     return kept
+
+
+def split_by_head(values: np.ndarray, class_sizes: Sequence[int]) -> list[np.ndarray]:
+    """Values [..., C] for the classes of all heads side by side, as each head's own."""
+    return np.split(values, np.cumsum(class_sizes)[:-1], -1)

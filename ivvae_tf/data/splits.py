@@ -22,7 +22,7 @@ _LABELS_TO_SPARE = 800
 _ENOUGH_TEST_LABELS = 100
 
 
-class Side(enum.IntEnum):
+class EarlierSplit(enum.IntEnum):
     """The side of the hold-out that an image must keep."""
 
     UNKNOWN = -1
@@ -39,7 +39,7 @@ class SplitInputs(NamedTuple):
         duplicates: a number below N that near-duplicates share, [N].
         groups: a number below N that related images share, as duplicates do; [N].
         draws: each one's group's, in 0-1; [N].
-        sides: the `Side` that each is to keep, [N].
+        earlier_splits: the `EarlierSplit` that each is to keep, [N].
     """
 
     given: np.ndarray
@@ -47,7 +47,7 @@ class SplitInputs(NamedTuple):
     duplicates: np.ndarray
     groups: np.ndarray
     draws: np.ndarray
-    sides: np.ndarray
+    earlier_splits: np.ndarray
 
 
 class Division(NamedTuple):
@@ -127,8 +127,8 @@ def shuffled(count: int, shares: Sequence[int]) -> tuple[np.ndarray, np.ndarray]
 
 def _draw_held_out(images: SplitInputs, is_candidate: np.ndarray, share: float, stratified: bool) -> np.ndarray:
     """Bool [N]. A group that has been on both sides goes to training."""
-    was_held_out = _expand_to_groups(images.sides == Side.HELD_OUT, images.groups)
-    was_trained_on = _expand_to_groups(images.sides == Side.TRAINING, images.groups)
+    was_held_out = _expand_to_groups(images.earlier_splits == EarlierSplit.HELD_OUT, images.groups)
+    was_trained_on = _expand_to_groups(images.earlier_splits == EarlierSplit.TRAINING, images.groups)
     held_out = (was_held_out | (images.draws < share)) & ~was_trained_on
     if stratified:
         labels = np.where(is_candidate[:, None], images.labels, -1)

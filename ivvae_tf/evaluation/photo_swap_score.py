@@ -27,11 +27,11 @@ _PHOTOS_PER_CLASS = 5
 _MIN_RECALL = 0.75
 
 
-class SwapJudge:
+class IndependentClassifier:
     """A ridge regression on the backbone's features of real photos, which then classifies a model's drawings.
 
     Args:
-        extractor: the model's. Further backbones would only make the judge slower.
+        extractor: the model's. Further backbones would only make it slower.
         real: M photos to learn from.
         labels: their class ids of one head [M], with -1 for none.
     """
@@ -54,7 +54,7 @@ class SwapJudge:
         self._classifier.fit(features, self._real_labels)
 
     def scores(self, model: IVVAE, images: ImageBatch, own: np.ndarray, head: int) -> dict[str, Any]:
-        """`swap`, `class_swaps`, and as `swap_real` the share of real photos that the judge gets right.
+        """`swap`, `class_swaps`, and as `swap_real` the share of real photos that this classifier gets right.
 
         The styles of N `images`, whose class ids of that `head` are `own` [N], are redrawn as other classes.
         """

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from ivvae_tf import backbones
 from ivvae_tf.backbones.backbone import Backbone
@@ -25,11 +24,12 @@ from ivvae_tf.features import class_texts, proportions
 from ivvae_tf.features.cache import FeatureSource, ReadOnDemand, cached_features
 from ivvae_tf.features.pooled_backbone import FLIPPED_AXES, PooledBackbone
 from ivvae_tf.features.runtimes import RUNTIMES, fastest_precision
+from ivvae_tf.features.tensor_features import TensorFeatures
 from ivvae_tf.features.trunk_output import TrunkOutput
 from ivvae_tf.features.tuned import CLASSIFIERS, TunedClassifier
 from ivvae_tf.features.tuned.classifier import TunedLogits, blend
 from ivvae_tf.features.views import default_weights
-from ivvae_tf.probe.pooled import ClassEmbeddings, Fusion, Part, PooledFeatures, Transform, View
+from ivvae_tf.probe.pooled import ClassEmbeddings, Fusion, Part, PooledFeatures, Transform, View, side_by_side
 
 _CHUNK_ROWS = 1024
 _TOKEN_CHUNK_ROWS = 256
@@ -129,10 +129,10 @@ class FeatureExtractor:
     def backbones(self) -> list[Backbone]:
         return [source.backbone for source in self.sources]
 
-    @property
-    def resizers(self) -> list[Backbone]:
-        """Those at whose sizes `observe_resized` takes an image: each backbone, and then each tuned classifier's."""
-        return [*self.backbones, *(classifier.resizer for classifier in self.tuned)]
+    @functools.cached_property
+    def tensors(self) -> TensorFeatures:
+        """The same features as operations of a graph."""
+        return TensorFeatures(self.sources, self.fusion, self.tuned)
 
     @property
     def is_trainable(self) -> bool:
@@ -180,13 +180,7 @@ class FeatureExtractor:
 
     @functools.cached_property
     def _columns(self) -> dict[Part, slice]:
-        columns = {}
-        start = 0
-        for source in self.sources:
-            for part, width in source.widths.items():
-                columns[part] = slice(start, start + width)
-                start += width
-        return columns
+        return side_by_side({part: width for source in self.sources for part, width in source.widths.items()})
 
     # Arrays.
 
@@ -271,60 +265,6 @@ class FeatureExtractor:
                 pooled = [self._features(source, chunk, bar.update) for source in self.sources]
                 result[start : start + _CHUNK_ROWS] = transform(np.hstack(pooled))
         return result
-
-    # Tensors, for gradients and exports. These are float32, and compute only the parts that the fusion uses.
-
-    def observe_tensor(self, images: tf.Tensor, aspect_ratios: tf.Tensor | None = None) -> ImageBatch:
-        """The features and tuned logits of images [B, H, W, 1 or 3] from 0 to 1.
-
-        `aspect_ratios` [B] are those from before any resizing.
-        """
-        if aspect_ratios is None:
-            aspect_ratios = proportions.aspect_ratios(images)
-        features, tuned_logits = self.observe_resized(self.resize(images), aspect_ratios)
-        return ImageBatch(None, features, tuned_logits=tuned_logits)
-
-    def resize(self, images: tf.Tensor) -> list[tf.Tensor]:
-        """As each of the `resizers` does."""
-        by_backbone = {id(backbone): backbone for backbone in self.resizers}
-        resized = {key: backbone.resize(images) for key, backbone in by_backbone.items()}
-        return [resized[id(backbone)] for backbone in self.resizers]
-
-    def observe_resized(self, resized: Sequence[tf.Tensor], aspect_ratios: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        """The features and the tuned logits or None, from the images as each of the `resizers` gives them."""
-        pooled = self._pool(resized[: len(self.sources)])
-        if self.uses_proportions:
-            pooled[proportions.PART] = proportions.encode(aspect_ratios)
-        inputs = resized[len(self.sources) :]
-        logits = [classifier.call(images) for classifier, images in zip(self.tuned, inputs, strict=True)]
-        return self.fuse_tensors(pooled), blend(self.tuned, logits) if logits else None
-
-    @functools.cached_property
-    def traced_observe_resized(self) -> Callable[[Sequence[tf.Tensor], tf.Tensor], tuple[tf.Tensor, Any]]:
-        """`observe_resized` as one function of a graph, which all the signatures of an export share."""
-        return tf.function(self.observe_resized, autograph=False)
-
-    def recompute(self, features: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
-        """The fused features of resized or augmented images. Their old `features` lend the proportions."""
-        widths = [self.sources[part.backbone].widths[part] for part in self.fusion.weights]
-        old_parts = dict(zip(self.fusion.weights, tf.split(features, widths, 1), strict=True))
-        pooled = self._pool([backbone.resize(images) for backbone in self.backbones])
-        scales = self.fusion.scales
-        new_parts = {part: vectors * scales[part] for part, vectors in pooled.items()}
-        return tf.concat(list((old_parts | new_parts).values()), 1)
-
-    def _pool(self, resized: Sequence[tf.Tensor]) -> dict[Part, tf.Tensor]:
-        pooled: dict[Part, tf.Tensor] = {}
-        for source, images in zip(self.sources, resized, strict=True):
-            pooled |= source.pool(images, self.parts_of(source), portable=True)
-        return pooled
-
-    def parts_of(self, source: PooledBackbone) -> list[Part]:
-        """The parts of one backbone that the fusion uses."""
-        return [part for part in self.fusion.weights if part.backbone == source.position]
-
-    def fuse_tensors(self, pooled: Mapping[Part, tf.Tensor]) -> tf.Tensor:
-        return tf.concat([pooled[part] * scale for part, scale in self.fusion.scales.items()], -1)
 
     # Storage.
 

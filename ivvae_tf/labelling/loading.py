@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ivvae_tf import backbones
+from ivvae_tf.config.extractors import configure_extractor
 from ivvae_tf.config.resolve import resolve
 from ivvae_tf.config.schema import IN_MEMORY
 from ivvae_tf.core.errors import InputError
@@ -84,16 +85,15 @@ def probe_fitter(
     settings = {"dataset": IN_MEMORY, "model": {"backbone": backbone, "views": views}}
     # Held-out labels must not choose the backbone.
     as_in_training = table.replace(split=np.where(table.held_out, TEST, table.split)).sorted_by_split()
-    model = resolve(settings | {"data": {"cache_dir": options.cache_dir}}, as_in_training).model
-    name = model.backbone
+    config = resolve(settings | {"data": {"cache_dir": options.cache_dir}}, as_in_training)
+    name = config.model.backbone
     if backbone == "auto" and (options.class_names or (len(classes) > 1 and name != "none")):
         name = backbones.DINOV2_AND_SIGLIP
     if name == "none" and options.class_names:
         raise class_texts.cannot_read_names(name)
     if name == "none":
         return ProbeFitter(table, None, {})
-    extractor = FeatureExtractor.load(name, model.backbone_size).with_precision(None)
-    extractor = extractor.replace(cache_dir=options.cache_dir)
+    extractor = configure_extractor(FeatureExtractor.load(name, config.model.backbone_size), config)
     # This refuses names that no backbone reads.
     extractor.with_classes([list(options.class_names)], options.class_names)
     return ProbeFitter(table, extractor, options.class_names)

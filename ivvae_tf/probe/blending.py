@@ -12,6 +12,8 @@ _LABEL_NOISE = 0.02
 _MIN_STANDARD_ERRORS = 1.5
 # Saving a smaller share of the mistakes would not be worth a slower model.
 _MIN_RELATIVE_GAIN = 0.05
+# Mistakes are counted with much noise, so a loss that falls to this share needs only about as few of them.
+_LARGE_GAIN_LOSS_RATIO = 0.9
 _EPSILON = 1e-12
 
 
@@ -37,7 +39,7 @@ def mix(current: np.ndarray, newcomer: np.ndarray, share: float | np.ndarray) ->
 def choose_blend(current: np.ndarray, newcomer: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Blend:
     """The share with the lowest log loss, from two classifiers' logits [K, C] for `labels` [K] that neither has seen.
 
-    It pays if the loss falls beyond the noise between `groups` [K], and the mistakes fall too.
+    It pays if the loss falls beyond the noise between `groups` [K], and either it or the mistakes fall by much.
     """
     if len(np.unique(groups)) < 2:
         return Blend(0.0, False)
@@ -45,7 +47,9 @@ def choose_blend(current: np.ndarray, newcomer: np.ndarray, labels: np.ndarray, 
     best = losses.sum(1).argmin()
     share = round(float(_SHARES[best]), 1)
     gain = compare(current, mix(current, newcomer, share), labels, groups)
-    return Blend(share, gain.standard_errors > _MIN_STANDARD_ERRORS and gain.mistake_ratio <= 1 - _MIN_RELATIVE_GAIN)
+    has_fewer_mistakes = gain.mistake_ratio <= 1 - _MIN_RELATIVE_GAIN
+    has_far_lower_loss = gain.loss_ratio <= _LARGE_GAIN_LOSS_RATIO and gain.mistake_ratio <= 1 + _MIN_RELATIVE_GAIN
+    return Blend(share, gain.standard_errors > _MIN_STANDARD_ERRORS and (has_fewer_mistakes or has_far_lower_loss))
 
 
 def compare(before: np.ndarray, after: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Comparison:

@@ -72,13 +72,7 @@ class Fusion:
 
     def columns(self, pooled_columns: Mapping[Part, slice]) -> dict[Part, slice]:
         """Where each part lies in the fused features."""
-        columns = {}
-        start = 0
-        for part in self.weights:
-            width = pooled_columns[part].stop - pooled_columns[part].start
-            columns[part] = slice(start, start + width)
-            start += width
-        return columns
+        return side_by_side({part: pooled_columns[part].stop - pooled_columns[part].start for part in self.weights})
 
     def name_scores(
         self, fused: np.ndarray, pooled_columns: Mapping[Part, slice], embeddings: ClassEmbeddings | None
@@ -121,3 +115,13 @@ class PooledFeatures:
     def fuse(self, fusion: Fusion) -> np.ndarray:
         """Float32 [N, F]."""
         return self.read(self.rows, lambda pooled: fusion.apply(pooled, self.columns))
+
+
+def side_by_side(widths: Mapping[Part, int]) -> dict[Part, slice]:
+    """The columns of parts with those widths."""
+    columns = {}
+    start = 0
+    for part, width in widths.items():
+        columns[part] = slice(start, start + width)
+        start += width
+    return columns

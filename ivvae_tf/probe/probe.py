@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ivvae_tf.data.labels import split_by_head
 from ivvae_tf.data.split_names import TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.probe import clusters, coverage, propagation, zero_shot
@@ -140,7 +141,7 @@ class Probe:
         """Each head's zero-shot logits [N, C], or None."""
         if self.name_scores is None:
             return [None] * len(self.class_sizes)
-        return list(map(zero_shot.name_logits, np.split(self.name_scores, np.cumsum(self.class_sizes)[:-1], 1)))
+        return list(map(zero_shot.name_logits, split_by_head(self.name_scores, self.class_sizes)))
 
     @functools.cached_property
     def name_weights(self) -> list[float]:
@@ -191,15 +192,15 @@ class Probe:
         logits = np.empty((len(rows), self.class_sizes[head]), np.float32)
         for fold in np.unique(folds[rows]):
             is_hidden = folds == fold
-            refitted, kept_rows = self._without_labels(is_hidden)
+            refitted, kept_rows = self.without_labels(is_hidden)
             classifier = propagation.fit_classifier(
                 refitted.space, refitted.labels[:, head], self.class_sizes[head], refitted.name_logits[head]
             )
             logits[is_hidden[rows]] = classifier.logits(refitted.space.features[is_hidden[kept_rows]])
         return CrossValidated(rows, logits)
 
-    def _without_labels(self, is_hidden: np.ndarray) -> tuple[Self, np.ndarray]:
-        """A probe that owes nothing to the labels that are marked [N], and which rows of this one it has."""
+    def without_labels(self, is_hidden: np.ndarray) -> tuple[Self, np.ndarray]:
+        """A probe that owes nothing to the labels that are marked [N], and the rows of this one that it has."""
         visible = np.where(is_hidden[:, None], -1, self.labels)
         if self.domain_correction is None or self.uncorrected is None:
             return self.with_labels(visible), np.arange(len(visible))

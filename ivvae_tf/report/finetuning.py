@@ -3,7 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-_NAMES = {"head": "a patch head", "tail": "the backbone's last blocks", "all": "the whole backbone"}
+_SUBJECTS = {
+    "convnet": "Training a small convnet",
+    "head": "Fine-tuning a patch head",
+    "tail": "Fine-tuning the backbone's last blocks",
+    "all": "Fine-tuning the whole backbone",
+}
 
 
 def is_finetuned(metrics: Mapping[str, Any]) -> bool:
@@ -21,7 +26,7 @@ def describe_finetuning(metrics: Mapping[str, Any]) -> list[str]:
 
 
 def _describe_trial(trial: Mapping[str, Any]) -> str:
-    subject = f"Fine-tuning {_NAMES[trial['depth']]}"
+    subject = _SUBJECTS[trial["depth"]]
     if not trial["kept"]:
         return f"{subject} did not clearly help on {trial['labels']:,} cross-validated labels, so it is left out."
     share = f"It has a share of {trial['share']:.0%} in the blend."

@@ -17,7 +17,8 @@ from ivvae_tf.features.tuned import TunedClassifier
 from ivvae_tf.probe.probe import Probe
 from ivvae_tf.runs.folder import RunDir
 from ivvae_tf.training.devices import Devices
-from ivvae_tf.training.finetuning.search import finetune, new_classifiers
+from ivvae_tf.training.finetuning.depths import DEPTHS, new_classifier
+from ivvae_tf.training.finetuning.search import finetune
 
 # Up to so many images, the cache keeps the tokens of all, and training again on more labels computes none.
 _MAX_CACHED_TOKENS = 5000
@@ -35,7 +36,7 @@ def tune(
     if devices.is_chief:
         tuned = _restore_or_train(config, train, frozen, probe, folder)
     if devices.is_cluster:
-        tuned = _from_chief(tuned, list(new_classifiers(config, train, frozen)), devices)
+        tuned = _from_chief(tuned, config, train, frozen, devices)
     extractor = frozen.replace(tuned=tuple(tuned))
     if tuned and len(table) <= _MAX_CACHED_TOKENS:
         extractor.cache_tokens(table.originals)
@@ -69,10 +70,10 @@ def _restore(
     restored = []
     try:
         with np.load(folder.tuned_weights_file) as stored:
-            for classifier in new_classifiers(config, train, frozen) if stored.files else ():
-                names = [f"{classifier.depth}/{index}" for index in range(len(classifier.weights))]
-                if names[0] in stored:
-                    classifier.set_weights([stored[name] for name in names])
+            for depth in DEPTHS[config.training.finetune]:
+                if f"{depth}/0" in stored:
+                    classifier = new_classifier(depth, config, train, frozen)
+                    classifier.set_weights([stored[f"{depth}/{index}"] for index in range(len(classifier.weights))])
                     restored.append(classifier)
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
         return None
@@ -80,12 +81,13 @@ def _restore(
 
 
 def _from_chief(
-    own: Sequence[TunedClassifier], candidates: Sequence[TunedClassifier], devices: Devices
+    own: Sequence[TunedClassifier], config: Config, train: ImageTable, frozen: FeatureExtractor, devices: Devices
 ) -> list[TunedClassifier]:
     by_depth = {classifier.depth: classifier for classifier in own}
     received = []
-    for candidate in candidates:
-        if devices.any(candidate.depth in by_depth):
-            candidate.set_weights(devices.from_chief(by_depth.get(candidate.depth, candidate).get_weights()))
-            received.append(candidate)
+    for depth in DEPTHS[config.training.finetune]:
+        if devices.any(depth in by_depth):
+            classifier = by_depth.get(depth) or new_classifier(depth, config, train, frozen)
+            classifier.set_weights(devices.from_chief(classifier.get_weights()))
+            received.append(classifier)
     return received

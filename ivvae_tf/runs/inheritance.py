@@ -9,7 +9,7 @@ import numpy as np
 
 from ivvae_tf.data.holdout import assign_splits
 from ivvae_tf.data.options import Options
-from ivvae_tf.data.splits import Side
+from ivvae_tf.data.splits import EarlierSplit
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.runs.manifest import Manifest
 
@@ -22,7 +22,7 @@ _MIN_HOLDOUT_SHARE = 0.5
 def inherit_split(given: ImageTable, options: Options, earlier: Manifest, earlier_holdout: float) -> ImageTable:
     """The table with its final splits. `given` has those of its source."""
     if earlier.facts["held_out"] and earlier_holdout == options.holdout:
-        inherited = assign_splits(given, options, _earlier_sides(given, earlier))
+        inherited = assign_splits(given, options, _earlier_splits(given, earlier))
         is_large_enough = inherited.held_out.mean() >= _MIN_HOLDOUT_SHARE * min(
             options.holdout, earlier.held_out.mean()
         )
@@ -33,9 +33,9 @@ def inherit_split(given: ImageTable, options: Options, earlier: Manifest, earlie
 
 def keeps_split(table: ImageTable, earlier: Manifest) -> bool:
     """Whether the table tests on much the same images as the earlier version did."""
-    sides = _earlier_sides(table, earlier)
-    still_held_out = np.sum(table.held_out & (sides == Side.HELD_OUT))
-    newly_held_out = np.sum(table.held_out & (sides == Side.TRAINING))
+    earlier_splits = _earlier_splits(table, earlier)
+    still_held_out = np.sum(table.held_out & (earlier_splits == EarlierSplit.HELD_OUT))
+    newly_held_out = np.sum(table.held_out & (earlier_splits == EarlierSplit.TRAINING))
     return bool(
         _kept_share(table, earlier) >= _MIN_KEPT_SHARE
         and still_held_out >= _MIN_HOLDOUT_SHARE * earlier.held_out.sum()
@@ -43,12 +43,12 @@ def keeps_split(table: ImageTable, earlier: Manifest) -> bool:
     )
 
 
-def _earlier_sides(table: ImageTable, earlier: Manifest) -> np.ndarray:
+def _earlier_splits(table: ImageTable, earlier: Manifest) -> np.ndarray:
     rows = earlier.match(table)
-    sides = np.where(earlier.held_out[rows], Side.HELD_OUT, Side.TRAINING)
-    return np.where(rows >= 0, sides, Side.UNKNOWN)
+    earlier_splits = np.where(earlier.held_out[rows], EarlierSplit.HELD_OUT, EarlierSplit.TRAINING)
+    return np.where(rows >= 0, earlier_splits, EarlierSplit.UNKNOWN)
 
 
 def _kept_share(table: ImageTable, earlier: Manifest) -> float:
-    was_held_out = _earlier_sides(table, earlier) == Side.HELD_OUT
+    was_held_out = _earlier_splits(table, earlier) == EarlierSplit.HELD_OUT
     return float(table.held_out[was_held_out].mean()) if was_held_out.any() else 1.0

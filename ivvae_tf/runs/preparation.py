@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 
 from ivvae_tf.backbones.pretrained_files import is_function, split_names
+from ivvae_tf.config.extractors import configure_extractor
 from ivvae_tf.config.label_budget import draw_labels
 from ivvae_tf.config.resolve import resolve
 from ivvae_tf.config.schema import Config, flatten
@@ -44,7 +45,7 @@ def load_extractor(request: Request, plan: Plan, config: Config, table: ImageTab
     if settings.backbone == "none":
         return None
     extractor = _stored_extractor(plan, config) or FeatureExtractor.load(settings.backbone, settings.backbone_size)
-    extractor = extractor.with_precision(_backbone_precision(plan, config))
+    extractor = configure_extractor(extractor, config, _earlier_precision(plan))
     side = extractor.backbones[0].size[0]
     asked_side = request.config.model.backbone_size
     if asked_side not in (None, side) and not plan.is_resumed:
@@ -54,7 +55,6 @@ def load_extractor(request: Request, plan: Plan, config: Config, table: ImageTab
     for backbone in extractor.backbones:
         # A run fine-tunes a copy.
         backbone.trainable = False
-    extractor = extractor.with_augmentation(settings.augmentation).replace(cache_dir=config.data.cache_dir)
     return extractor.with_classes_of(table)
 
 
@@ -63,10 +63,11 @@ def check_model_settings(config: Config, table: ImageTable, extractor: FeatureEx
     style_targets(table, config)
     class_weights(config, table)
     model = build_model(config, table, extractor)
-    if model.runs_backbone_in_step and config.training.finetune != "all":
+    if model.runs_backbone_in_step and config.training.finetune not in ("convnet", "all"):
         raise InputError(
             "A frozen backbone's features are computed once, so of model.augmentation it takes only flip_horizontal "
-            "and flip_vertical. Leave the rest out, or add --finetune=all, which trains from augmented pixels."
+            "and flip_vertical. Leave the rest out, or add --finetune=all or --finetune=convnet, which train from "
+            "augmented pixels."
         )
     if extractor and config.data.class_names and isinstance(config.model.views, dict):
         read_in = extractor.view_of_class_names
@@ -147,12 +148,8 @@ def _stored_extractor(plan: Plan, config: Config) -> FeatureExtractor | None:
     return FeatureExtractor.from_backbones(earlier.backbones)
 
 
-def _backbone_precision(plan: Plan, config: Config) -> str | None:
-    """None leaves it to the machine. A new version keeps the last one's, and with it the cached features."""
-    if config.model.backbone_precision:
-        return config.model.backbone_precision
-    if config.training.precision == "float32":
-        return "float32"
+def _earlier_precision(plan: Plan) -> str | None:
+    """A new version keeps the last one's, and with it the cached features."""
     if plan.version == 1:
         return None
     return plan.workdir.version(plan.workdir.newest_finished()).read_config().model.backbone_precision

@@ -51,7 +51,7 @@ def read_files(
     extractor: FeatureExtractor | None,
 ) -> tuple[ImageBatch, tf.Tensor]:
     """What `Reader.files` gives for N files' bytes, and their faults [N]. A file with a fault is read as black."""
-    backbones = extractor.resizers if extractor else []
+    backbones = extractor.tensors.resizers if extractor else []
     least_sides = [draft_side(image_shape)]
     blanks = [tf.zeros(image_shape, tf.uint8), tf.constant(1.0)]
     for backbone in backbones:
@@ -72,7 +72,7 @@ def read_files(
     faults, pixels, aspect_ratios, *backbone_inputs = _map_with_fallback(read_file, files, fallback=(_DAMAGED, *blanks))
     images = ImageBatch(tf.cast(pixels, tf.float32) / 255)
     if extractor:
-        features, tuned_logits = extractor.traced_observe_resized(backbone_inputs, aspect_ratios)
+        features, tuned_logits = extractor.tensors.traced_observe_resized(backbone_inputs, aspect_ratios)
         images = ImageBatch(images.pixels, features, tuned_logits=tuned_logits)
     sentences = tf.strings.join(["The file in image_bytes ", faults])
     return images, fault_where(faults != "", sentences)

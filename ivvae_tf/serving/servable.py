@@ -57,5 +57,6 @@ def observe_pixels(model: Servable, images: tf.Tensor, aspect_ratios: tf.Tensor 
         return ImageBatch(pixels)
     if aspect_ratios is None:
         aspect_ratios = proportions.aspect_ratios(images)
-    features, tuned_logits = model.extractor.traced_observe_resized(model.extractor.resize(images), aspect_ratios)
+    tensors = model.extractor.tensors
+    features, tuned_logits = tensors.traced_observe_resized(tensors.resize(images), aspect_ratios)
     return ImageBatch(pixels, features, tuned_logits=tuned_logits)

@@ -230,7 +230,7 @@ class Autoencoder(keras.Model):
         if images.backbone_inputs is not None:
             images = self.run_backbone(images)
         elif images.features is None and self.extractor:
-            seen = self.extractor.observe_tensor(as_floats(images.pixels))
+            seen = self.extractor.tensors.observe(as_floats(images.pixels))
             images = dataclasses.replace(seen, pixels=images.pixels, sites=images.sites)
         return dataclasses.replace(images, pixels=preprocess(images.pixels, self.image_shape))
 
@@ -253,7 +253,7 @@ class Autoencoder(keras.Model):
     def run_backbone(self, images: ImageBatch) -> ImageBatch:
         """The images with what their `backbone_inputs` give, in place of those."""
         assert self.extractor is not None
-        features = self.extractor.recompute(images.features, images.backbone_inputs)
+        features = self.extractor.tensors.recompute(images.features, images.backbone_inputs)
         return dataclasses.replace(images, features=features, backbone_inputs=None)
 
     def corrected_features(self, images: ImageBatch) -> tf.Tensor:

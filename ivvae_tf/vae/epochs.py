@@ -170,4 +170,4 @@ def _executions(model: Autoencoder, batches: Iterator[Any]) -> Iterator[tuple[in
 
 
 def _sharded(model: Autoencoder, batches: Sequence[Any]) -> Iterator[Any]:
-    return (replicas.dealt(batch, model.distribute_strategy) for batch in batches)
+    return (replicas.sharded(batch, model.distribute_strategy) for batch in batches)

@@ -1,5 +1,6 @@
 """One step of training or validation. `model.fit` and the commands' loop both take it."""
 
+import dataclasses
 import itertools
 import math
 import warnings
@@ -83,19 +84,28 @@ def _augment_backbone_inputs(model: Autoencoder, batch: Batch, seed: tf.Tensor) 
     )
 
 
+def _only_labels_reach_backbone(batch: Batch) -> Batch:
+    """The pixels' many nats would teach it colours instead of classes. This also spares most of its backward pass."""
+    if batch.labelled and not batch.labelled.images:
+        batch = batch._replace(labelled=batch.labelled._replace(images=batch.images))
+    return batch._replace(images=dataclasses.replace(batch.images, features=tf.stop_gradient(batch.images.features)))
+
+
 def _loss(model: Autoencoder, batch: Batch, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, dict[str, Tally]]:
     """Eq. 21, negated, and its logs."""
     if training and batch.images.backbone_inputs is not None:
         batch = _augment_backbone_inputs(model, batch, tf.stack([model.seed, step]))
     batch = batch.map_images(model.observe)
+    if training and model.extractor and model.extractor.is_trainable:
+        batch = _only_labels_reach_backbone(batch)
     labelled = batch.labelled
     # Noise is a function of the step, so that training resumes exactly. Validation draws from its
     # pixels instead, so that every epoch is judged on the same noise.
     counter = step if training else replicas.total(tf.reduce_sum(tf.cast(255 * batch.images.pixels, tf.int32)))
     seed = tf.stack([model.seed, counter])
-    loss, tallies, judged = model.stream_loss(model, batch, tf.cast(step, tf.float32), seed, training)
-    if labelled and judged:
-        compiled_metrics.update(model, labelled, judged)
+    loss, tallies, labelled_posterior = model.stream_loss(model, batch, tf.cast(step, tf.float32), seed, training)
+    if labelled and labelled_posterior:
+        compiled_metrics.update(model, labelled, labelled_posterior)
     # Regularisers in a user's own networks. Every step has the unlabelled stream, so they count as part of its loss.
     for extra in model.losses:
         penalty, (total, count) = tf.reduce_sum(tf.cast(extra, tf.float32)), tallies["unlabelled_loss"]

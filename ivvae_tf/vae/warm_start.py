@@ -12,6 +12,7 @@ from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.batches.resizing import preprocess
 from ivvae_tf.core.batching import in_batches
 from ivvae_tf.core.errors import InputError
+from ivvae_tf.data.labels import split_by_head
 from ivvae_tf.networks.components import CENTROIDS, FEATURE_COMPONENTS, PIXEL_COMPONENTS, Basis, Start
 from ivvae_tf.probe import clusters, continual
 from ivvae_tf.probe.probe import Probe
@@ -91,8 +92,8 @@ def _updated_classifiers(model: Autoencoder, images: ImageBatch, labels: np.ndar
 
 def _current_classifiers(model: Autoencoder) -> list[LinearClassifier]:
     weights, bias = model.encoder.probe.get_weights()
-    ends = np.cumsum(model.latents.class_sizes)[:-1]
-    return list(map(LinearClassifier, np.split(weights, ends, 1), np.split(bias, ends)))
+    sizes = model.latents.class_sizes
+    return list(map(LinearClassifier, split_by_head(weights, sizes), split_by_head(bias, sizes)))
 
 
 def _linear_model(model: Autoencoder, probe: Probe, images: ImageBatch, probs: np.ndarray) -> Start:

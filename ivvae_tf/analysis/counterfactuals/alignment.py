@@ -45,6 +45,10 @@ class Warp:
     cost: float = 0.0
 
     @classmethod
+    def identity(cls, aspect: float) -> "Warp":
+        return cls(np.zeros(len(_penalties())), aspect)
+
+    @classmethod
     def fit(cls, target: np.ndarray, exemplar: np.ndarray, aspect: float, stiffness: float = 1.0) -> "Warp":
         """The warp that makes the exemplar's maps [SIDE, SIDE, K] most like the target's (Lucas and Kanade 1981)."""
         cells = SIDE**2

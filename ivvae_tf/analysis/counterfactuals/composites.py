@@ -16,13 +16,14 @@ _BEST_ALIGNED_EXEMPLARS = 4
 _SURFACE_SEED_SHARES = (0.06, 0.15, 0.35)
 _OBJECT_SEED_SHARES = (0.04, 0.2)
 # A spot holds the cells whose votes gain at least these shares of the largest gain.
-_SPOT_LEVELS = (0.4, 0.12)
+_SPOT_LEVELS = (0.3, 0.1)
 # Only patches whose distance is below this can lend each other a surface.
 _SAME_KIND_DISTANCE = 0.5
 _SURFACE_STIFFNESS = 0.08
 # How firmly the photo's own colours hold inside the mask.
 _SURFACE_COLOUR_HOLD = 0.1
 _OBJECT_COLOUR_HOLD = 0.02
+_SPOT_COLOUR_HOLD = 0.0
 # What lies beyond an exemplar's edge is its mirror image. This share of it in a mask doubles the change.
 _MIRRORED_SHARE = 0.07
 _ALIGNMENT_COLOUR_WEIGHT = 6.0
@@ -85,7 +86,6 @@ def propose_composites(photo: Image.Image, patches: Patches, exemplars: Sequence
     composites: list[Composite] = []
     for index in np.argsort([warp.cost for warp in warps])[:_BEST_ALIGNED_EXEMPLARS]:
         pair = _AlignedPair(photo, patches, exemplars[index], warps[index])
-        composites += pair.composites(pair.spot_masks(), _SURFACE_COLOUR_HOLD)
         if pair.shows_same_kind:
             # The outline is not what makes the class, so the exemplar may be bent to it.
             supple_warp = Warp.fit(target, layouts[index], aspect, _SURFACE_STIFFNESS)
@@ -93,6 +93,31 @@ def propose_composites(photo: Image.Image, patches: Patches, exemplars: Sequence
             composites += pair.composites(map(pair.surface_mask, _SURFACE_SEED_SHARES), _SURFACE_COLOUR_HOLD)
         composites += pair.composites(map(pair.object_mask, _OBJECT_SEED_SHARES), _OBJECT_COLOUR_HOLD)
     return sorted(composites, key=lambda composite: composite.change)
+
+
+def propose_spots(photo: Image.Image, patches: Patches, exemplars: Sequence[Exemplar]) -> list[Composite]:
+    """Composites that move only the patches where a patch head finds an exemplar's defect, or the photo's own.
+
+    They are not aligned, since that would bend the defect away. The smallest come first.
+    """
+    composites: list[Composite] = []
+    for exemplar in exemplars:
+        if patches.votes is not None and exemplar.patches.votes is not None:
+            vote_gains = alignment.resample((exemplar.patches.votes - patches.votes)[..., None], seams.SIDE)[..., 0]
+            pair = _AlignedPair(photo, patches, exemplar, Warp.identity(photo.width / photo.height))
+            composites += pair.composites(_spot_masks(vote_gains), _SPOT_COLOUR_HOLD)
+    return sorted(composites, key=lambda composite: composite.opacity.mean())
+
+
+def _spot_masks(vote_gains: np.ndarray) -> list[np.ndarray]:
+    """At each level, the one region that gains most; and all regions at the highest."""
+    if vote_gains.max() <= 0:
+        return []
+    masks = [vote_gains >= _SPOT_LEVELS[0] * vote_gains.max()]
+    for level in _SPOT_LEVELS:
+        regions, _ = ndimage.label(vote_gains >= level * vote_gains.max(), np.ones((3, 3)))
+        masks.append(ndimage.binary_fill_holes(regions == regions.flat[vote_gains.argmax()]))
+    return sorted(masks, key=np.sum)
 
 
 class _AlignedPair:
@@ -116,23 +141,10 @@ class _AlignedPair:
         excess_gain = np.maximum(gain - np.median(gain), 0) + 0.1 * gain.std() + 1e-6
         self._priority = excess_gain * self._colour_gaps * self._is_covered
 
-        self._vote_gains = None
-        if patches.votes is not None and exemplar.patches.votes is not None:
-            gained = warp.apply_to_maps(exemplar.patches.votes[..., None], seams.SIDE)[..., 0] * self._is_covered
-            self._vote_gains = gained - alignment.resample(patches.votes[..., None], seams.SIDE)[..., 0]
-
     @property
     def shows_same_kind(self) -> bool:
         """Whether the two show one kind of thing, as two leaves do."""
         return bool(np.average(self._token_distances, weights=self._priority + 1e-12) < _SAME_KIND_DISTANCE)
-
-    def spot_masks(self) -> list[np.ndarray]:
-        """Small regions where a patch head finds the exemplar's defect, or the photo's own. Without one, none."""
-        if self._vote_gains is None or self._vote_gains.max() <= 0:
-            return []
-        masks = [self._vote_gains >= level * self._vote_gains.max() for level in _SPOT_LEVELS]
-        spots, _ = ndimage.label(masks[0])
-        return [spots == spots.flat[self._vote_gains.argmax()], *masks]
 
     def surface_mask(self, seed_share: float) -> np.ndarray:
         """A region within the photo's own outline."""

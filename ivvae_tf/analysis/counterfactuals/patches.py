@@ -57,7 +57,7 @@ class PatchExtractor:
         layers = []
         for source, images in zip(self._extractor.sources, resized, strict=True):
             # Photos are aligned by their tokens, even where the classifier reads nothing but their proportions.
-            parts = set(self._extractor.parts_of(source)) - {proportions.PART}
+            parts = set(self._extractor.tensors.parts_of(source)) - {proportions.PART}
             if not parts:
                 parts = set(default_weights(source.backbone.network))
             by_layer = source.tokens(images, parts, portable=False)
@@ -73,7 +73,7 @@ class PatchExtractor:
             for part in self._extractor.fusion.weights.keys() - pooled.keys():
                 pooled[part] = pooling.pool([tokens_of_backbones[part.backbone]], part)
             # The gradients are the linear classifier's alone.
-            images = ImageBatch(None, self._extractor.fuse_tensors(pooled), tuned_logits=0.0)
+            images = ImageBatch(None, self._extractor.tensors.fuse(pooled), tuned_logits=0.0)
             odds = log_odds(self._logits(images), class_id)
 
         gradients = []

@@ -1,6 +1,6 @@
 """Counterfactual search: finds the smallest composite that makes a classifier see the target class."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from ivvae_tf.analysis.counterfactuals import large_photos
-from ivvae_tf.analysis.counterfactuals.composites import Composite, Exemplar, propose_composites
+from ivvae_tf.analysis.counterfactuals.composites import Composite, Exemplar, propose_composites, propose_spots
 from ivvae_tf.analysis.counterfactuals.patches import PatchExtractor
 from ivvae_tf.analysis.saliency import PatchVotes, log_odds
 from ivvae_tf.batches.image_batch import ImageBatch
@@ -16,6 +16,7 @@ from ivvae_tf.features.extractor import FeatureExtractor
 
 # A change that barely tips this classifier would convince no other. It must go this far toward real photos' log-odds.
 _SHARE_OF_USUAL_ODDS = 0.55
+_LEAST_ODDS = 1.0
 _SCORED_AT_ONCE = 2
 
 
@@ -38,7 +39,7 @@ class CounterfactualSearch:
     """For a classifier from what the `extractor` makes of B images to `logits` [B, C].
 
     `read_photo` reads one of the run's photos by its row, with sides of at least so many pixels where it has them.
-    With a patch head's `votes`, the smallest composites move only the patches that decide.
+    With a patch head's `votes`, it first tries to move only the patches that decide.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class CounterfactualSearch:
         self._extractor = extractor
         self._logits = logits
         self._read_photo = read_photo
+        self._may_crop = votes is None
         self._patches = PatchExtractor(extractor, logits, votes)
 
     def edit(self, photo: Image.Image, class_id: int, rows: Sequence[int], usual_odds: float) -> Edit:
@@ -63,20 +65,31 @@ class CounterfactualSearch:
         small.thumbnail((side, side))
         exemplars = {row: self._exemplar(row, small.size, class_id) for row in rows}
         patches = self._patches.extract(np.asarray(small), class_id)
-        candidates = propose_composites(small, patches, list(exemplars.values()))
-        if not candidates:
-            return Edit.nothing(photo)
-
-        enough_odds = max(_SHARE_OF_USUAL_ODDS * usual_odds, 1)
-        odds: list[float] = []
-        for start in range(0, len(candidates), _SCORED_AT_ONCE):
-            odds += self._score(candidates[start : start + _SCORED_AT_ONCE], small, exemplars, class_id)
-            if max(odds) >= enough_odds:
+        enough_odds = max(_SHARE_OF_USUAL_ODDS * usual_odds, _LEAST_ODDS)
+        best = None
+        best_odds = -np.inf
+        for propose in (propose_spots, propose_composites):
+            candidates = propose(small, patches, list(exemplars.values()))
+            for candidate, odds in self._scored(candidates, small, exemplars, class_id):
+                if odds > best_odds:
+                    best = candidate
+                    best_odds = odds
+                # The smallest come first.
+                if odds >= enough_odds:
+                    break
+            if best_odds >= _LEAST_ODDS:
                 break
-        # Of those that are convincing enough, this is the first, and so the smallest.
-        best = candidates[np.minimum(odds, enough_odds).argmax()]
+        if best is None:
+            return Edit.nothing(photo)
         mask = best.paste_onto(photo, self._full_exemplar(best.row, photo.size))
         return Edit(mask, [best.row])
+
+    def _scored(
+        self, candidates: Sequence[Composite], photo: Image.Image, exemplars: Mapping[int, Exemplar], class_id: int
+    ) -> Iterator[tuple[Composite, float]]:
+        for start in range(0, len(candidates), _SCORED_AT_ONCE):
+            some = candidates[start : start + _SCORED_AT_ONCE]
+            yield from zip(some, self._score(some, photo, exemplars, class_id), strict=True)
 
     def _score(
         self, candidates: Sequence[Composite], photo: Image.Image, exemplars: Mapping[int, Exemplar], class_id: int
@@ -91,15 +104,19 @@ class CounterfactualSearch:
         return log_odds(logits, class_id).numpy().tolist()
 
     def _exemplar(self, row: int, size: tuple[int, int], class_id: int) -> Exemplar:
-        # It is cropped to the photo's proportions, since stretching would change its shapes.
-        photo = ImageOps.fit(Image.fromarray(self._read_photo(row, max(size))), size, Image.Resampling.LANCZOS)
+        photo = self._fit(Image.fromarray(self._read_photo(row, max(size))), size)
         return Exemplar(row, photo, self._patches.extract(np.asarray(photo), class_id))
 
     def _full_exemplar(self, row: int, size: tuple[int, int]) -> np.ndarray:
-        """Uint8 [h, w, 3], cropped to the proportions of `size`. A smaller one is left for the warp to enlarge."""
+        """Uint8 [h, w, 3], in the proportions of `size`. A smaller one is left for the warp to enlarge."""
         width, height = size
         photo = Image.fromarray(self._read_photo(row, max(size)))
         scale = min(photo.width / width, photo.height / height, 1)
         fitted_size = (max(round(scale * width), 1), max(round(scale * height), 1))
-        photo = ImageOps.fit(photo, fitted_size, Image.Resampling.LANCZOS)
-        return np.asarray(photo)
+        return np.asarray(self._fit(photo, fitted_size))
+
+    def _fit(self, exemplar: Image.Image, size: tuple[int, int]) -> Image.Image:
+        """Stretching changes an object's shape, but cropping could cut off a defect."""
+        if self._may_crop:
+            return ImageOps.fit(exemplar, size, Image.Resampling.LANCZOS)
+        return exemplar.resize(size, Image.Resampling.LANCZOS)

@@ -73,6 +73,9 @@ class TunedClassifier(keras.layers.Layer):
     def logits(self, prepared: tf.Tensor, portable: bool = True) -> tf.Tensor:
         raise NotImplementedError
 
+    def training_logits(self, prepared: tf.Tensor) -> tf.Tensor:
+        return self.logits(prepared, portable=False)
+
     def call(self, resized: tf.Tensor) -> tf.Tensor:
         return self.logits(self.prepare(self.frozen_part(resized)))
 
@@ -101,6 +104,26 @@ class TunedClassifier(keras.layers.Layer):
             return self.logits(self.prepare(frozen_output), portable=False)
 
         return tf.function(logits, [tf.TensorSpec([None, *self.frozen_shape])], autograph=False)
+
+
+class PixelClassifier(TunedClassifier):
+    """Its frozen part only resizes."""
+
+    def frozen_outputs(
+        self, originals: Originals, trunk: TrunkOutput, cache_dir: str | Path | None, stores: bool
+    ) -> np.ndarray:
+        """The resized images, in float16. Reading them again is quicker than any cache."""
+        resized = np.empty((len(originals), *self.frozen_shape), np.float16)
+        for row, image in enumerate(ReadOnDemand(originals, trunk.detailed_side)):
+            resized[row] = self._traced_resize(np.broadcast_to(image, (*image.shape[:2], 3)))
+        return resized
+
+    @functools.cached_property
+    def _traced_resize(self) -> Callable[[np.ndarray], tf.Tensor]:
+        def resize(image: tf.Tensor) -> tf.Tensor:
+            return self.frozen_part(self.resizer.resize_one(image)[None])[0]
+
+        return tf.function(resize, [tf.TensorSpec([None, None, 3], tf.uint8)], autograph=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

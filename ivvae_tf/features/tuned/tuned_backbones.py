@@ -1,19 +1,13 @@
 """Classifiers that train a copy of the backbone, or of its tail, under a linear layer."""
 
-from pathlib import Path
-
 import keras
-import numpy as np
 import tensorflow as tf
 
 from ivvae_tf.backbones.backbone import Backbone
 from ivvae_tf.backbones.tokens import LAST_LAYER
 from ivvae_tf.core.errors import InputError
-from ivvae_tf.data.images.originals import Originals
-from ivvae_tf.features.cache import ReadOnDemand
 from ivvae_tf.features.pooling import POOLINGS
-from ivvae_tf.features.trunk_output import TrunkOutput
-from ivvae_tf.features.tuned.classifier import TunedClassifier
+from ivvae_tf.features.tuned.classifier import PixelClassifier, TunedClassifier
 from ivvae_tf.features.views import default_weights
 
 
@@ -66,7 +60,7 @@ class TunedTail(_CopiedBackbone):
         return prepared
 
 
-class TunedBackbone(_CopiedBackbone):
+class TunedBackbone(_CopiedBackbone, PixelClassifier):
     """Trains the whole backbone. Nothing is frozen but the resizing."""
 
     depth = "all"
@@ -84,15 +78,6 @@ class TunedBackbone(_CopiedBackbone):
         return *self.backbone.size, 3
 
     def frozen_part(self, resized: tf.Tensor) -> tf.Tensor:
-        return resized
-
-    def frozen_outputs(
-        self, originals: Originals, trunk: TrunkOutput, cache_dir: str | Path | None, stores: bool
-    ) -> np.ndarray:
-        """The resized images, float16 [N, *size, 3]. Reading them again is quicker than any cache."""
-        resized = np.empty((len(originals), *self.frozen_shape), np.float16)
-        for row, image in enumerate(ReadOnDemand(originals, trunk.detailed_side)):
-            resized[row] = self.backbone.resize_one(image)
         return resized
 
     def _trunk_output(self, prepared: tf.Tensor, portable: bool) -> tf.Tensor:

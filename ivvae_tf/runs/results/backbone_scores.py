@@ -6,6 +6,7 @@ import numpy as np
 
 from ivvae_tf import metrics
 from ivvae_tf.backbones.vit import VisionTransformer
+from ivvae_tf.data.labels import split_by_head
 from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.features.extractor import FeatureExtractor
@@ -57,7 +58,7 @@ def _error_of_names(extractor: FeatureExtractor, test: ImageTable, head: int) ->
         return None
     cosines = extractor.name_scores(test.features)
     assert cosines is not None
-    of_head = np.split(cosines, np.cumsum(test.class_sizes)[:-1], 1)[head]
+    of_head = split_by_head(cosines, test.class_sizes)[head]
     return metrics.error(test.labels[:, head], of_head.argmax(1))
 
 

@@ -9,7 +9,7 @@ from scipy import special
 from ivvae_tf.batches.image_batch import ImageBatch
 from ivvae_tf.config.schema import Config
 from ivvae_tf.core.progress import progress_bar
-from ivvae_tf.data.labels import UNLABELLED
+from ivvae_tf.data.labels import UNLABELLED, split_by_head
 from ivvae_tf.data.split_names import TEST, TRAIN
 from ivvae_tf.data.table import ImageTable
 from ivvae_tf.evaluation.classes import class_scores
@@ -81,7 +81,7 @@ def _predict_by_probe(config: Config, model: IVVAE, table: ImageTable) -> list[n
     if not outcome.is_tuned:
         return logits
     blended = outcome.probe_share * np.hstack(logits) + extractor.tuned_logits(table.take(test).originals)
-    return np.split(blended, np.cumsum(table.class_sizes)[:-1], 1)
+    return split_by_head(blended, table.class_sizes)
 
 
 def _predict_by_network(config: Config, model: IVVAE, table: ImageTable) -> list[np.ndarray]:

@@ -54,4 +54,4 @@ def _score_whole_model(config: Config, model: IVVAE, table: ImageTable, is_super
     )
     if test.measured:
         scores |= measured_factor_scores(config, model, table)
-    return scores | swap_scores(model, table, with_judge=config.evaluation.swap and is_supervised)
+    return scores | swap_scores(model, table, with_classifier=config.evaluation.swap and is_supervised)

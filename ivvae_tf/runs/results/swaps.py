@@ -17,12 +17,12 @@ from ivvae_tf.vae import IVVAE
 from ivvae_tf.vae.predicting import predict
 
 
-def swap_scores(model: IVVAE, table: ImageTable, with_judge: bool) -> dict[str, Any]:
+def swap_scores(model: IVVAE, table: ImageTable, with_classifier: bool) -> dict[str, Any]:
     """Each head's by an independent classifier, with their mean; and without a backbone those by the model itself."""
     scores: dict[str, Any] = {}
-    score_head = _judged_on_pixels if table.features is None else _judged_on_features
+    score_head = _scores_on_pixels if table.features is None else _scores_on_features
     swaps = []
-    for index, head in enumerate(model.latents.heads if with_judge else ()):
+    for index, head in enumerate(model.latents.heads if with_classifier else ()):
         head_scores = score_head(model, table, index)
         scores |= {head_key(name, head): value for name, value in head_scores.items()}
         if head_scores:
@@ -30,7 +30,7 @@ def swap_scores(model: IVVAE, table: ImageTable, with_judge: bool) -> dict[str, 
     if swaps:
         scores["swap"] = float(np.mean(swaps))
     if table.features is None:
-        scores |= _judged_by_the_model(model, table)
+        scores |= _own_class_swaps(model, table)
     return scores
 
 
@@ -39,7 +39,7 @@ class TrainingSwap:
 
     def __init__(self, table: ImageTable) -> None:
         self._train = table.in_split(TRAIN)
-        self._judges: dict[int, photo_swap_score.SwapJudge] = {}
+        self._classifiers: dict[int, photo_swap_score.IndependentClassifier] = {}
 
     def __call__(self, model: IVVAE) -> float:
         if model.extractor is None:
@@ -47,18 +47,18 @@ class TrainingSwap:
         images = ImageBatch.from_table(self._train)
         swaps = []
         for head, labels in enumerate(self._train.training_labels.T):
-            # By the classifier before any step, so that a resumed run has the same judge.
+            # By the classifier before any step, so that a resumed run has the same independent one.
             start_logits = in_batches(model.propagated, dataclasses.replace(images, pixels=labels))[head]
             classes = np.where(labels >= 0, labels, start_logits.argmax(1))
             if not (self._train.is_taught[head] and can_learn(classes)):
                 continue
-            if head not in self._judges:
-                self._judges[head] = photo_swap_score.SwapJudge(model.extractor, images, classes)
-            swaps.append(self._judges[head].scores(model, images, classes, head)["swap"])
+            if head not in self._classifiers:
+                self._classifiers[head] = photo_swap_score.IndependentClassifier(model.extractor, images, classes)
+            swaps.append(self._classifiers[head].scores(model, images, classes, head)["swap"])
         return float(np.mean(swaps)) if swaps else 0.0
 
 
-def _judged_by_the_model(model: IVVAE, table: ImageTable) -> dict[str, Any]:
+def _own_class_swaps(model: IVVAE, table: ImageTable) -> dict[str, Any]:
     """For each class. One that no label has taught is not expected to be drawn."""
     test = ImageBatch.from_table(table.split_or_sample(TEST))
     scores = {}
@@ -68,7 +68,7 @@ def _judged_by_the_model(model: IVVAE, table: ImageTable) -> dict[str, Any]:
     return scores
 
 
-def _judged_on_pixels(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
+def _scores_on_pixels(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
     train = table.in_split(TRAIN)
     test = table.split_or_sample(TEST)
     if (test.labels[:, head] < 0).all():
@@ -79,7 +79,7 @@ def _judged_on_pixels(model: IVVAE, table: ImageTable, head: int) -> dict[str, A
     return swap_score.swap_scores(model, classifier, ImageBatch.from_table(test), test.labels[:, head], head)
 
 
-def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
+def _scores_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str, Any]:
     """The classifier learns from the test labels, which did not teach the decoder, if each class has enough."""
     train = table.in_split(TRAIN)
     test = table.split_or_sample(TEST)
@@ -91,18 +91,18 @@ def _judged_on_features(model: IVVAE, table: ImageTable, head: int) -> dict[str,
     classes = np.unique(training_classes)
     has_enough = [np.sum(test_labels == class_id) >= photo_swap_score.MIN_PHOTOS_PER_CLASS for class_id in classes]
     if np.mean(has_enough) > 0.75:
-        judge_split = "test"
+        classifier_split = "test"
         real = ImageBatch.from_table(test)
         real_labels = np.where(np.isin(test_labels, classes), test_labels, -1)
     else:
-        judge_split = "train"
+        classifier_split = "train"
         real = ImageBatch.from_table(train)
         real_labels = training_classes
     images = ImageBatch.from_table(test)
     assert model.extractor is not None
-    judge = photo_swap_score.SwapJudge(model.extractor, real, real_labels)
-    scores = judge.scores(model, images, _completed(model, images, test_labels, head), head)
-    return scores | {"swap_judge": judge_split}
+    classifier = photo_swap_score.IndependentClassifier(model.extractor, real, real_labels)
+    scores = classifier.scores(model, images, _completed(model, images, test_labels, head), head)
+    return scores | {"swap_judge": classifier_split}
 
 
 def _completed(model: IVVAE, images: ImageBatch, labels: np.ndarray, head: int) -> np.ndarray:

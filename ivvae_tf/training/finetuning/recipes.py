@@ -10,14 +10,16 @@ import tensorflow as tf
 from ivvae_tf.batches.augment import Augmentation
 from ivvae_tf.core import replicas
 from ivvae_tf.core.batching import in_batches
+from ivvae_tf.features.pooled_backbone import FLIPPED_AXES
 from ivvae_tf.probe import propagation
 from ivvae_tf.probe.space import FeatureSpace
 
 _WHITENING_IMAGES = 200
 _MAX_STARTING_LABELS = 1000
 _FORWARD_BATCH = 16
-_DEFAULT_AUGMENTATION = Augmentation(shift=0.06, rotation=10.0, zoom=0.12, tone=0.3)
+_DEFAULT_AUGMENTATION = Augmentation(shift=0.05, rotation=8.0, zoom=0.1, shear=0.06, tone=0.3)
 _HEAD_STEP_SIZE = 3e-3
+_CONVNET_STEP_SIZE = 2e-3
 _LINEAR_LAYER_STEP_SIZE = 3e-4
 # A pretrained weight steps by this share of its size, within these limits.
 _RELATIVE_STEP_SIZE = 3e-3
@@ -26,10 +28,11 @@ _STEP_SIZE_LIMITS = (1e-7, 1e-4)
 
 @dataclasses.dataclass
 class Recipe:
-    """Trains one `classifier`. `augmentation` is the user's, if they gave one."""
+    """Trains one `classifier`. `augmentation` is the user's, and `unlabelled_share` is that of its images."""
 
     classifier: Any
     augmentation: Augmentation
+    unlabelled_share: float = 0.0
 
     labelled_size = 12
     unlabelled_size = 4
@@ -37,6 +40,8 @@ class Recipe:
     fold_share = 1 / 3
     # Cross-validation then ends with the first fold that shows no gain.
     is_costly = True
+    has_small_inputs = False
+    pseudo_label_factor = 1.0
 
     def steps(self, label_count: int) -> int:
         return int(np.clip(100 + label_count / 5, 120, 200))
@@ -76,6 +81,27 @@ class HeadRecipe(Recipe):
             return np.asarray(self.classifier.prepare(np.float32(batch)), np.float16)
 
         return in_batches(whiten, frozen_outputs, size=_FORWARD_BATCH)
+
+
+@dataclasses.dataclass
+class ConvNetRecipe(Recipe):
+    fold_share = 1 / 2
+    has_small_inputs = True
+
+    def __post_init__(self) -> None:
+        # From scratch it needs the pseudo-labels where labels are few. Among many, they only teach the probe's errors.
+        self.pseudo_label_factor = 4 * self.unlabelled_share
+        self.unlabelled_size = 4 + round(10 * self.unlabelled_share)
+        self.labelled_size = 32 - self.unlabelled_size
+
+    def steps(self, label_count: int) -> int:
+        return int(np.clip(1000 + label_count / 2, 1200, 2000))
+
+    def step_sizes(self) -> list[np.ndarray | float]:
+        return [_CONVNET_STEP_SIZE] * len(self.classifier.tuned_weights)
+
+    def augment(self, prepared: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return _augment_pixels(self.augmentation, prepared, seed)
 
 
 class _BackboneRecipe(Recipe):
@@ -123,10 +149,23 @@ class TailRecipe(_BackboneRecipe):
 
 class WholeBackboneRecipe(_BackboneRecipe):
     def augment(self, prepared: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return (self.augmentation or _DEFAULT_AUGMENTATION)(prepared, replicas.share(prepared), seed)
+        return _augment_pixels(self.augmentation, prepared, seed)
 
 
-RECIPES: dict[str, type[Recipe]] = {"head": HeadRecipe, "tail": TailRecipe, "all": WholeBackboneRecipe}
+RECIPES: dict[str, type[Recipe]] = {
+    "convnet": ConvNetRecipe,
+    "head": HeadRecipe,
+    "tail": TailRecipe,
+    "all": WholeBackboneRecipe,
+}
+
+
+def _augment_pixels(given: Augmentation, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """A user's flips add to the default distortions. Any other amount of theirs replaces those."""
+    augmentation = given
+    if not any(amount for name, amount in given if name not in FLIPPED_AXES):
+        augmentation = _DEFAULT_AUGMENTATION.changed(**{name: getattr(given, name) for name in FLIPPED_AXES})
+    return augmentation(images, replicas.share(images), seed)
 
 
 def _step_size(weight: tf.Variable) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""An IV-VAE whose class posterior is one classifier in training. Its step is the model's own."""
+"""Trains one classifier as the class posterior of an IV-VAE, in that model's own step."""
 
 import dataclasses
 import math
@@ -29,7 +29,7 @@ _CLASS_SIZE_POWER = 0.25
 _FORWARD_BATCH = 16
 
 
-class Student(IVVAE):
+class TuningVAE(IVVAE):
     """Its extractor has the `recipe`'s classifier alone, at a share of 1. The linear probe gives the pseudo-labels."""
 
     recipe: Recipe
@@ -47,7 +47,7 @@ class Student(IVVAE):
         return dataclasses.replace(images, backbone_inputs=augmented)
 
     def run_backbone(self, images: ImageBatch) -> ImageBatch:
-        logits = self.recipe.classifier.logits(images.backbone_inputs, portable=False)
+        logits = self.recipe.classifier.training_logits(images.backbone_inputs)
         return dataclasses.replace(images, tuned_logits=logits, backbone_inputs=None)
 
     def propagated(self, images: ImageBatch) -> list[tf.Tensor] | None:
@@ -92,29 +92,30 @@ class Tuner:
         self._seed = config.seed
         self._images = dataclasses.replace(ImageBatch.from_table(train)[rows], backbone_inputs=prepared)
         self._rows = rows
-        self.student = _build_student(recipe, config, train, extractor)
-        warm_start(self.student, probe, ImageBatch.from_table(train))
-        self._variables = [*self.student.trainable_weights, *self.student.optimizer.variables]
+        self.model = _build_model(recipe, config, train, extractor)
+        warm_start(self.model, probe, ImageBatch.from_table(train))
+        self._variables = [*self.model.trainable_weights, *self.model.optimizer.variables]
+        self._variables += recipe.classifier.non_trainable_weights
         self._initial_values = [variable.numpy() for variable in self._variables]
         jit_compile = config.training.jit_compile and bool(tf.config.get_visible_devices("GPU"))
-        jit_compile = jit_compile and all(layer.supports_jit for layer in self.student._flatten_layers())
-        self._train_step = tf.function(self.student.train_step, jit_compile=jit_compile, autograph=False)
+        jit_compile = jit_compile and all(layer.supports_jit for layer in self.model._flatten_layers())
+        self._train_step = tf.function(self.model.train_step, jit_compile=jit_compile, autograph=False)
 
-    def train(self, teacher: Probe, is_visible: np.ndarray, steps: int) -> None:
-        """Learns from the images that are marked [M], with the labels and the pseudo-labels of the `teacher`."""
+    def train(self, probe: Probe, is_visible: np.ndarray, steps: int) -> None:
+        """Learns from the images that are marked [M], with the labels and the pseudo-labels of the `probe`."""
         for variable, value in zip(self._variables, self._initial_values, strict=True):
             variable.assign(value)
-        self.student.weighting.steps.assign(0)
-        self.student.encoder.set_classifiers(teacher.classifiers)
-        labels = np.where(is_visible[:, None], teacher.labels[self._rows], -1).astype(np.int32)
-        self._recipe.start(self._images.backbone_inputs, labels, teacher.class_sizes)
+        self.model.weighting.steps.assign(0)
+        self.model.encoder.set_classifiers(probe.classifiers)
+        labels = np.where(is_visible[:, None], probe.labels[self._rows], -1).astype(np.int32)
+        self._recipe.start(self._images.backbone_inputs, labels, probe.class_sizes)
 
         label_weights = _sampling_weights(labels)
         description = f"Fine-tuning ({self._recipe.classifier.depth})"
         for taken in progress_bar(range(steps), desc=description, unit="step", delay=1):
-            self.student.optimizer.learning_rate = _schedule(taken, steps)
+            self.model.optimizer.learning_rate = _schedule(taken, steps)
             self._train_step(self._batch(taken, labels, label_weights, is_visible))
-        self.student.tracker.check_finite()
+        self.model.tracker.check_finite()
 
     def logits(self, positions: np.ndarray) -> np.ndarray:
         """[K, C], for some of the M images."""
@@ -139,8 +140,9 @@ class Tuner:
         return dataclasses.replace(images, backbone_inputs=np.float32(images.backbone_inputs))
 
 
-def _build_student(recipe: Recipe, config: Config, train: ImageTable, extractor: FeatureExtractor) -> Student:
+def _build_model(recipe: Recipe, config: Config, train: ImageTable, extractor: FeatureExtractor) -> TuningVAE:
     recipe.classifier.share.assign(np.ones(recipe.classifier.share.shape))
+    unlabelled_weight = recipe.pseudo_label_factor * config.training.finetune_unlabelled_weight
     changes: dict[str, Any] = {
         "backbone": extractor.replace(tuned=(recipe.classifier,)),
         "seed": config.seed,
@@ -155,16 +157,16 @@ def _build_student(recipe: Recipe, config: Config, train: ImageTable, extractor:
         "factor_weight": 0.0,
         "labelled_elbo_weight": 0.0,
         "classification_weight": _CLASSIFICATION_WEIGHT,
-        "propagated_label_weight": _CLASSIFICATION_WEIGHT * config.training.finetune_unlabelled_weight,
+        "propagated_label_weight": _CLASSIFICATION_WEIGHT * unlabelled_weight,
     }
-    student = Student(**(arguments_from_config(config, train) | changes))
-    student.recipe = recipe
-    student.keep_frozen()
+    model = TuningVAE(**(arguments_from_config(config, train) | changes))
+    model.recipe = recipe
+    model.keep_frozen()
     by_weight = dict(zip(map(id, recipe.classifier.tuned_weights), recipe.step_sizes(), strict=True))
-    step_sizes = [by_weight.get(id(weight), _AUTOENCODER_STEP_SIZE) for weight in student.trainable_weights]
-    student.compile(ScaledAdam(step_sizes))
-    step.build_optimizer(student)
-    return student
+    step_sizes = [by_weight.get(id(weight), _AUTOENCODER_STEP_SIZE) for weight in model.trainable_weights]
+    model.compile(ScaledAdam(step_sizes))
+    step.build_optimizer(model)
+    return model
 
 
 def _sampling_weights(labels: np.ndarray) -> np.ndarray:
