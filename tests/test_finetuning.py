@@ -270,18 +270,20 @@ def test_fit_trains_a_trainable_backbone_and_no_stale_feature_survives(kind, tin
     images, labels, _ = spotted(90)
     backbone = backbones.load(tiny) if kind == "dinov2" else keras_network()
     settings = {"backbone": backbone, "decoder": "components", "augmentation": {"shift": 0.02}, "seed": 0}
-    model = IVVAE((12, 12, 3), 3, 2, **settings)
+    model = IVVAE((12, 12, 3), 3, 2, labelled_share=0.5, **settings)
     model.adapt(images, labels)
-    before, weights_before = model.predict(images, verbose=0), model.backbone.get_weights()
+    new_images, new_labels, _ = spotted(300, seed=1)
+    error_before = np.mean(model.predict(new_images, verbose=0).argmax(1) != new_labels)
+    weights_before = model.backbone.get_weights()
 
     model.backbone.trainable = True
     model.compile(keras.optimizers.Adam(3e-3))
     batches = itertools.cycle(zip(np.split(images, 3), np.split(labels, 3), strict=True))
     given = {"x": images, "y": labels, "batch_size": 30} if kind == "dinov2" else {"x": batches, "steps_per_epoch": 3}
-    model.fit(**given, epochs=12, verbose=0)
+    model.fit(**given, epochs=30, verbose=0)
     after = model.predict(images, verbose=0)
     assert np.abs(model.backbone.get_weights()[0] - weights_before[0]).max() > 1e-3
-    assert np.log(after[np.arange(90), labels]).mean() > np.log(before[np.arange(90), labels]).mean() + 0.05
+    assert np.mean(model.predict(new_images, verbose=0).argmax(1) != new_labels) < 0.8 * error_before
     np.testing.assert_allclose(after, model(images), atol=1e-4)
 
     model.backbone.trainable = False

@@ -270,6 +270,7 @@ class Run:
     def evidence(self, images: Any, classes: Any = None, *, head: str | None = None) -> np.ndarray:
         """How much each place of N images speaks for a class, float32 [N, H, W]. Below 0 it speaks against it.
 
+        A patch head's maps show only what speaks for the class.
         H and W are the images' own if they share one size of up to 1,024 pixels a side. Otherwise each map covers its
         whole image at the size at which the classifier sees it.
 
