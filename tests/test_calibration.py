@@ -124,5 +124,5 @@ def test_with_sites_cross_validation_owes_nothing_to_the_hidden_labels():
     changed = np.where(is_hidden[:, None], (labels + 1) % 3, labels)
     probes = [Probe.from_features(features, own, [3], None, sites, 3) for own in (labels, changed)]
     assert not np.allclose(probes[0].space.features, probes[1].space.features)
-    first, second = (probe._without_labels(is_hidden)[0].probs[0] for probe in probes)
+    first, second = (probe.without_labels(is_hidden)[0].probs[0] for probe in probes)
     np.testing.assert_array_equal(first, second)

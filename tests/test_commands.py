@@ -35,6 +35,7 @@ def test_a_run_has_every_file_and_score(finished_run):
 
 
 @pytest.mark.parametrize(("selection", "kept"), [("loss", 1), ("objective", 0)])
+@pytest.mark.extended
 def test_the_model_is_that_of_the_best_epoch_on_validation(sprites, tmp_path, monkeypatch, selection, kept):
 
     # The validation split is two batches, and the second one's logs count.

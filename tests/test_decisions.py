@@ -137,6 +137,7 @@ def test_costs_and_a_known_prior_move_a_run_s_decision(run, folder, backbone, ne
     assert not (tmp_path / "mistyped").exists()
 
 
+@pytest.mark.extended
 def test_a_known_prior_moves_the_decision_without_a_backbone():
     # The first two classes look alike, so only the prior can tell which is likelier.
     images, labels = toy_images(120)

@@ -82,6 +82,7 @@ def test_the_automatic_preset_looks_for_so_many_classes_in_unlabelled_images(toy
     assert IVVAE.from_preset("auto", data=toy[0], classes=4).predict(toy[0][:2], verbose=0).shape == (2, 4)
 
 
+@pytest.mark.extended
 def test_an_error_over_no_labels_is_not_logged_as_zero(toy, capsys):
     images, labels = toy[0][:30], toy[1][:30]
     model = new_model(classes={"row": 3, "other": 2})
@@ -93,6 +94,7 @@ def test_an_error_over_no_labels_is_not_logged_as_zero(toy, capsys):
     assert "error" not in capsys.readouterr().out
 
 
+@pytest.mark.extended
 def test_a_dataset_with_a_last_batch_of_one(toy):
     images, labels, some = toy
     training = tf.data.Dataset.from_tensor_slices((images[:65], some[:65])).batch(32)
@@ -115,6 +117,7 @@ def test_a_dataset_with_a_last_batch_of_one(toy):
         ((128, 128, 1), 1, None, {"precision": "bfloat16"}),
     ],
 )
+@pytest.mark.extended
 def test_odd_shapes_and_tiny_sets_train_and_reconstruct(shape, count, labels, settings):
     images = np.random.default_rng(0).uniform(size=(count, *shape))
     model = new_model(image_shape=shape, **settings)
@@ -152,6 +155,7 @@ def test_own_networks_and_objective_train_and_reload(toy, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ivvae_tf.presets.RECIPES)
+@pytest.mark.extended
 def test_the_whole_step_compiles_under_xla_without_leaving_the_device(recipe):
     model = ivvae_tf.IVVAE.from_preset("mnist", recipe)
     model.compile(optimizer="adam")

@@ -30,6 +30,7 @@ def test_a_fit_past_the_end_of_the_schedule_warns():
 
 
 @pytest.mark.parametrize("batches", [Pairs, lambda: (Pairs()[index] for index in range(3))])
+@pytest.mark.extended
 def test_a_py_dataset_and_a_generator_fit(batches):
     model = new_model()
     assert model.fit(batches(), verbose=0).history["classification"][0] > 0

@@ -143,6 +143,7 @@ def test_of_many_images_a_sample_is_guessed_which_has_the_labelled_ones(monkeypa
 
 
 @pytest.mark.parametrize(("lead", "confident"), [(0.0, 0.0), (6.0, 0.5)])
+@pytest.mark.extended
 def test_fit_takes_the_guesses_as_pseudo_labels_while_the_model_is_unsure(monkeypatch, lead, confident):
     images, truth = toy_images(600)
     half = np.int32(np.where(np.arange(600) % 2, truth, -1))[:, None]

@@ -85,6 +85,7 @@ def test_bad_settings_are_named(settings, message):
         IVVAE(**{"image_shape": (8, 8), "classes": 3, **settings})
 
 
+@pytest.mark.extended
 def test_several_heads_and_vectors_with_a_conditional_style_do_everything(tmp_path):
     model = new_model(
         classes={"row": ["top", "middle", "bottom"], "long": 2},

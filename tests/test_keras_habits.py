@@ -292,6 +292,7 @@ def test_class_weight_and_a_regulariser_count_as_in_a_classifier_with_the_same_w
         assert as_classifier(logs, prefix) == pytest.approx(expected[f"{prefix}loss"], abs=1e-3)
 
 
+@pytest.mark.extended
 def test_what_is_frozen_loads_frozen_with_the_optimizer_s_state_and_the_steps(tmp_path):
     model = new_model()
     model.encoder.trainable = False

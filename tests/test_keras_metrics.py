@@ -76,6 +76,7 @@ def test_every_metric_has_its_keras_meaning_and_leaves_out_unlabelled_rows(argum
         assert_includes(model.train_on_batch(IMAGES, labels, class_weight=class_weight, return_dict=True), expected)
 
 
+@pytest.mark.extended
 def test_fit_logs_the_metrics_of_a_one_hot_pipeline_and_the_model_loads_again(tmp_path):
     model = small_model()
     model.compile(keras.optimizers.SGD(0.0), metrics=for_one_hot())
@@ -97,6 +98,7 @@ def test_each_head_has_its_own_metrics_and_its_own_unlabelled_rows():
     assert_includes(logs, plain_logs(probs["even"][:25], np.eye(2)[even[:25]], metrics=for_one_hot()[:8]), "even_")
 
 
+@pytest.mark.extended
 def test_an_own_metric_gets_the_labels_as_they_were_given():
     def label_sum(labels, probs):
         return tf.reduce_sum(tf.cast(tf.reshape(labels, (len(probs), -1)), tf.float32) + 1, 1)

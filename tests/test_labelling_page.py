@@ -224,6 +224,7 @@ ACTIONS = st.one_of(
 @pytest.mark.parametrize("has_folders", [True, pytest.param(False, marks=pytest.mark.slow)])
 @settings(max_examples=15)
 @given(actions=st.lists(ACTIONS, min_size=5, max_size=16))
+@pytest.mark.extended
 def test_no_sequence_of_actions_and_restarts_loses_a_label(tmp_path_factory, has_folders, actions):
     def place(number):
         return "" if not has_folders else COLOURS[number % 3] if number < 12 else "unlabelled"

@@ -118,6 +118,7 @@ def test_balancing_takes_pseudo_labels_from_a_class_that_is_beyond_its_prior():
         ({"conditional_style": True, "estimator": "stratified"}, True),
     ],
 )
+@pytest.mark.extended
 def test_a_batch_taken_in_chunks_has_the_same_loss_and_gradients(settings, compiled, monkeypatch):
     model = new_model(classes={"a": 3, "b": 2}, **settings)
     batch = batch_of([[0, 1], [2, -1], [-1, -1], [1, 1]])

@@ -38,6 +38,7 @@ def test_narrow_weights_take_kerass_adam_steps_and_hidden_kernels_do_not():
     assert min(gaps[3:]) > 1e-3
 
 
+@pytest.mark.extended
 def test_a_saved_model_goes_on_with_the_same_steps(toy, tmp_path):
     model = new_model()
     model.compile(optimizers.muon(10))

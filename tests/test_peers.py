@@ -68,6 +68,7 @@ def test_the_discriminator_finds_a_known_total_correlation():
     assert np.mean(estimates[-100:]) == pytest.approx(-np.log(1 - 0.9**2) / 2, abs=0.05)
 
 
+@pytest.mark.extended
 def test_factor_vae_resumes_exactly_from_a_saved_model_and_from_a_checkpoint(tmp_path):
     images = toy_images(40)[0]
     model = new_model(objective=SMALL)

@@ -65,6 +65,7 @@ class Traces(LossTerm):
 TRACES = []
 
 
+@pytest.mark.extended
 def test_weights_take_effect_at_the_next_step_without_a_new_trace_and_are_logged_and_saved(tmp_path):
     TRACES.clear()
     variable = keras.Variable(3.0)

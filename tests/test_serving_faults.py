@@ -163,6 +163,7 @@ def test_a_site_s_name_is_matched_whatever_its_case_width_or_spacing(server):
     assert [bool(fault) for fault in answer["fault"]] == [not name for name in answer["site_name"]]
 
 
+@pytest.mark.extended
 def test_chosen_bands_and_names_with_capitals_warm_up(tmp_path):
     names = {"classes": {"Kind": 3, "size": 2}, "style": {"Pose": 1, "inkRGB": 2}}
     model = new_model(image_shape=(8, 8, 3), pixel_range=(0, 255, 8, 255, 1, 4, 3, 2), **names)

@@ -65,6 +65,7 @@ def test_the_default_recipe_is_tuned_and_the_papers_has_no_addition():
     assert paper | {"name": "", "seed": 0} == IVVAE((32, 32, 1), 10, seed=0).get_config() | {"name": ""}
 
 
+@pytest.mark.extended
 def test_importing_and_using_the_package_leaves_the_hosts_settings_alone():
     script = """
 import os, keras, tensorflow as tf
