@@ -37,6 +37,10 @@ class Augmentation(Table):
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    @property
+    def does_more_than_flip(self) -> bool:
+        return any(amount for name, amount in self if not name.startswith("flip_"))
+
     def __call__(self, images: tf.Tensor, share: Share, seed: tf.Tensor, strength: float = 1.0) -> tf.Tensor:
         """Augmented copies of images [B, H, W, C] in 0-1. `strength` scales every limit."""
         draws = tf.random.stateless_uniform((share.count, _SCALARS + 2 * _WARP_GRID**2), seed, -1, 1)

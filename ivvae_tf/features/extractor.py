@@ -27,7 +27,7 @@ from ivvae_tf.features.runtimes import RUNTIMES, fastest_precision
 from ivvae_tf.features.tensor_features import TensorFeatures
 from ivvae_tf.features.trunk_output import TrunkOutput
 from ivvae_tf.features.tuned import CLASSIFIERS, TunedClassifier
-from ivvae_tf.features.tuned.classifier import TunedLogits, blend
+from ivvae_tf.features.tuned.classifier import PixelClassifier, TunedLogits, blend
 from ivvae_tf.features.views import default_weights
 from ivvae_tf.probe.pooled import ClassEmbeddings, Fusion, Part, PooledFeatures, Transform, View, side_by_side
 
@@ -227,8 +227,11 @@ class FeatureExtractor:
         return np.concatenate(list(self._frozen_output_chunks(classifier, originals)))
 
     def cache_tokens(self, originals: Originals) -> None:
-        for _ in self._frozen_output_chunks(self.tuned[0], originals):
-            pass
+        """Has the cache keep the trunk's outputs, if a tuned classifier reads them."""
+        readers = [classifier for classifier in self.tuned if not isinstance(classifier, PixelClassifier)]
+        if readers:
+            for _ in self._frozen_output_chunks(readers[0], originals):
+                pass
 
     @functools.cached_property
     def trunk(self) -> TrunkOutput:

@@ -23,7 +23,6 @@ from ivvae_tf.core.posterior import Posterior
 from ivvae_tf.data import one_hot
 from ivvae_tf.data.images.image_arrays import as_batch, checked_shape
 from ivvae_tf.features.extractor import FeatureExtractor
-from ivvae_tf.features.pooled_backbone import FLIPPED_AXES
 from ivvae_tf.losses import own_terms
 from ivvae_tf.losses.likelihoods import LIKELIHOODS
 from ivvae_tf.losses.loss import Loss, Penalty
@@ -239,9 +238,7 @@ class Autoencoder(keras.Model):
         """Whether `fit` cannot use features that were computed once: the backbone trains, or sees augmented images."""
         if not self.extractor:
             return False
-        return self.extractor.is_trainable or any(
-            amount for name, amount in self.augmentation if name not in FLIPPED_AXES
-        )
+        return self.extractor.is_trainable or self.augmentation.does_more_than_flip
 
     def augment_backbone_inputs(self, images: ImageBatch, seed: tf.Tensor) -> ImageBatch:
         """Of images that have them, for a training step."""

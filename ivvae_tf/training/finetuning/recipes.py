@@ -163,7 +163,7 @@ RECIPES: dict[str, type[Recipe]] = {
 def _augment_pixels(given: Augmentation, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """A user's flips add to the default distortions. Any other amount of theirs replaces those."""
     augmentation = given
-    if not any(amount for name, amount in given if name not in FLIPPED_AXES):
+    if not given.does_more_than_flip:
         augmentation = _DEFAULT_AUGMENTATION.changed(**{name: getattr(given, name) for name in FLIPPED_AXES})
     return augmentation(images, replicas.share(images), seed)
 

@@ -93,7 +93,7 @@ class _Search:
         tuned_logits[self._subset.rows[self._is_scored]] = self._tuned_logits[self._is_scored]
         return FinetuningResult(self.trials, self._probe_share, tuned_logits)
 
-    def try_depth(self, classifier: TunedClassifier) -> Trial:
+    def try_depth(self, classifier: TunedClassifier) -> None:
         """Cross-validates the classifier, and trains and keeps it if it pays or was asked for."""
         start = time.monotonic()
         rows, folds, affordable_count = self._subset
@@ -134,7 +134,6 @@ class _Search:
         share = round(float(np.mean([shares[columns[0]] for columns in self._columns])), 2)
         seconds = round(time.monotonic() - start, 1)
         self.trials.append(Trial(classifier.depth, is_kept, share, scored_count, error_before, error_after, seconds))
-        return self.trials[-1]
 
     def _keep(self, classifier: TunedClassifier, logits: np.ndarray, shares: np.ndarray) -> None:
         for earlier in self.kept:
